@@ -1,0 +1,13 @@
+//! Talking to the API server.
+
+mod api;
+mod client;
+pub mod configurations;
+mod exec;
+pub mod kubeconfig;
+pub mod objects;
+pub mod permissions;
+pub mod tls;
+
+pub use api::{Api, ApiError, MANAGER, Page, Request, collection, encode};
+pub use client::{Client, Stream};

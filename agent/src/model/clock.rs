@@ -1,0 +1,34 @@
+//! Time as a value.
+
+use std::time::Duration;
+
+/// Milliseconds on a clock that never jumps. Timers use this one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tick(pub i64);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    pub tick: Tick,
+    /// Wall-clock seconds. They may jump, and differ between nodes.
+    pub unix: i64,
+}
+
+impl Now {
+    pub fn since(self, earlier: Tick) -> Duration {
+        Duration::from_millis(self.tick.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+
+    pub fn within(self, earlier: Option<Tick>, window: Duration) -> bool {
+        earlier.is_some_and(|earlier| self.since(earlier) < window)
+    }
+
+    pub fn plus(self, duration: Duration) -> Self {
+        let millis = i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
+        Self { tick: Tick(self.tick.0.saturating_add(millis)), unix: self.unix.saturating_add(millis / 1000) }
+    }
+
+    /// The tick of a wall-clock time. The future counts as now.
+    pub fn tick_at(self, unix: i64) -> Tick {
+        Tick(self.tick.0.saturating_sub(self.unix.saturating_sub(unix).max(0).saturating_mul(1000)))
+    }
+}

@@ -1,0 +1,43 @@
+//! Plain data shared by the observers, the core and the writers. No I/O.
+
+mod clock;
+mod configuration;
+mod record;
+mod world;
+
+pub use clock::{Now, Tick};
+pub use configuration::*;
+pub use record::*;
+pub use world::*;
+
+pub type Labels = std::collections::BTreeMap<String, String>;
+
+/// A namespace name, checked so that it cannot break out of a CEL string or a URL path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Namespace(String);
+
+impl Namespace {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::str::FromStr for Namespace {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let trimmed = name.trim_matches('-') == name;
+        if (1..=63).contains(&name.len()) && name.chars().all(allowed) && trimmed {
+            Ok(Self(name.to_owned()))
+        } else {
+            Err("not a namespace name (up to 63 lower-case letters, digits and inner dashes)".into())
+        }
+    }
+}
+
+impl std::fmt::Display for Namespace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,115 @@
+//! From the bytes of a container log to evidence: CRI, Docker or plain lines around klog text or JSON.
+
+use memchr::memmem::Finder;
+use serde::Deserialize;
+
+use super::evidence::{Evidence, LOOKALIKES, in_dispatcher_message, lookalike};
+use crate::{
+    input::{Lines, append_within},
+    text::parse_rfc3339,
+};
+
+/// Runtimes split lines at 16 KiB, and what we need is at the start.
+const LINE_LIMIT: usize = 64 << 10;
+const DISPATCHER: &str = "dispatcher.go:";
+
+pub struct LogParser {
+    lines: Lines,
+    /// Unfinished lines of stdout and stderr.
+    fragments: [Vec<u8>; 2],
+    markers: Vec<Finder<'static>>,
+}
+
+impl Default for LogParser {
+    fn default() -> Self {
+        let markers =
+            LOOKALIKES.iter().map(|(marker, _)| *marker).chain([DISPATCHER]).map(Finder::new).collect();
+        Self { lines: Lines::new(LINE_LIMIT), fragments: Default::default(), markers }
+    }
+}
+
+impl LogParser {
+    /// Visits each piece of evidence, with its Unix time where the runtime gave one.
+    pub fn feed(&mut self, chunk: &[u8], mut visit: impl FnMut(Evidence, Option<i64>)) {
+        let Self { lines, fragments, markers } = self;
+        lines.feed(chunk, |line| {
+            unwrap(line, |piece| {
+                let [stdout, stderr] = &mut *fragments;
+                let fragment = if piece.is_stdout { stdout } else { stderr };
+                if piece.is_partial || !fragment.is_empty() {
+                    append_within(fragment, piece.text, LINE_LIMIT);
+                }
+                if piece.is_partial {
+                    return;
+                }
+                let joined = std::mem::take(fragment);
+                let whole = if joined.is_empty() { piece.text } else { &joined };
+                let wanted =
+                    !whole.starts_with(b"I") && markers.iter().any(|marker| marker.find(whole).is_some());
+                if let Some(evidence) = wanted.then(|| read_klog(&String::from_utf8_lossy(whole))).flatten() {
+                    visit(evidence, str::from_utf8(piece.time).ok().and_then(parse_rfc3339));
+                }
+            });
+        });
+    }
+}
+
+struct Piece<'a> {
+    time: &'a [u8],
+    is_stdout: bool,
+    is_partial: bool,
+    text: &'a [u8],
+}
+
+/// Takes off what the container runtime put around a line.
+fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
+    #[derive(Deserialize)]
+    struct Docker {
+        log: String,
+        stream: String,
+        time: String,
+    }
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
+    if line.starts_with(b"{\"log\"")
+        && let Ok(Docker { log, stream, time }) = serde_json::from_str(&String::from_utf8_lossy(line))
+    {
+        let text = log.trim_end_matches('\n').as_bytes();
+        return visit(Piece {
+            time: time.as_bytes(),
+            is_stdout: stream == "stdout",
+            is_partial: !log.ends_with('\n'),
+            text,
+        });
+    }
+    let mut fields = line.splitn(4, |byte| *byte == b' ');
+    match (fields.next(), fields.next(), fields.next()) {
+        (Some(time), Some(stream @ (b"stdout" | b"stderr")), Some(tags)) => {
+            let text = fields.next().unwrap_or_default();
+            visit(Piece { time, is_stdout: stream == b"stdout", is_partial: tags.starts_with(b"P"), text });
+        }
+        _ => visit(Piece { time: b"", is_stdout: false, is_partial: false, text: line }),
+    }
+}
+
+fn read_klog(line: &str) -> Option<Evidence> {
+    #[derive(Deserialize)]
+    struct Json {
+        caller: String,
+        msg: String,
+        err: Option<String>,
+    }
+    let read = |file: &str, message: &str| match file.starts_with(DISPATCHER) {
+        true => in_dispatcher_message(message),
+        false => lookalike(message),
+    };
+    if line.starts_with('{') {
+        let Json { caller, msg, err } = serde_json::from_str(line).ok()?;
+        return read(caller.rsplit('/').next()?, &msg).or_else(|| lookalike(&err?));
+    }
+    // As in `W1225 08:51:01.734840      97 dispatcher.go:217] message`.
+    let (header, message) = line.split_once("] ")?;
+    let fields: Vec<&str> = header.split_ascii_whitespace().take(5).collect();
+    let [severity, _, _, file] = fields[..] else { return None };
+    severity.starts_with(['W', 'E']).then(|| read(file.rsplit('/').next()?, message))?
+}

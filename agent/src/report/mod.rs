@@ -1,0 +1,50 @@
+//! Everything that people read. All of it leaves through [`output`], which escapes it.
+
+pub mod journal;
+pub mod metrics;
+pub mod output;
+
+use crate::{
+    decide::{Change, Level, Transition},
+    model::{Now, Remedy},
+    text::span_between,
+};
+
+/// The sentence for a change that has been made.
+pub fn describe(change: &Change, now: Now) -> (Level, String) {
+    let (name, undo) = (&change.id.name, "Undo: unwedge close --all");
+    match &change.what {
+        Transition::Opened(Remedy::Delete) => {
+            let config = format!("{} {}", change.id.kind.word(), change.id.configuration);
+            (
+                Level::Warn,
+                format!(
+                    "opened {name} by deleting {config}, after a backup; nothing in it is enforced. {undo}"
+                ),
+            )
+        }
+        Transition::Opened(Remedy::Drop) => {
+            (Level::Warn, format!("opened {name} for everyone; it is not enforced. {undo}"))
+        }
+        Transition::Opened(_) => (
+            Level::Warn,
+            format!("opened {name} for recovery writes only; tenants are still refused. {undo}"),
+        ),
+        Transition::Widened => {
+            (Level::Warn, format!("dropped {name} for everyone, as the exemption has not helped. {undo}"))
+        }
+        Transition::Narrowed => {
+            (Level::Warn, format!("narrowed {name} to recovery writes; tenants are refused again"))
+        }
+        Transition::TookOver { from } if from.is_empty() => {
+            (Level::Warn, format!("took over {name}, which was open with no holder"))
+        }
+        Transition::TookOver { from } => {
+            (Level::Warn, format!("took over {name} from {from}, which has gone silent"))
+        }
+        Transition::Closed { since: Some(since) } => {
+            (Level::Info, format!("closed {name} after {}", span_between(*since, now.unix)))
+        }
+        Transition::Closed { since: None } => (Level::Info, format!("closed {name}")),
+    }
+}
