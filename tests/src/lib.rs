@@ -1,1 +1,29 @@
+//! A real control plane in private namespaces.
+//!
+//! etcd, kube-apiserver, the controller manager, the scheduler, the BPF maps, the connect hook and `bpftool`
+//! are real. The kubelet ([`kubelet`]), the CNI agent ([`datapath`]) and the policy engine ([`engine`]) are
+//! simulated.
 
+pub mod agent;
+pub mod api;
+pub mod audit;
+pub mod cluster;
+pub mod control_plane;
+pub mod datapath;
+pub mod engine;
+pub mod generated;
+pub mod http;
+pub mod incident;
+pub mod kubelet;
+pub mod maps;
+pub mod mirror;
+pub mod objects;
+pub mod pki;
+pub mod process;
+pub mod proxy;
+pub mod sandbox;
+pub mod tenant;
+pub mod tools;
+pub mod wait;
+
+pub use cluster::{Lab, Setup};

@@ -68,12 +68,10 @@ fn test(group: &str, resource: &str, verb: &str) -> Request {
     match verb {
         "get" => Request::get(object),
         "list" => Request::get(list).with("fieldSelector", &named),
-        // An unreadable version ends the watch at once.
-        "watch" => Request::get(list)
-            .with("fieldSelector", &named)
-            .with("watch", "true")
-            .with("resourceVersion", "x")
-            .with("timeoutSeconds", "1"),
+        // A malformed selector ends the watch at once.
+        "watch" => {
+            Request::get(list).with("watch", "true").with("labelSelector", &format!("{SELF_TEST_NAME}=("))
+        }
         "create" => {
             Request::create(&format!("{list}?dryRun=All&test={SELF_TEST_NAME}"), &json!({"metadata": 0}))
         }

@@ -6,7 +6,7 @@ use base64::Engine;
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
     client::Resumption,
-    crypto::ring,
+    crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
@@ -16,9 +16,12 @@ use super::kubeconfig::{Access, Identity};
 use crate::{run::clock, text::rfc3339};
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
 pub fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
-    ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
-        .with_safe_default_protocol_versions()
+    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 
 pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {

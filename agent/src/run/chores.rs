@@ -89,7 +89,7 @@ pub async fn test_access(shared: Rc<Shared>, greeting: mpsc::Sender<String>) {
     let (mut backoff, mut greeted) = (Backoff::default(), false);
     loop {
         warn_of_expiry(&shared);
-        let Ok((version, missing)) = access(&shared).await else {
+        let Some((version, missing)) = shared.check("test the permissions", access(&shared).await) else {
             backoff.wait(LONGEST_RETRY).await;
             continue;
         };

@@ -1,0 +1,101 @@
+//! The agent under test. It always runs as the user `unwedge`, with only the shipped RBAC.
+
+use std::path::{Path, PathBuf};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use crate::{
+    Lab,
+    process::{Process, Program},
+    tools::{self, read, repository},
+    wait,
+};
+
+pub struct Agent {
+    pub process: Process,
+    log: PathBuf,
+}
+
+impl Lab {
+    /// Starts an agent on the first node. Later flags override the lab's own.
+    pub fn agent(&self, flags: &[&str]) -> Agent {
+        self.agent_on(0, flags)
+    }
+
+    pub fn agent_on(&self, node: usize, flags: &[&str]) -> Agent {
+        Agent::start(&self.agent_program(tools::unwedge(), node, flags), &self.directory)
+    }
+
+    pub fn agent_program(&self, binary: &Path, node: usize, flags: &[&str]) -> Program {
+        let host = &self.plane.hosts[node];
+        let own = [
+            "run".to_owned(),
+            format!("--kubeconfig={}", self.kubeconfig("unwedge", None, &host.admin.server).display()),
+            format!("--node-name={}", host.name),
+            format!("--pod-logs={}", host.pod_logs().display()),
+            format!("--bpffs={}", host.bpffs().display()),
+            format!("--bpftool={}", repository().join("target/tools/bpftool").display()),
+        ];
+        Program {
+            cgroup: host.cgroup.clone(),
+            ..Program::new(binary, own.into_iter().chain(flags.iter().map(ToString::to_string)))
+        }
+    }
+}
+
+impl Agent {
+    pub fn start(program: &Program, directory: &Path) -> Self {
+        let log = (1..)
+            .map(|number| directory.join(format!("agent-{number}.log")))
+            .find(|log| !log.exists())
+            .unwrap();
+        Self { process: program.spawn(&log), log }
+    }
+
+    pub fn log(&self) -> String {
+        read(&self.log)
+    }
+
+    pub fn count(&self, text: &str) -> usize {
+        self.log().lines().filter(|line| line.contains(text) && !line.contains("still: ")).count()
+    }
+
+    /// Waits for a line that holds all these pieces, and returns it.
+    #[track_caller]
+    pub fn says(&self, pieces: &[&str]) -> String {
+        let find = || {
+            self.log().lines().find(|line| pieces.iter().all(|piece| line.contains(piece))).map(String::from)
+        };
+        wait::some(&format!("the agent to say {pieces:?}"), find)
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.0.id().try_into().unwrap())
+    }
+
+    /// Sends SIGTERM, and returns the exit code.
+    pub fn terminate(&mut self) -> Option<i32> {
+        kill(self.pid(), Signal::SIGTERM).unwrap();
+        self.process.0.wait().unwrap().code()
+    }
+
+    /// A line of `/proc/PID/status`, such as `VmHWM`, in MiB.
+    pub fn memory(&self, field: &str) -> f64 {
+        let status = read(format!("/proc/{}/status", self.pid()));
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+        kib.unwrap() / 1024.0
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("--- {}\n{}", self.log.display(), self.log());
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What the agent asked of the API servers, from their own audit logs.
+
+use serde_json::Value;
+use unwedge::kube::permissions::SELF_TEST_NAME;
+
+use crate::{Lab, api::text, tools::read, wait};
+
+#[derive(Debug)]
+pub struct Call {
+    pub verb: String,
+    /// With its subresource.
+    pub resource: String,
+    pub uri: String,
+    pub code: u64,
+}
+
+impl Call {
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch") && !self.uri.contains("dryRun=All")
+    }
+
+    pub fn is_self_test(&self) -> bool {
+        self.uri.contains(SELF_TEST_NAME)
+    }
+}
+
+impl Lab {
+    pub fn agent_calls(&self) -> Vec<Call> {
+        let log: String =
+            self.plane.hosts.iter().map(|host| read(host.directory.join("audit.log"))).collect();
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        // A watch is logged when it starts and again when it ends.
+        let once = entries.filter(|entry| entry["verb"] != "watch" || entry["stage"] == "ResponseStarted");
+        let call = |entry: Value| Call {
+            verb: text(&entry, "/verb").into(),
+            resource: format!(
+                "{}/{}",
+                text(&entry, "/objectRef/resource"),
+                text(&entry, "/objectRef/subresource")
+            )
+            .trim_end_matches('/')
+            .into(),
+            uri: text(&entry, "/requestURI").into(),
+            code: entry["responseStatus"]["code"].as_u64().unwrap_or(0),
+        };
+        once.map(call).collect()
+    }
+
+    pub fn agent_writes(&self) -> Vec<Call> {
+        self.agent_calls().into_iter().filter(Call::is_write).collect()
+    }
+
+    /// Waits until an agent that is looking at some trouble has read the cluster's state several more times,
+    /// which takes longer than a hold of two seconds.
+    pub fn let_agent_reconsider(&self) {
+        let rounds = || self.agent_calls().iter().filter(|call| call.uri == "/readyz").count();
+        let before = rounds();
+        wait::until("the agent to look again", || rounds() >= before + 7);
+    }
+
+    #[track_caller]
+    pub fn assert_agent_wrote_nothing(&self) {
+        let writes = self.agent_writes();
+        assert!(writes.is_empty(), "{writes:?}");
+    }
+}

@@ -1,0 +1,86 @@
+//! Deadlocks a local cluster, shows it stuck, and lets the agent heal it.
+
+use std::{process::ExitCode, time::Instant};
+
+use lab::{
+    Lab, Setup,
+    incident::{EVERY_SERVICE, GUARDED},
+    sandbox::{self, Sandbox},
+    wait,
+};
+use unwedge::report::output::table;
+
+fn main() -> ExitCode {
+    match sandbox::inside() {
+        Some(sandbox) => demonstrate(&sandbox),
+        None if sandbox::run_self(&[], |command| command.status().unwrap().success()) => {}
+        None => return ExitCode::FAILURE,
+    }
+    ExitCode::SUCCESS
+}
+
+fn demonstrate(sandbox: &Sandbox) {
+    println!(
+        "1. Starting etcd, kube-apiserver, the controller manager and the scheduler in a private network."
+    );
+    println!("   They are real. The kubelet, the CNI agent and Kyverno are simulated.");
+    let mut lab = Lab::inside(sandbox, &Setup::default());
+    if !lab.has_maps {
+        println!(
+            "   Left out without root: the BPF maps, the connect hook and bpftool. A proxy stands in for them."
+        );
+    }
+    let (_, original) = lab.install_kyverno(&GUARDED);
+
+    println!("\n2. Restoring an etcd snapshot that has no endpoints.");
+    lab.deadlock();
+    let intruder = lab.intruder();
+    println!(
+        "   It is stuck. The API server repeats:\n   {}",
+        lab.failed_calls().last().unwrap().split_once("] ").unwrap().1
+    );
+    let before = state(&lab);
+
+    println!("\n3. Starting unwedge, while a tenant keeps trying a forbidden pod.");
+    let (began, agent) = (Instant::now(), lab.agent(&[]));
+    let (mut printed, mut answering, mut all_back) = (0, None, None);
+    wait::until("the recovery", || {
+        let log = agent.log();
+        for line in log.lines().skip(printed) {
+            println!("   {:5.1}s  {line}", began.elapsed().as_secs_f64());
+            printed += 1;
+        }
+        answering = answering.or_else(|| lab.policy_answers().then(|| began.elapsed()));
+        all_back = all_back
+            .or_else(|| EVERY_SERVICE.iter().all(|service| lab.is_serving(service)).then(|| began.elapsed()));
+        all_back.is_some() && log.contains("recovered")
+    });
+    lab.assert_healed(&[&original]);
+
+    println!();
+    let names =
+        EVERY_SERVICE.iter().map(|service| format!("{service} backends")).chain(["a forbidden pod".into()]);
+    table(
+        ["", "BEFORE", "AFTER"],
+        names.zip(before).zip(state(&lab)).map(|((name, before), after)| [name, before, after]),
+    );
+    println!("\nWebhook answering after   {:.1} s", answering.unwrap().as_secs_f64());
+    println!("Every Service back after  {:.1} s", all_back.unwrap().as_secs_f64());
+    println!(
+        "Forbidden pods admitted   {} of {}",
+        intruder.admitted(),
+        intruder.admitted() + intruder.refused()
+    );
+    println!("Agent's peak memory       {:.1} MiB", agent.memory("VmHWM"));
+    println!("The webhook configuration is as it was, but for resourceVersion and generation.");
+    intruder.assert_kept_out();
+}
+
+fn state(lab: &Lab) -> Vec<String> {
+    let verdict = match lab.try_forbidden_pod() {
+        Ok(_) => "admitted",
+        Err(_) if lab.policy_answers() => "denied by the policy",
+        Err(_) => "webhook call fails",
+    };
+    EVERY_SERVICE.iter().map(|service| lab.backends(service).to_string()).chain([verdict.into()]).collect()
+}

@@ -1,0 +1,97 @@
+//! The restore deadlock: Kyverno must approve the EndpointSlice that would make Kyverno reachable.
+
+use serde_json::{Value, json};
+
+use crate::{
+    Lab,
+    cluster::{API, DNS, SHOP},
+    engine::Engine,
+    objects::{self, Hook, VALIDATING, configuration, without},
+    wait,
+};
+
+pub const KYVERNO: &str = "kyverno/kyverno-svc";
+pub const CONFIGURATION: &str = "kyverno-resource-validating-webhook-cfg";
+pub const WEBHOOK: &str = "validate.kyverno.svc-fail";
+pub const EVERY_SERVICE: [&str; 4] = [KYVERNO, API, DNS, SHOP];
+pub const ENDPOINT_KEYS: [&str; 3] = ["endpointslices", "services/endpoints", "masterleases"];
+pub const GUARDED: [&str; 3] = ["pods", "endpointslices", "endpoints"];
+
+pub fn kyverno_configuration(hook: Hook) -> Value {
+    let mut configuration = configuration(VALIDATING, CONFIGURATION, &[hook]);
+    configuration["metadata"]["labels"] = json!({"webhook.kyverno.io/managed-by": "kyverno"});
+    configuration
+}
+
+impl Lab {
+    pub fn deploy_kyverno(&self) -> Engine {
+        self.deploy("kyverno", "kyverno-svc", "Deployment")
+    }
+
+    /// Installs the engine and its webhook on these resources. Returns the configuration as stored.
+    pub fn install_kyverno(&self, resources: &[&str]) -> (Engine, Value) {
+        let engine = self.deploy_kyverno();
+        let original = self.register(&kyverno_configuration(Hook::new(WEBHOOK, &engine, resources)));
+        (engine, original)
+    }
+
+    /// Restores a snapshot without endpoints, and shows that the cluster cannot write them again.
+    #[track_caller]
+    pub fn deadlock(&mut self) {
+        self.restore_without(&ENDPOINT_KEYS);
+        self.plane.start();
+        self.assert_stuck(KYVERNO);
+    }
+
+    /// Waits until the policy answers, every Service is back, and these configurations are as they were.
+    #[track_caller]
+    pub fn assert_healed(&self, originals: &[&Value]) {
+        wait::until("the policy to answer", || self.policy_answers());
+        self.wait_for_services(&[API, DNS, SHOP]);
+        originals.iter().for_each(|original| self.assert_restored(original));
+    }
+
+    #[track_caller]
+    pub fn assert_restored(&self, original: &Value) {
+        self.assert_same_but_for(original, &["resourceVersion", "generation"]);
+    }
+
+    /// As after the `delete` remedy, which makes it a new object.
+    #[track_caller]
+    pub fn assert_recreated(&self, original: &Value) {
+        wait::until("the backup to go", || self.backups().is_empty());
+        self.assert_same_but_for(original, &["resourceVersion", "generation", "uid", "creationTimestamp"]);
+    }
+
+    #[track_caller]
+    fn assert_same_but_for(&self, original: &Value, fields: &[&str]) {
+        let closed = |now: &Value| {
+            objects::condition(now).is_none()
+                && !now["metadata"]["annotations"].to_string().contains("unwedge/record")
+        };
+        let now = wait::some("the webhook to be closed", || self.admin.current(original).ok().filter(closed));
+        assert_eq!(without(now, fields), without(original.clone(), fields));
+    }
+
+    #[track_caller]
+    pub fn wait_until_open(&self, configuration: &Value) -> Value {
+        wait::some("the webhook to be open", || {
+            self.admin.current(configuration).ok().filter(|now| objects::condition(now).is_some())
+        })
+    }
+
+    pub fn is_open(&self, configuration: &Value) -> bool {
+        objects::condition(&self.admin.current(configuration).unwrap()).is_some()
+    }
+
+    pub fn backups(&self) -> Vec<Value> {
+        let list = |kind| {
+            self.admin
+                .list(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"))
+                .unwrap()
+        };
+        let all = ["mutating", "validating"].into_iter().flat_map(list);
+        all.filter(|config| crate::api::text(config, "/metadata/name").starts_with("unwedge-backup-"))
+            .collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! Runs the current test or program again in its own network, mount and PID namespaces. Nothing that it
+//! dials can leave, its ports never clash, and nothing outlives it.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::tools::{self, read, run, shell};
+
+const DIRECTORY: &str = "UNWEDGE_LAB_DIRECTORY";
+const CGROUP: &str = "UNWEDGE_LAB_CGROUP";
+
+pub struct Sandbox {
+    pub directory: PathBuf,
+    /// A cgroup2 that holds only this lab. Without root there is none, and so no BPF.
+    pub cgroup: Option<PathBuf>,
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// For a test: `Some` inside the sandbox, and `None` outside once the test has passed in there.
+pub fn enter() -> Option<Sandbox> {
+    inside().or_else(|| {
+        let name = std::thread::current().name().unwrap().to_owned();
+        let (succeeded, directory) = outside(|command| {
+            let ran = run(command.args([&name, "--exact", "--nocapture"]));
+            print!("{}{}", ran.stdout, ran.stderr);
+            ran.code == Some(0) && ran.stdout.contains("1 passed")
+        });
+        assert!(succeeded, "the scenario failed; its logs are in {}", directory.display());
+        None
+    })
+}
+
+/// Whether a test that needs BPF or a container runtime can go on. In CI it must.
+pub fn has_root_for(what: &str) -> bool {
+    let has = inside_cgroup().is_some() || std::env::var_os(DIRECTORY).is_none() && is_root();
+    if !has {
+        assert!(std::env::var_os("CI").is_none(), "CI must run as root, for {what}");
+        // Written directly, because the test harness hides what a passing test prints.
+        let _ = writeln!(
+            std::io::stderr(),
+            "left out: {} needs root, for {what}",
+            std::thread::current().name().unwrap()
+        );
+    }
+    has
+}
+
+/// For a program: starts it again in a sandbox, with these arguments. `run` says whether that went well.
+pub fn run_self(arguments: &[String], run: impl FnOnce(&mut Command) -> bool) -> bool {
+    outside(|command| run(command.args(arguments))).0
+}
+
+fn inside_cgroup() -> Option<PathBuf> {
+    std::env::var_os(CGROUP).map(PathBuf::from)
+}
+
+pub fn inside() -> Option<Sandbox> {
+    let directory = PathBuf::from(std::env::var_os(DIRECTORY)?);
+    // Node, pod and outside addresses all live on lo.
+    shell(
+        "ip link set lo up
+         ip addr add 10.5.0.1/24 dev lo
+         ip addr add 10.244.0.1/16 dev lo
+         if [ -d /proc/sys/net/ipv6 ]; then
+           echo 1 > /proc/sys/net/ipv6/ip_nonlocal_bind
+           ip addr add fd00:5::1/128 dev lo
+           ip -6 route add local fd00:244::/64 dev lo
+         fi",
+    );
+    Some(Sandbox { directory, cgroup: inside_cgroup() })
+}
+
+fn outside(run: impl FnOnce(&mut Command) -> bool) -> (bool, PathBuf) {
+    let directory = tools::scratch();
+    let mut command = Command::new("unshare");
+    command.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+    let name = format!("unwedge-lab-{}-{:x}", std::process::id(), fastrand::u32(..));
+    let hierarchies = if is_root() { cgroup_mounts() } else { Vec::new() };
+    if is_root() {
+        let (unified, _) =
+            hierarchies.iter().find(|(_, is_v2)| *is_v2).expect("the lab needs a mounted cgroup2");
+        std::fs::create_dir(unified.join(&name)).unwrap();
+        command.env(CGROUP, unified.join(&name));
+    } else {
+        command.arg("--map-root-user");
+    }
+    // PID 1 ignores Ctrl-C and must reap orphans, so a shell takes that place.
+    command.args(["sh", "-c", r#""$@"; exit $?"#, "sh"]);
+    command
+        .arg(std::env::current_exe().unwrap())
+        .env(DIRECTORY, &directory)
+        .env("UNWEDGE_BIN", tools::unwedge());
+    for inherited in [
+        "KUBECONFIG",
+        "NODE_NAME",
+        "HTTPS_PROXY",
+        "https_proxy",
+        "HTTP_PROXY",
+        "http_proxy",
+        "ALL_PROXY",
+        "all_proxy",
+    ] {
+        command.env_remove(inherited);
+    }
+    let succeeded = run(&mut command);
+    // A container runtime creates the same name in every hierarchy.
+    hierarchies.iter().for_each(|(mount, _)| remove_cgroup(&mount.join(&name)));
+    if succeeded {
+        let _ = std::fs::remove_dir_all(&directory);
+    }
+    (succeeded, directory)
+}
+
+/// Each mount point, and whether it is cgroup2.
+pub fn cgroup_mounts() -> Vec<(PathBuf, bool)> {
+    let mount = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, path, kind @ ("cgroup" | "cgroup2"), ..] => Some((path.into(), kind == "cgroup2")),
+        _ => None,
+    };
+    read("/proc/self/mounts").lines().filter_map(mount).collect()
+}
+
+fn remove_cgroup(path: &Path) {
+    let Ok(entries) = path.read_dir() else { return };
+    entries.flatten().filter(|entry| entry.path().is_dir()).for_each(|child| remove_cgroup(&child.path()));
+    crate::wait::until("the lab's processes to end", || std::fs::remove_dir(path).is_ok());
+}

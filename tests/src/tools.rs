@@ -1,0 +1,110 @@
+//! Where the programs are, and running one to its end.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A program or file that `scripts/tools` provides.
+pub fn tool(name: &str) -> PathBuf {
+    let path = repository().join("target/tools").join(name);
+    assert!(path.exists(), "{name} is missing; run make tools");
+    path
+}
+
+/// The binary under test: `UNWEDGE_BIN`, else a fresh debug build.
+pub fn unwedge() -> &'static Path {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        std::env::var_os("UNWEDGE_BIN").map(PathBuf::from).unwrap_or_else(|| {
+            ok(Command::new(env!("CARGO"))
+                .args(["build", "--quiet", "--workspace", "--bin", "unwedge"])
+                .current_dir(repository()));
+            repository().join("target/debug/unwedge")
+        })
+    });
+    &BINARY
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "{text:?} is not in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+pub fn run_with_input(command: &mut Command, input: &[u8]) -> Ran {
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    });
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    run_with_input(command, b"")
+}
+
+#[track_caller]
+pub fn ok(command: &mut Command) -> String {
+    run(command).exits(0).stdout
+}
+
+#[track_caller]
+pub fn shell(script: &str) -> String {
+    ok(Command::new("sh").args(["-ec", &format!("PATH=$PATH:/usr/sbin:/sbin; {script}")]))
+}
+
+/// Writes a file, and its directories, and returns its path.
+pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
+    std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
+    std::fs::write(&path, contents).unwrap();
+    path.as_ref().to_owned()
+}
+
+/// Empty if the file does not exist yet.
+pub fn read(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// An empty directory, the same for each run of the current test.
+pub fn scratch() -> PathBuf {
+    let name = std::thread::current().name().unwrap_or("main").replace("::", ".");
+    let directory = repository().join("target/lab").join(name);
+    let _ = std::fs::remove_dir_all(&directory);
+    std::fs::create_dir_all(&directory).unwrap();
+    directory
+}
