@@ -147,6 +147,18 @@ impl Lab {
             .for_each(|object| self.admin.ensure(object));
     }
 
+    pub fn create_many(&self, count: usize, make: impl Fn(usize) -> Value + Sync) {
+        const AT_ONCE: usize = 4;
+        let (admin, make) = (&self.admin, &make);
+        std::thread::scope(|scope| {
+            for first in 0..AT_ONCE {
+                scope.spawn(move || {
+                    (first..count).step_by(AT_ONCE).for_each(|number| admin.ensure(&make(number)))
+                });
+            }
+        });
+    }
+
     pub fn add_node(&mut self, name: &str) {
         self.kubelets.insert(name.into(), kubelet::start(&self.admin, name, &self.runtime));
     }
@@ -286,15 +298,16 @@ impl Lab {
         self.assert_stuck_while(|| !self.is_serving(service));
     }
 
-    /// Holds until the API server has logged failed calls in three different seconds, so that a first burst
-    /// of retries is not taken for a deadlock.
+    /// Holds until the API server has logged new failed calls in two different seconds, so that one burst of
+    /// retries is not taken for a deadlock.
     #[track_caller]
     pub fn assert_stuck_while(&self, mut still_broken: impl FnMut() -> bool) {
+        let second = |line: &String| line[..19].to_owned();
+        let began = objects::now()[..19].to_owned();
         wait::until("the cluster to retry and fail", || {
             assert!(still_broken(), "the cluster healed without the agent");
-            let seconds: BTreeSet<String> =
-                self.failed_calls().iter().map(|line| line[..19].to_owned()).collect();
-            seconds.len() >= 3
+            self.failed_calls().iter().map(second).filter(|at| *at >= began).collect::<BTreeSet<_>>().len()
+                >= 2
         });
     }
 

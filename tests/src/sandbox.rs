@@ -38,7 +38,7 @@ pub fn enter() -> Option<Sandbox> {
 
 /// Whether a test that needs BPF or a container runtime can go on. In CI it must.
 pub fn has_root_for(what: &str) -> bool {
-    let has = inside_cgroup().is_some() || std::env::var_os(DIRECTORY).is_none() && is_root();
+    let has = inside_cgroup().is_some() || !is_inside() && is_root();
     if !has {
         assert!(std::env::var_os("CI").is_none(), "CI must run as root, for {what}");
         // Written directly, because the test harness hides what a passing test prints.
@@ -54,6 +54,10 @@ pub fn has_root_for(what: &str) -> bool {
 /// For a program: starts it again in a sandbox, with these arguments. `run` says whether that went well.
 pub fn run_self(arguments: &[String], run: impl FnOnce(&mut Command) -> bool) -> bool {
     outside(|command| run(command.args(arguments))).0
+}
+
+pub fn is_inside() -> bool {
+    std::env::var_os(DIRECTORY).is_some()
 }
 
 fn inside_cgroup() -> Option<PathBuf> {
@@ -80,16 +84,11 @@ fn outside(run: impl FnOnce(&mut Command) -> bool) -> (bool, PathBuf) {
     let directory = tools::scratch();
     let mut command = Command::new("unshare");
     command.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-    let name = format!("unwedge-lab-{}-{:x}", std::process::id(), fastrand::u32(..));
-    let hierarchies = if is_root() { cgroup_mounts() } else { Vec::new() };
-    if is_root() {
-        let (unified, _) =
-            hierarchies.iter().find(|(_, is_v2)| *is_v2).expect("the lab needs a mounted cgroup2");
-        std::fs::create_dir(unified.join(&name)).unwrap();
-        command.env(CGROUP, unified.join(&name));
-    } else {
-        command.arg("--map-root-user");
-    }
+    let cgroup = is_root().then(new_cgroup);
+    match &cgroup {
+        Some(cgroup) => command.env(CGROUP, cgroup),
+        None => command.arg("--map-root-user"),
+    };
     // PID 1 ignores Ctrl-C and must reap orphans, so a shell takes that place.
     command.args(["sh", "-c", r#""$@"; exit $?"#, "sh"]);
     command
@@ -109,21 +108,21 @@ fn outside(run: impl FnOnce(&mut Command) -> bool) -> (bool, PathBuf) {
         command.env_remove(inherited);
     }
     let succeeded = run(&mut command);
-    // A container runtime creates the same name in every hierarchy.
-    hierarchies.iter().for_each(|(mount, _)| remove_cgroup(&mount.join(&name)));
+    cgroup.iter().for_each(|cgroup| remove_cgroup(cgroup));
     if succeeded {
         let _ = std::fs::remove_dir_all(&directory);
     }
     (succeeded, directory)
 }
 
-/// Each mount point, and whether it is cgroup2.
-pub fn cgroup_mounts() -> Vec<(PathBuf, bool)> {
-    let mount = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, path, kind @ ("cgroup" | "cgroup2"), ..] => Some((path.into(), kind == "cgroup2")),
-        _ => None,
-    };
-    read("/proc/self/mounts").lines().filter_map(mount).collect()
+fn new_cgroup() -> PathBuf {
+    let mounts = read("/proc/self/mounts");
+    let mount =
+        mounts.lines().find(|line| line.contains(" cgroup2 ")).and_then(|line| line.split(' ').nth(1));
+    let name = format!("unwedge-lab-{}-{:x}", std::process::id(), fastrand::u32(..));
+    let cgroup = Path::new(mount.expect("the lab needs a mounted cgroup2")).join(name);
+    std::fs::create_dir(&cgroup).unwrap();
+    cgroup
 }
 
 fn remove_cgroup(path: &Path) {

@@ -108,3 +108,8 @@ pub fn scratch() -> PathBuf {
     std::fs::create_dir_all(&directory).unwrap();
     directory
 }
+
+/// This machine's, as images name it.
+pub fn architecture() -> &'static str {
+    if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }
+}

@@ -214,9 +214,7 @@ async fn closings(client: &Client, world: &World, names: &[Glob]) -> Result<Vec<
                 backup.vault.reference()
             )));
         }
-        if world.configuration(backup.original.kind, &backup.original.name).is_none()
-            && is_uninstalled(client, &backup.original).await?
-        {
+        if !world.has_original(backup) && is_uninstalled(client, &backup.original).await? {
             continue;
         }
         actions.push(Action::Restore {
@@ -249,10 +247,7 @@ async fn is_uninstalled(client: &Client, config: &Configuration) -> Result<bool,
 
 async fn warn_of_dead_backends(client: &Client, closed: &[Open<'_>]) -> Result<(), ApiError> {
     for backup in manual::read(client).await?.backups {
-        if closed
-            .iter()
-            .any(|open| open.config.kind == backup.original.kind && open.config.name == backup.original.name)
-        {
+        if closed.iter().any(|open| backup.is_of(open.config)) {
             let (original, vault) = (backup.original.reference(), backup.vault.reference());
             output::line(&format!(
                 "{original} was not re-created, because its Service is gone. If it was uninstalled: kubectl delete {vault}"

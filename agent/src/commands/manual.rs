@@ -2,7 +2,6 @@
 
 use std::{
     io::{BufRead, IsTerminal},
-    rc::Rc,
     time::Duration,
 };
 
@@ -36,28 +35,18 @@ pub async fn read(client: &Client) -> Result<World, ApiError> {
     Ok(world)
 }
 
-/// Live configurations, and the originals of deleted ones.
-pub fn all_configurations(world: &World) -> impl Iterator<Item = &Rc<Configuration>> {
-    let originals = world.backups.iter().map(|backup| &backup.original);
-    world.configurations.iter().chain(originals.filter(|c| world.configuration(c.kind, &c.name).is_none()))
-}
-
-pub fn all_webhooks(world: &World) -> impl Iterator<Item = (&Rc<Configuration>, &Webhook)> {
-    all_configurations(world).flat_map(|config| config.webhooks.iter().map(move |webhook| (config, webhook)))
-}
-
 pub fn names_stopped(names: &[Glob], stopped: &Stopped) -> bool {
     names.iter().any(|glob| stopped.saved.names.iter().any(|name| glob.matches(name)))
 }
 
 pub fn require_matches(names: &[Glob], world: &World) -> Result<(), Stop> {
     let matches = |glob: &&Glob| {
-        all_configurations(world).any(|config| glob.matches(&config.name))
-            || all_webhooks(world).any(|(config, webhook)| glob.names(config, webhook))
+        world.all_configurations().any(|(config, _)| glob.matches(&config.name))
+            || world.all_webhooks().any(|(config, webhook)| glob.names(config, webhook))
             || world.stopped.iter().any(|stopped| names_stopped(std::slice::from_ref(glob), stopped))
     };
     let Some(glob) = names.iter().find(|glob| !matches(glob)) else { return Ok(()) };
-    let known = crate::text::some_of(all_configurations(world).map(|config| &config.name));
+    let known = crate::text::some_of(world.all_configurations().map(|(config, _)| &config.name));
     Err(Stop::Failed(format!(
         "no configuration or webhook is named {glob} (there are: {known}); nothing was changed"
     )))
@@ -119,9 +108,10 @@ impl<'a> Writer<'a> {
         for attempt in 0..ATTEMPTS {
             sleep(POLL * attempt).await;
             problem.clear();
-            for action in plan(&read(self.client).await?).await? {
+            let world = read(self.client).await?;
+            for action in plan(&world).await? {
                 match apply::perform(self.client, &action).await {
-                    Outcome::Done => self.announce(&action),
+                    Outcome::Done => self.announce(&action, &world),
                     Outcome::Conflict => problem = format!("{} keeps changing", action.object()),
                     Outcome::Failed(why) => problem = format!("cannot write {}: {why}", action.object()),
                     Outcome::Refused(why) => {
@@ -136,7 +126,7 @@ impl<'a> Writer<'a> {
         Err(Stop::Failed(problem))
     }
 
-    fn announce(&mut self, action: &Action) {
+    fn announce(&mut self, action: &Action, world: &World) {
         let now = clock::now();
         match action {
             Action::Save(stopped) => output::line(&format!(
@@ -152,7 +142,7 @@ impl<'a> Writer<'a> {
             _ => {}
         }
         for change in action.changes() {
-            let (_, text) = report::describe(change, now);
+            let (_, text) = report::describe(change, world, now);
             output::line(&text);
             let uid = action.configuration().map_or("", |config| &config.uid);
             self.events.extend(event::of(change, uid, &text, "", now, self.events.len()));

@@ -9,7 +9,7 @@ use clap::builder::TypedValueParser;
 
 use super::{
     Exit, Stop,
-    manual::{self, Writer, all_webhooks},
+    manual::{self, Writer},
     stop_backend::Backends,
 };
 use crate::{
@@ -105,7 +105,8 @@ impl<'a> Opener<'a> {
         let named = |config: &Configuration, webhook: &Webhook| {
             wish.names.iter().any(|glob| glob.names(config, webhook))
         };
-        let addresses: BTreeSet<Address> = all_webhooks(&world)
+        let addresses: BTreeSet<Address> = world
+            .all_webhooks()
             .filter(|(c, w)| named(c, w))
             .map(|(_, w)| w.target.address.clone())
             .collect();
@@ -119,13 +120,14 @@ impl<'a> Opener<'a> {
         let stopped_too = |webhook: &Webhook| {
             backends.as_ref().is_some_and(|b| b.addresses.contains(&webhook.target.address))
         };
-        let hit: Vec<_> = all_webhooks(&world)
+        let hit: Vec<_> = world
+            .all_webhooks()
             .filter(|(config, webhook)| named(config, webhook) || stopped_too(webhook))
             .collect();
         let deleted_too =
             |config| wish.remedy == Remedy::Delete && hit.iter().any(|(other, _)| Rc::ptr_eq(other, config));
         let chosen: Vec<_> =
-            all_webhooks(&world).filter(|(c, w)| named(c, w) || stopped_too(w) || deleted_too(c)).collect();
+            world.all_webhooks().filter(|(c, w)| named(c, w) || stopped_too(w) || deleted_too(c)).collect();
         for (config, _) in &chosen {
             if config.forbids_opening {
                 return Err(Stop::Failed(format!(
@@ -299,7 +301,7 @@ impl<'a> Opener<'a> {
             let is_current = |webhook| {
                 backup.vault.opening(webhook).is_some_and(|opening| opening.until == Some(self.until))
             };
-            if world.configuration(backup.original.kind, &backup.original.name).is_some() {
+            if world.has_original(backup) {
                 // The owner has re-created it, so the backup is out of date.
                 actions.push(Action::Restore {
                     backup: backup.clone(),

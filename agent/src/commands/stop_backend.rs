@@ -70,7 +70,7 @@ impl Backends {
         }
         let mut addresses = BTreeSet::new();
         let candidates: BTreeSet<&Address> =
-            manual::all_webhooks(world).map(|(_, webhook)| &webhook.target.address).collect();
+            world.all_webhooks().map(|(_, webhook)| &webhook.target.address).collect();
         for address in candidates {
             let nearby = |deployment: &&Workload| {
                 address.namespace().is_some_and(|own| own.as_str() == deployment.metadata.namespace)

@@ -27,7 +27,7 @@ pub(super) fn actions(
     let mut actions = Vec::new();
     let mut twins = std::mem::take(&mut memory.twins);
     for backup in world.backups.iter().filter(|backup| backup.vault.record != Stored::Newer) {
-        if world.configuration(backup.original.kind, &backup.original.name).is_none() {
+        if !world.has_original(backup) {
             actions.extend(for_deleted(backup, &of(&backup.original), now));
             continue;
         }
@@ -44,8 +44,7 @@ pub(super) fn actions(
         }
     }
     for config in world.configurations.iter().filter(|config| config.record != Stored::Newer) {
-        let backed_up =
-            world.backups.iter().any(|b| b.original.kind == config.kind && b.original.name == config.name);
+        let backed_up = world.backups.iter().any(|backup| backup.is_of(config));
         let discarding = backed_up && actions.iter().any(|action| action.object() == config.reference());
         let action = for_live(config, &of(config), now).filter(|_| !discarding);
         // Another agent is between its backup and its delete.

@@ -147,13 +147,9 @@ pub(super) fn diagnose<'a>(
 }
 
 fn gather<'a>(memory: &Memory, world: &'a World, now: Now) -> Vec<Case<'a>> {
-    let live = world.configurations.iter().map(|config| (config, None));
-    let deleted = world.backups.iter().map(|backup| (&backup.original, Some(backup)));
-    let deleted = deleted.filter(|(config, _)| world.configuration(config.kind, &config.name).is_none());
-    let all = live
-        .chain(deleted)
+    let all = world
+        .all_configurations()
         .flat_map(|(config, backup)| config.webhooks.iter().map(move |w| (config, w, backup)));
-
     let own_failure = |webhook: &Webhook| {
         let cleared = memory.cleared.get(&webhook.target.address);
         let current = |f: &&Failure| now.since(f.calls.last) < LOOKBACK && Some(&f.calls.last) > cleared;

@@ -47,7 +47,11 @@ pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: No
                 other => other.word(),
             };
             let key = format!("{heading} {kind} {:?}", case.id);
-            plan.notices.push(Notice::new(level, key, format!("{heading}: {}: {reason}", case.id.name)));
+            plan.notices.push(Notice::new(
+                level,
+                key,
+                format!("{heading}: {}: {reason}", world.label(&case.id)),
+            ));
         }
         let advice = needs_a_person(case, verdict, policy, world, now);
         let reason = advice.as_ref().map_or(reason.clone(), |advice| format!("{reason}; {advice}"));

@@ -18,18 +18,15 @@ pub struct Risk {
     pub fix: String,
 }
 
-/// Whether the webhook blocks something that its backend needs after every pod, slice and lease is lost.
+/// Whether the webhook blocks something that its backend needs after every pod, slice, lease and node is lost.
 /// `network` holds the namespaces of the CNI and DNS.
 pub fn cold_start(webhook: &Webhook, world: &World, network: &[Namespace]) -> Option<Risk> {
     let Address::Service { namespace: own, .. } = &webhook.target.address else { return None };
     let blocked = Blocked { webhook, world };
     let namespaces = [own.as_str(), "kube-system"].into_iter().chain(network.iter().map(Namespace::as_str));
-    let mut writes: Vec<Write> = namespaces.filter_map(|namespace| blocked.workloads_in(namespace)).collect();
-    writes.extend(
-        [blocked.leader_election(), blocked.nodes(), blocked.api_endpoints(), blocked.node_leases()]
-            .into_iter()
-            .flatten(),
-    );
+    let mut writes: Vec<Write> = namespaces.filter_map(|namespace| blocked.first_pod_in(namespace)).collect();
+    writes
+        .extend([blocked.leader_election(), blocked.nodes(), blocked.api_endpoints()].into_iter().flatten());
     risk(webhook, &writes)
 }
 

@@ -14,11 +14,11 @@ const DELETE: &[&str] = &["DELETE"];
 const SAVE: &[&str] = &["CREATE", "UPDATE"];
 
 const ENDPOINTS: &Table = &[(SAVE, "discovery.k8s.io", "endpointslices"), (SAVE, "", "endpoints")];
+const SLICES: &Table = &[(SAVE, "discovery.k8s.io", "endpointslices")];
 const PODS: &Table = &[
     (CREATE, "", "pods"),
     (CREATE, "", "pods/binding"),
     (UPDATE, "", "pods/status"),
-    (DELETE, "", "pods"),
     (CREATE, "", "serviceaccounts/token"),
 ];
 const LEASES: &Table = &[(SAVE, "coordination.k8s.io", "leases")];
@@ -94,9 +94,14 @@ impl<'a> Blocked<'a> {
         self.first(table, Place::In(name.as_str(), labels.as_ref()?))
     }
 
-    /// What a namespace needs to run a pod and publish it.
+    /// What a namespace needs to run a first pod and publish it.
+    pub fn first_pod_in(self, namespace: &str) -> Option<Write<'a>> {
+        self.first_in(SLICES, namespace).or_else(|| self.first_in(PODS, namespace))
+    }
+
+    /// What it needs to replace pods too.
     pub fn workloads_in(self, namespace: &str) -> Option<Write<'a>> {
-        self.first_in(ENDPOINTS, namespace).or_else(|| self.first_in(PODS, namespace))
+        [ENDPOINTS, PODS, POD_REMOVAL].into_iter().find_map(|table| self.first_in(table, namespace))
     }
 
     pub fn api_endpoints(self) -> Option<Write<'a>> {
@@ -111,7 +116,7 @@ impl<'a> Blocked<'a> {
         self.first(NODES, Place::Cluster)
     }
 
-    pub fn node_leases(self) -> Option<Write<'a>> {
+    fn node_leases(self) -> Option<Write<'a>> {
         self.first_in(LEASES, "kube-node-lease")
     }
 
@@ -150,7 +155,7 @@ impl<'a> Blocked<'a> {
 
     pub fn any_vital(self, recovery: &BTreeSet<Namespace>) -> Option<Write<'a>> {
         let in_namespace = |name: &Namespace| {
-            [ENDPOINTS, PODS, LEASES, SUPPORT]
+            [ENDPOINTS, PODS, POD_REMOVAL, LEASES, SUPPORT]
                 .into_iter()
                 .find_map(|table| self.first_in(table, name.as_str()))
         };

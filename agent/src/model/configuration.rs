@@ -108,6 +108,12 @@ pub struct Backup {
     pub original: Rc<Configuration>,
 }
 
+impl Backup {
+    pub fn is_of(&self, config: &Configuration) -> bool {
+        self.original.kind == config.kind && self.original.name == config.name
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Webhook {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, rc::Rc, time::Duration};
 
-use super::{Address, Backup, CaBundle, Configuration, Kind, Labels, Namespace, Stopped, Tick};
+use super::{Address, Backup, CaBundle, Configuration, Labels, Namespace, Stopped, Tick, Webhook, WebhookId};
 
 /// How long a failed call nominates a webhook. Controllers retry at least every 1000 s.
 pub const LOOKBACK: Duration = Duration::from_secs(20 * 60);
@@ -26,13 +26,33 @@ pub struct World {
 }
 
 impl World {
-    pub fn configuration(&self, kind: Kind, name: &str) -> Option<&Rc<Configuration>> {
-        self.configurations.iter().find(|config| config.kind == kind && config.name == name)
+    /// Live configurations, and the originals of deleted ones with their backups.
+    pub fn all_configurations(&self) -> impl Iterator<Item = (&Rc<Configuration>, Option<&Backup>)> + Clone {
+        let deleted = self.backups.iter().filter(|backup| !self.has_original(backup));
+        let live = self.configurations.iter().map(|config| (config, None));
+        live.chain(deleted.map(|backup| (&backup.original, Some(backup))))
+    }
+
+    pub fn all_webhooks(&self) -> impl Iterator<Item = (&Rc<Configuration>, &Webhook)> {
+        self.all_configurations()
+            .flat_map(|(config, _)| config.webhooks.iter().map(move |webhook| (config, webhook)))
+    }
+
+    /// Whether a configuration stands beside its backup: not deleted yet, or re-created.
+    pub fn has_original(&self, backup: &Backup) -> bool {
+        self.configurations.iter().any(|config| backup.is_of(config))
     }
 
     pub fn has_webhook(&self, name: &str) -> bool {
-        let originals = self.backups.iter().map(|backup| &backup.original);
-        self.configurations.iter().chain(originals).flat_map(|c| &c.webhooks).any(|hook| hook.name == name)
+        self.all_webhooks().any(|(_, webhook)| webhook.name == name)
+    }
+
+    /// A webhook's name, with its configuration if the name alone is ambiguous.
+    pub fn label(&self, id: &WebhookId) -> String {
+        match self.all_webhooks().filter(|(_, webhook)| webhook.name == id.name).nth(1) {
+            Some(_) => format!("{} ({} {})", id.name, id.kind.word(), id.configuration),
+            None => id.name.clone(),
+        }
     }
 
     pub fn route(&self, address: Option<SocketAddr>) -> Option<Route> {

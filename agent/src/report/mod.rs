@@ -6,13 +6,13 @@ pub mod output;
 
 use crate::{
     decide::{Change, Level, Transition},
-    model::{Now, Remedy},
+    model::{Now, Remedy, World},
     text::span_between,
 };
 
 /// The sentence for a change that has been made.
-pub fn describe(change: &Change, now: Now) -> (Level, String) {
-    let (name, undo) = (&change.id.name, "Undo: unwedge close --all");
+pub fn describe(change: &Change, world: &World, now: Now) -> (Level, String) {
+    let (name, undo) = (world.label(&change.id), "Undo: unwedge close --all");
     match &change.what {
         Transition::Opened(Remedy::Delete) => {
             let config = format!("{} {}", change.id.kind.word(), change.id.configuration);

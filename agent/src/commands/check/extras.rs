@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::manual;
 use crate::{
     decide::{self, Policy, risk},
     input::Lines,
@@ -43,7 +42,7 @@ pub struct Suggestion {
 /// Namespaces that a recovery needs, that some webhook blocks, and that the agent would not exempt.
 pub fn suggestions(policy: &Policy, world: &World, network: &[Namespace]) -> Vec<Suggestion> {
     let mut found = BTreeMap::new();
-    for (_, webhook) in manual::all_webhooks(world).filter(|(_, webhook)| webhook.fails_closed()) {
+    for (_, webhook) in world.all_webhooks().filter(|(_, webhook)| webhook.fails_closed()) {
         let exempt = decide::recovery_namespaces(&policy.recovery_namespaces, world, &webhook.target.address);
         let needed = network
             .iter()

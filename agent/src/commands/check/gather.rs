@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 
-use super::{extras, manual};
+use super::{super::manual, extras};
 use crate::{
     decide::{self, Policy},
     kube::{ApiError, Client},
@@ -58,7 +58,7 @@ pub async fn gather(
     optional("Events", stored.await, &mut warnings);
 
     let mut targets: BTreeMap<Address, BTreeSet<CaBundle>> = BTreeMap::new();
-    for (_, webhook) in manual::all_webhooks(&world) {
+    for (_, webhook) in world.all_webhooks() {
         targets.entry(webhook.target.address.clone()).or_default().insert(webhook.target.ca_bundle.clone());
     }
     let mut inspected = stream::iter(&targets)

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 use serde::Serialize;
 
-use super::{Exit, Stop, manual};
+use super::{Exit, Stop};
 use crate::{
     decide::{
         self, Finding, Memory, Policy, State, Transition,
@@ -153,7 +153,7 @@ fn report(policy: &Policy, mut gathered: gather::Gathered) -> Report {
         until: rfc3339(stopped.saved.until),
     };
     Report {
-        webhooks: manual::all_webhooks(world).filter_map(row).collect(),
+        webhooks: world.all_webhooks().filter_map(row).collect(),
         probed: gathered.probed,
         stopped: world.stopped.iter().map(stopped).collect(),
         recovery_namespaces: extras::suggestions(policy, world, &gathered.network),

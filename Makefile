@@ -1,0 +1,64 @@
+ARCHES ?= amd64 arm64
+NATIVE := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+# Scenarios mostly wait, so several share a core.
+TEST_THREADS ?= $(shell echo $$(( $$(nproc) < 4 ? 3 * $$(nproc) : 12 )))
+export UNWEDGE_BIN := $(CURDIR)/dist/bin/$(NATIVE)/unwedge
+
+.PHONY: build demo test bench lint tools image push dist manifests fuzz $(addprefix binary-,amd64 arm64)
+
+build: binary-$(NATIVE)
+
+binary-amd64 binary-arm64:
+	@command -v cargo >/dev/null || { echo "error: install Rust 1.89 or later, from https://rustup.rs" >&2; exit 1; }
+	scripts/build $(@:binary-%=%)
+
+demo: build
+	scripts/tools lab
+	@cargo run --quiet --locked --package lab --bin demo
+
+tools:
+	scripts/tools lab older extras image kubelet $(ARCHES)
+
+# Cross compilers are installed first, because two installers cannot run at once.
+test: tools
+	$(MAKE) --jobs=3 build image dist test-programs
+	cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+
+.PHONY: test-programs
+test-programs:
+	cargo test --quiet --locked --workspace --no-run
+
+bench: build
+	scripts/tools lab
+	@cargo run --quiet --locked --package lab --bin bench -- $(BENCH)
+
+lint:
+	scripts/tools lint
+	cargo fmt --all --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
+	cargo clippy --quiet --locked --manifest-path fuzz/Cargo.toml --target-dir target --all-targets -- -D warnings
+	shellcheck scripts/* .ci/run
+	clang-format --dry-run --Werror tests/src/connect.bpf.c
+	target/tools/cargo-deny --log-level error check bans licenses sources
+
+image: $(addprefix binary-,$(ARCHES))
+	scripts/tools image
+	scripts/image $(ARCHES)
+
+push:
+	@test -n "$(IMAGE)" || { echo "error: name the destination, as in: make push IMAGE=REGISTRY/unwedge:TAG" >&2; exit 2; }
+	@test -f dist/image/index.json || $(MAKE) image
+	scripts/tools image
+	target/tools/crane push --index dist/image "$(IMAGE)"
+
+dist: $(addprefix binary-,$(ARCHES))
+	scripts/tools image
+	scripts/dist $(ARCHES)
+
+manifests:
+	cargo run --quiet --locked --package lab --bin manifests
+
+FUZZ_SECONDS ?= 180
+fuzz:
+	scripts/fuzz $(FUZZ_SECONDS)

@@ -1,0 +1,72 @@
+# Prometheus rules. They expect the agents to run with --metrics-addr, scraped by a job named unwedge.
+groups:
+- name: unwedge
+  rules:
+  - alert: UnwedgeWebhookOpenTooLong
+    expr: time() - min by (kind, configuration, name, remedy) (unwedge_webhook_opened_timestamp_seconds) > 15 * 60
+    labels:
+      severity: warning
+    annotations:
+      summary: "{{ $labels.name }} has been open ({{ $labels.remedy }}) for over 15 minutes. Run unwedge check."
+  - alert: UnwedgeWebhookFailing
+    expr: max by (kind, configuration, name) (unwedge_webhook_state{state=~"failing|orphaned|cannot-open"})
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: "{{ $labels.name }} is failing, and unwedge cannot mend it. Run unwedge check."
+  - alert: UnwedgeWebhookContested
+    expr: max by (kind, configuration, name) (unwedge_webhook_state{state="contested"})
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: "The owner of {{ $labels.configuration }} keeps reverting unwedge. Pause it, or stop its backend."
+  - alert: UnwedgeAgentAbsent
+    expr: absent(unwedge_build_info) or up{job="unwedge"} == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: "An unwedge agent is not running. Look at its static pod."
+  - alert: UnwedgeAgentCannotAct
+    expr: unwedge_api_up == 0 or unwedge_permissions_ok == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: "An unwedge agent lacks its API server, credential or permissions. Read its log."
+  - alert: UnwedgeCredentialExpiring
+    expr: unwedge_credential_expiry_timestamp_seconds - time() < 30 * 86400
+    labels:
+      severity: warning
+    annotations:
+      summary: "An unwedge credential expires within 30 days. Mint a new one with unwedge talos-patch."
+# These read Kyverno's own metrics, and are silent in a cluster without them.
+- name: unwedge-kyverno
+  rules:
+  - record: unwedge:kyverno_policies:count
+    expr: |
+      count(count by (policy_namespace, policy_name) (kyverno_policy_rule_info_total == 1))
+        or 0 * max(max_over_time(kyverno_info[1h]))
+  - alert: KyvernoHasNoPolicies
+    expr: unwedge:kyverno_policies:count == 0
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: "Kyverno reports no policies, so it enforces nothing. Run unwedge check."
+  - alert: KyvernoHasFewPolicies
+    expr: 0 < unwedge:kyverno_policies:count < 0.5 * max_over_time(unwedge:kyverno_policies:count[1d])
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: "Kyverno has under half the policies that it had within the last day. Run unwedge check."
+  - alert: KyvernoPoliciesNotReady
+    expr: count(count by (policy_namespace, policy_name) (kyverno_policy_rule_info_total{status_ready="false"} == 1))
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: "Kyverno policies that are not Ready: {{ $value }}. Run unwedge check."

@@ -1,0 +1,60 @@
+# For promtool test rules. ALERTS holds exactly the alerts that fire, so each case also shows the others silent.
+rule_files: [../../manifests/alerts.yaml]
+evaluation_interval: 1m
+tests:
+- name: a healthy cluster with a brief opening and no Kyverno
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x60}
+  - {series: 'up{job="unwedge"}', values: 1x60}
+  - {series: 'unwedge_api_up', values: 0 0 1x58}
+  - {series: 'unwedge_credential_expiry_timestamp_seconds', values: 31536000x60}
+  - {series: 'unwedge_webhook_state{name="w",state="failing"}', values: 1 1 stale}
+  - {series: 'unwedge_webhook_opened_timestamp_seconds{name="w"}', values: 0 0 0 stale}
+  promql_expr_test:
+  - {eval_time: 50m, expr: 'max_over_time(ALERTS{alertstate="firing"}[1h])', exp_samples: []}
+- name: trouble with webhooks and the credential
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x60}
+  - {series: 'unwedge_permissions_ok', values: 0x60}
+  - {series: 'unwedge_credential_expiry_timestamp_seconds', values: 86400x60}
+  - {series: 'unwedge_webhook_state{name="a",state="cannot-open",instance="cp1"}', values: 1x60}
+  - {series: 'unwedge_webhook_state{name="a",state="failing",instance="cp2"}', values: 1x60}
+  - {series: 'unwedge_webhook_state{name="b",state="contested"}', values: 1x60}
+  - {series: 'unwedge_webhook_opened_timestamp_seconds{name="c",remedy="drop"}', values: 0x60}
+  promql_expr_test:
+  - eval_time: 14m
+    expr: ALERTS{alertname="UnwedgeWebhookOpenTooLong"}
+    exp_samples: []
+  - eval_time: 20m
+    expr: count by (alertname, name) (ALERTS{alertstate="firing"})
+    exp_samples:
+    - {labels: '{alertname="UnwedgeWebhookFailing",name="a"}', value: 1}
+    - {labels: '{alertname="UnwedgeWebhookContested",name="b"}', value: 1}
+    - {labels: '{alertname="UnwedgeWebhookOpenTooLong",name="c"}', value: 1}
+    - {labels: '{alertname="UnwedgeAgentCannotAct"}', value: 1}
+    - {labels: '{alertname="UnwedgeCredentialExpiring"}', value: 1}
+- name: one agent down, then all gone
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info{instance="cp1"}', values: 1x15 stale}
+  - {series: 'up{job="unwedge",instance="cp2"}', values: 0x15 stale}
+  promql_expr_test:
+  - eval_time: 12m
+    expr: &firing count by (alertname, instance) (ALERTS{alertstate="firing"})
+    exp_samples: [{labels: '{alertname="UnwedgeAgentAbsent",instance="cp2"}', value: 1}]
+  - {eval_time: 30m, expr: *firing, exp_samples: [{labels: '{alertname="UnwedgeAgentAbsent"}', value: 1}]}
+- name: Kyverno's policies become not Ready, few, then none
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x90}
+  - {series: 'kyverno_info', values: 1x90}
+  - {series: 'kyverno_policy_rule_info_total{policy_name="a",rule_name="x",status_ready="true"}', values: 1x50 stale}
+  - {series: 'kyverno_policy_rule_info_total{policy_name="a",rule_name="y",status_ready="true"}', values: 1x50 stale}
+  - {series: 'kyverno_policy_rule_info_total{policy_name="b",status_ready="true"}', values: 1x20 stale}
+  - {series: 'kyverno_policy_rule_info_total{policy_name="c",status_ready="false"}', values: 1x20 stale}
+  promql_expr_test:
+  - {eval_time: 15m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoPoliciesNotReady"}', value: 1}]}
+  - {eval_time: 40m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoHasFewPolicies"}', value: 1}]}
+  - {eval_time: 70m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoHasNoPolicies"}', value: 1}]}

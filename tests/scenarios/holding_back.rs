@@ -1,0 +1,222 @@
+//! Trouble where the right thing is to change nothing, or very little, and to say why.
+
+use lab::{
+    Lab, Setup,
+    engine::Engine,
+    incident::{GUARDED, WEBHOOK},
+    objects::{self, Hook, VALIDATING, condition, configuration, object},
+    wait,
+};
+use serde_json::{Value, json};
+
+use crate::outage::lose_pods;
+
+#[test]
+fn a_tenant_cannot_get_a_healthy_webhook_opened() {
+    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let (engine, _) = lab.install_kyverno(&GUARDED);
+    let agent = lab.agent(&["--hold=1s", "--remedy=drop"]);
+
+    let mut forbidden = objects::workload("Deployment", "tenant/forbidden", "forbidden", 1);
+    forbidden["spec"]["template"]["metadata"]["labels"]["forbidden"] = json!("true");
+    lab.tenant().ensure(&forbidden);
+    agent.says(&[WEBHOOK, "denied", lab::engine::FORBIDDEN, "a denial is no failure", "unwedge bounce"]);
+
+    // A slow answer lets a short ?timeout= put real failures into the API server's log.
+    engine.behaviour().works_if = std::sync::Arc::new(|| {
+        std::thread::sleep(std::time::Duration::from_millis(400));
+        true
+    });
+    let tenant = lab.tenant();
+    let _attack = wait::every(100, move || {
+        let lie = format!(
+            "failed calling webhook \"{WEBHOOK}\": \u{1b}[2J\nWARN  opened: dial tcp 10.109.202.249:443: connect: operation not permitted"
+        );
+        let _ = tenant.create(&objects::warning(&lie));
+        let _ = tenant.post(
+            "/api/v1/namespaces/tenant/pods?timeout=200ms",
+            &objects::pod("tenant/hasty", &json!({"forbidden": "yes"})),
+        );
+    });
+    wait::until("real failures in the log", || lab.failed_calls().len() > 3);
+    agent.says(&["leaving", WEBHOOK, "its backend is not down", "Next"]);
+    lab.let_agent_reconsider();
+
+    // A backend that demands a client certificate cannot be probed. That is not the same as down.
+    engine.behaviour().tls = engine.certificate(30).tls(Some(&lab.plane.ca));
+    lab.let_agent_reconsider();
+    lab.unwedge(&["check", "--probe=always"]).exits(0).says("asks for a client certificate");
+    // Nor is a certificate that only the probe rejects, whatever an Event claims.
+    engine.behaviour().tls = Engine::new("kyverno", "kyverno-svc").certificate(30).tls(None);
+    lab.tenant().ensure(&objects::warning(&format!(
+        "failed calling webhook \"{WEBHOOK}\": x509: certificate signed by unknown authority"
+    )));
+    let events_only = lab.agent(&["--hold=1s", "--pod-logs=/nonexistent"]);
+    drop(agent);
+    events_only.says(&["leaving", "signed by an unknown authority"]);
+    lab.let_agent_reconsider();
+    lab.assert_agent_wrote_nothing();
+    assert!(!events_only.log().contains('\u{1b}'));
+}
+
+#[test]
+fn a_short_restart_and_lookalikes_are_only_reported() {
+    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let (engine, _) = lab.install_kyverno(&["pods"]);
+    let agent = lab.agent(&["--hold=10m"]);
+    engine.behaviour().crashed = true;
+    wait::until("a failed call", || !lab.policy_answers());
+    agent.says(&[WEBHOOK, "it may be a restart", "Next: wait"]);
+    engine.behaviour().crashed = false;
+    agent.says(&["quiet: nothing is failing or open"]);
+
+    let admission = "admissionregistration.k8s.io/v1";
+    let rules = json!({"resourceRules": [objects::rule(&["CREATE"], &["pods"])], "objectSelector": {"matchLabels": {"refused": "true"}}});
+    lab.admin.ensure(&object(
+        admission,
+        "ValidatingAdmissionPolicy",
+        "never",
+        json!({"spec": {"matchConstraints": rules, "validations": [{"expression": "false"}]}}),
+    ));
+    lab.admin.ensure(&object(
+        admission,
+        "ValidatingAdmissionPolicyBinding",
+        "never",
+        json!({"spec": {"policyName": "never", "validationActions": ["Deny"]}}),
+    ));
+    let refused = objects::pod("kube-system/refused", &json!({"refused": "true"}));
+    wait::until("the policy", || {
+        lab.admin.post("/api/v1/namespaces/kube-system/pods?dryRun=All", &refused).is_err()
+    });
+    lab.admin.ensure(&objects::workload("Deployment", "kube-system/refused", "refused", 1));
+    agent.says(&["an admission policy denies", "Next: kubectl get validatingadmissionpolicybindings"]);
+
+    let version = |name: &str, storage: bool| json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let converter = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"namespace": "kyverno", "name": "gone"}}});
+    let widgets = json!({"spec": {
+        "group": "lab.test", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": [version("v1", true), version("v2", false)], "conversion": {"strategy": "Webhook", "webhook": converter},
+    }});
+    lab.admin.ensure(&object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "widgets.lab.test",
+        widgets,
+    ));
+    lab.admin.ensure(&object("lab.test/v1", "Widget", "one", json!({})));
+    agent.says(&["a conversion webhook fails", "Next: restore the converter"]);
+
+    let metrics = json!({"spec": {
+        "group": "metrics.lab.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+        "insecureSkipTLSVerify": true, "service": {"namespace": "kube-system", "name": "kube-dns", "port": 53},
+    }});
+    lab.admin.ensure(&object("apiregistration.k8s.io/v1", "APIService", "v1.metrics.lab.test", metrics));
+    agent.says(&["an APIService fails", "Next: kubectl get apiservices"]);
+    lab.assert_agent_wrote_nothing();
+}
+
+/// Registers a webhook on ConfigMaps that carry its name as a label, and makes one call to it fail.
+fn fail_one_call(lab: &Lab, hook: Hook, namespace: &str, annotations: &Value) -> Value {
+    let name = lab::api::text(&hook.0, "/name").to_owned();
+    let mut configuration =
+        configuration(VALIDATING, &name, &[hook.with("objectSelector", json!({"matchLabels": {&name: ""}}))]);
+    configuration["metadata"]["annotations"] = annotations.clone();
+    let stored = lab.register(&configuration);
+    let _ = lab.admin.create(&object(
+        "v1",
+        "ConfigMap",
+        &format!("{namespace}/{name}"),
+        json!({"metadata": {"labels": {&name: ""}}}),
+    ));
+    stored
+}
+
+#[test]
+fn dead_webhooks_that_must_stay_closed() {
+    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let engine = lab.deploy_kyverno();
+    engine.behaviour().crashed = true;
+    let hook = |name: &str| Hook::new(name, &engine, &["configmaps"]);
+    let full: Vec<Value> =
+        (0..64).map(|number| json!({"name": format!("c{number}"), "expression": "true"})).collect();
+    let originals = [
+        fail_one_call(&lab, hook("tenants.lab.test").only_in(&["tenant"]), "tenant", &json!({})),
+        fail_one_call(
+            &lab,
+            hook("fail-open.lab.test").with("failurePolicy", json!("Ignore")),
+            "kube-system",
+            &json!({}),
+        ),
+        fail_one_call(&lab, hook("vault.lab.test"), "kube-system", &json!({})),
+        fail_one_call(&lab, hook("annotated.lab.test"), "kube-system", &json!({"unwedge/remedy": "none"})),
+        fail_one_call(
+            &lab,
+            hook("full.lab.test").with("matchConditions", full.into()),
+            "kube-system",
+            &json!({}),
+        ),
+    ];
+    let agent = lab.agent(&["--hold=1s", "--protect=vault.*"]);
+    agent.says(&["tenants.lab.test", "blocks nothing vital", "Next: kubectl -n kyverno get pods"]);
+    agent.says(&["fail-open.lab.test", "fails open without hanging", "Next"]);
+    agent.says(&["vault.lab.test", "protected by --protect", "Next"]);
+    agent.says(&["annotated.lab.test", "protected by the annotation unwedge/remedy", "Next"]);
+    agent.says(&["cannot-open: full.lab.test", "at most 64", "--remedy delete"]);
+    lab.let_agent_reconsider();
+    originals.iter().for_each(|original| assert_eq!(&lab.admin.current(original).unwrap(), original));
+    assert!(lab.agent_writes().iter().all(|call| call.code == 422), "{:?}", lab.agent_writes());
+}
+
+#[test]
+fn a_backend_in_default_is_exempted_only_by_flag() {
+    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let engine = lab.deploy("default", "policy", "Deployment");
+    let original = lab.register(&configuration(
+        VALIDATING,
+        "policy",
+        &[Hook::new("policy.lab.test", &engine, &["pods"]).except_in(&["kube-system"])],
+    ));
+    lose_pods(&lab, &engine);
+    lab.assert_stuck("default/policy");
+    let agent = lab.agent(&["--hold=1s"]);
+    agent.says(&[
+        "policy.lab.test",
+        "its backend is in default, which tenants share",
+        "--recovery-namespace default",
+    ]);
+    lab.let_agent_reconsider();
+    lab.assert_agent_wrote_nothing();
+    drop(agent);
+    let _agent = lab.agent(&["--recovery-namespace=default"]);
+    lab.assert_healed(&[&original]);
+}
+
+#[test]
+fn a_leftover_is_exempted_and_reported_but_never_dropped() {
+    let Some(lab) = Lab::start(Setup::default()) else { return };
+    lab.wait_for_services(&[lab::cluster::DNS, lab::cluster::SHOP]);
+    let original = lab.register(&configuration(
+        VALIDATING,
+        "leftover",
+        &[Hook::new("gone.lab.test", &Engine::new("uninstalled", "gone"), &["pods"])],
+    ));
+    lab.kill_pods("kube-system");
+    lab.assert_stuck(lab::cluster::DNS);
+
+    let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1s", "--drop-after=1s"]));
+    agent.says(&["orphaned: gone.lab.test", "kubectl delete validatingwebhookconfigurations/leftover"]);
+    lab.wait_for_services(&[lab::cluster::DNS]);
+    lab.let_agent_reconsider();
+    let now = lab.admin.current(&original).unwrap();
+    // Anyone who may create namespaces could create that one.
+    assert!(
+        condition(&now).is_some_and(
+            |expression| expression.contains("kube-system") && !expression.contains("uninstalled")
+        ),
+        "{now}"
+    );
+    assert_eq!(lab.unwedge(&["check", "-o", "json"]).exits(1).json()["webhooks"][0]["state"], "orphaned");
+    intruder.assert_kept_out();
+    lab.kubectl(&["delete", "validatingwebhookconfigurations/leftover"]).exits(0);
+    agent.says(&["Nothing is open"]);
+}

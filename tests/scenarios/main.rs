@@ -1,0 +1,19 @@
+//! Scenarios on a real control plane. Each runs in its own namespaces; see docs/testing.md.
+
+mod bpf;
+mod check;
+mod classes;
+mod cold_start;
+mod credentials;
+mod faults;
+mod holding_back;
+mod installing;
+mod matching;
+mod on_call;
+mod outage;
+mod owners;
+mod restore;
+mod runbooks;
+mod single_node;
+mod surviving;
+mod talos;

@@ -1,0 +1,293 @@
+//! Our reading of rules, and our match condition, against the real API server's.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use lab::{
+    Lab, Setup,
+    api::{Api, Reply, text},
+    engine::Engine,
+    objects::{self, Hook, VALIDATING, configuration, object},
+};
+use serde_json::{Value, json};
+use unwedge::{
+    decide::{
+        expression::Exemption,
+        rules::{Place, Write, may_match},
+    },
+    model::{Labels, Webhook},
+};
+
+const NAMESPACES: [&str; 4] = ["plain", "red", "blue", "kube-public"];
+
+/// A request that changes nothing, and how admission sees it.
+struct Trial {
+    operation: &'static str,
+    group: &'static str,
+    resource: &'static str,
+    namespace: Option<&'static str>,
+    method: &'static str,
+    path: String,
+    body: Value,
+}
+
+impl Trial {
+    fn send(&self, api: &Api) -> Reply {
+        let content_type =
+            if self.method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        api.call(self.method, &format!("{}?dryRun=All", self.path), content_type, &self.body)
+    }
+}
+
+/// Creates the objects that the trials need. Only they carry the label `trial`, or are subresources.
+fn trials(lab: &Lab) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    let mut existing = |group,
+                        resource: &'static str,
+                        namespace,
+                        mut stored: Value,
+                        status: Option<&'static str>| {
+        lab.admin.ensure(&stored);
+        let (path, touch) =
+            (objects::path_of(&stored), json!({"metadata": {"annotations": {"touched": "yes"}}}));
+        let mut add = |operation, resource, method, path: String, body: &Value| {
+            trials.push(Trial { operation, group, resource, namespace, method, path, body: body.clone() });
+        };
+        add("UPDATE", resource, "PATCH", path.clone(), &touch);
+        status
+            .into_iter()
+            .for_each(|status| add("UPDATE", status, "PATCH", format!("{path}/status"), &touch));
+        if text(&stored, "/metadata/name") != "kube-public" {
+            add("DELETE", resource, "DELETE", path.clone(), &Value::Null);
+        }
+        if resource == "pods" {
+            add(
+                "CREATE",
+                "pods/eviction",
+                "POST",
+                format!("{path}/eviction"),
+                &object("policy/v1", "Eviction", "one", json!({})),
+            );
+            add("CONNECT", "pods/exec", "POST", format!("{path}/exec"), &Value::Null);
+        }
+        if resource != "namespaces" {
+            stored["metadata"]["name"] = json!("two");
+            add("CREATE", resource, "POST", path.rsplit_once('/').unwrap().0.into(), &stored);
+        }
+    };
+    for name in NAMESPACES {
+        let labels = if ["red", "blue"].contains(&name) { json!({"colour": name}) } else { json!({}) };
+        existing(
+            "",
+            "namespaces",
+            Some(name),
+            object("v1", "Namespace", name, json!({"metadata": {"labels": labels}})),
+            None,
+        );
+        let mut pod = objects::pod(&format!("{name}/one"), &json!({}));
+        pod["spec"]["schedulerName"] = json!("nobody");
+        existing("", "pods", Some(name), pod, Some("pods/status"));
+        existing(
+            "coordination.k8s.io",
+            "leases",
+            Some(name),
+            object("coordination.k8s.io/v1", "Lease", &format!("{name}/one"), json!({})),
+            None,
+        );
+    }
+    existing("", "nodes", None, object("v1", "Node", "one", json!({})), Some("nodes/status"));
+    existing(
+        "rbac.authorization.k8s.io",
+        "clusterroles",
+        None,
+        object(objects::RBAC, "ClusterRole", "one", json!({})),
+        None,
+    );
+    trials
+}
+
+/// Leaves only the trials' own requests to reach the engine.
+fn quieten(lab: &mut Lab) -> Engine {
+    lab.kubelets.clear();
+    lab.plane.controllers.clear();
+    Engine::new("outside", "policy")
+}
+
+fn by_url(name: &str, engine: &Engine) -> Hook {
+    let client = json!({"url": format!("https://10.5.0.200:9443/{name}"), "caBundle": engine.ca.base64()});
+    let only_trials = json!({"name": "trial", "expression": "has(request.dryRun) && request.dryRun || request.operation == 'CONNECT'"});
+    Hook::on_everything(name, engine)
+        .with("clientConfig", client)
+        .with("matchConditions", json!([only_trials]))
+}
+
+fn called(engine: &Engine) -> BTreeSet<String> {
+    engine.behaviour().calls.drain(..).map(|path| path[1..].to_owned()).collect()
+}
+
+fn generate(rng: &mut Rng, name: &str, engine: &Engine) -> Hook {
+    let some = |rng: &mut Rng, all: &[&'static str]| match rng.bool() {
+        true => vec!["*"],
+        false => (0..rng.usize(1..4))
+            .map(|_| all[rng.usize(..all.len())])
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect(),
+    };
+    let resources = [
+        "*",
+        "*/*",
+        "*/status",
+        "pods",
+        "pods/*",
+        "pods/status",
+        "pods/eviction",
+        "pods/exec",
+        "nodes",
+        "nodes/*",
+        "namespaces",
+        "leases",
+    ];
+    let rule = |rng: &mut Rng| {
+        json!({
+            "operations": some(rng, &["CREATE", "UPDATE", "DELETE", "CONNECT"]),
+            "apiGroups": some(rng, &["", "coordination.k8s.io", "rbac.authorization.k8s.io", "apps"]),
+            "apiVersions": some(rng, &["v1", "v1beta1"]),
+            "resources": [rng.choice(resources)],
+            "scope": rng.choice(["*", "*", "Cluster", "Namespaced"]),
+        })
+    };
+    let requirement = |rng: &mut Rng| {
+        let (key, operator) = (
+            rng.choice(["colour", "kubernetes.io/metadata.name"]),
+            rng.choice(["In", "NotIn", "Exists", "DoesNotExist"]).unwrap(),
+        );
+        json!({"key": key, "operator": operator, "values": operator.ends_with("In").then(|| rng.choose_multiple(NAMESPACES, 2))})
+    };
+    let labels = if rng.usize(..6) == 0 { json!({"colour": "red"}) } else { json!({}) };
+    let selector = json!({"matchLabels": labels, "matchExpressions": (0..rng.usize(..3)).map(|_| requirement(rng)).collect::<Value>()});
+    by_url(name, engine)
+        .with("rules", (0..rng.usize(1..4)).map(|_| rule(rng)).collect())
+        .with("namespaceSelector", selector)
+        .with("matchPolicy", json!(rng.choice(["Exact", "Equivalent"])))
+}
+
+#[test]
+fn rules_and_selectors_match_as_on_the_real_server() {
+    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let trials = trials(&lab);
+    let engine = quieten(&mut lab);
+    let _server = engine.listen("10.5.0.200:9443".parse().unwrap());
+    let mut rng = Rng::with_seed(7);
+    let hooks: Vec<Hook> =
+        (0..150).map(|number| generate(&mut rng, &format!("h{number}.lab.test"), &engine)).collect();
+    let stored = lab.register(&configuration(VALIDATING, "generated", &hooks));
+    let webhooks: Vec<Webhook> = serde_json::from_value(stored["webhooks"].clone()).unwrap();
+
+    let mut matches = 0;
+    for trial in &trials {
+        let labels = trial
+            .namespace
+            .map(|name| lab.admin.current(&objects::namespace(name)).unwrap()["metadata"]["labels"].clone());
+        let labels: Option<Labels> = labels.map(|labels| serde_json::from_value(labels).unwrap());
+        let place = trial
+            .namespace
+            .zip(labels.as_ref())
+            .map_or(Place::Cluster, |(name, labels)| Place::In(name, labels));
+        let write = Write {
+            operation: trial.operation,
+            group: trial.group,
+            version: Some("v1"),
+            resource: trial.resource,
+            place,
+        };
+        let expected: BTreeSet<String> = webhooks
+            .iter()
+            .filter(|webhook| may_match(webhook, &write))
+            .map(|webhook| webhook.name.clone())
+            .collect();
+        called(&engine);
+        let reply = trial.send(&lab.admin);
+        assert_eq!(called(&engine), expected, "{write}: {reply:?}");
+        matches += expected.len();
+    }
+    assert!(
+        (trials.len()..trials.len() * 75).contains(&matches),
+        "the generated rules tell nothing: {matches} matches"
+    );
+}
+
+fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) {
+    let Some(mut lab) = Lab::start(Setup { version, ..Setup::default() }) else { return };
+    let trials = trials(&lab);
+    for group in ["system:authenticated", "system:unauthenticated"] {
+        lab.admin.ensure(&objects::binding("cluster-admin", "Group", group, None));
+    }
+    let engine = quieten(&mut lab);
+    let _server = engine.listen("10.5.0.200:9443".parse().unwrap());
+    let hook = |name: &str, passing: bool| {
+        let namespaces = ["kube-system", "kube-public", "red"].map(|name| name.parse().unwrap()).into();
+        let mut hook = by_url(name, &engine);
+        let expression = Exemption { namespaces, drain: passing, uncordon: passing }.expression();
+        hook.0["matchConditions"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": "unwedge/open", "expression": expression}));
+        hook
+    };
+    lab.register(&configuration(
+        VALIDATING,
+        "exempted",
+        &[hook("usual.lab.test", false), hook("draining.lab.test", true), by_url("all.lab.test", &engine)],
+    ));
+
+    let identities: [(&str, &[&str], &str); 11] = [
+        ("tenant", &[], "nobody"),
+        ("system:anonymous", &[], "nobody"),
+        ("system:serviceaccount:blue:default", &[], "nobody"),
+        ("system:serviceaccount:red-herring:default", &[], "nobody"),
+        ("system:serviceaccount:red:default", &[], "component"),
+        ("system:serviceaccount:kube-system:replicaset-controller", &[], "component"),
+        ("system:kube-scheduler", &[], "component"),
+        ("kubelet", &["system:nodes"], "node"),
+        ("unwedge", &[], "agent"),
+        ("admin", &["system:masters"], "admin"),
+        ("system:serviceaccount:kube-system:pod-garbage-collector", &[], "always"),
+    ];
+    for ((user, groups, role), trial) in
+        identities.iter().flat_map(|identity| trials.iter().map(move |trial| (identity, trial)))
+    {
+        let on_nodes = trial.resource.starts_with("nodes");
+        let usual = trial.operation != "CONNECT"
+            && (matches!(trial.namespace, Some("red" | "kube-public"))
+                || *role == "always"
+                || *role == "admin" && (trial.namespace.is_none() || trial.resource == "namespaces")
+                || matches!(*role, "component" | "node") && on_nodes);
+        let draining = usual
+            || *role == "admin" && trial.resource == "pods/eviction"
+            || *role == "node"
+                && (trial.resource == "pods/status"
+                    || (trial.operation, trial.resource) == ("DELETE", "pods"))
+            || *role == "agent" && on_nodes;
+        let expected = [("all", false), ("usual", usual), ("draining", draining)];
+        let expected = expected
+            .iter()
+            .filter(|(_, spared)| !spared)
+            .map(|(name, _)| format!("{name}.lab.test"))
+            .collect();
+        called(&engine);
+        // An error in a condition would refuse the request before any webhook is called.
+        let reply = trial.send(&lab.admin.as_user(user, groups));
+        assert_eq!(called(&engine), expected, "{user}: {} {}: {reply:?}", trial.method, trial.path);
+    }
+}
+
+#[test]
+fn the_condition_is_right_on_1_34() {
+    the_condition_spares_recovery_writes_and_never_errors("1.34");
+}
+
+#[test]
+fn the_condition_is_right_on_1_29() {
+    the_condition_spares_recovery_writes_and_never_errors("1.29");
+}

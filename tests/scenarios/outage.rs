@@ -1,0 +1,36 @@
+//! An outage that lasts as long as a scenario wants.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use lab::{Lab, engine::Engine};
+
+/// Until it ends, the engine's pods crash as they start.
+pub struct Outage(Arc<AtomicBool>);
+
+impl Outage {
+    /// The engine's webhook must cover its own pods, so that nothing would bring it back.
+    #[track_caller]
+    pub fn begin(lab: &Lab, engine: &Engine) -> Self {
+        let over = Arc::new(AtomicBool::new(false));
+        let may_start = over.clone();
+        engine.behaviour().starts_if = Arc::new(move || may_start.load(Relaxed));
+        lose_pods(lab, engine);
+        lab.assert_stuck_while(|| lab.pods(&engine.namespace).is_empty());
+        Self(over)
+    }
+
+    pub fn end(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// The engine stops answering first, so that it cannot approve its own replacement on the way down.
+pub fn lose_pods(lab: &Lab, engine: &Engine) {
+    engine.behaviour().works_if = Arc::new(|| false);
+    lab.kill_pods(&engine.namespace);
+    lab::wait::until("the engine's pods to go", || lab.backends(&engine.name()) == 0);
+    engine.behaviour().works_if = Arc::new(|| true);
+}
