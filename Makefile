@@ -10,7 +10,7 @@ build: binary-$(NATIVE)
 
 binary-amd64 binary-arm64:
 	@command -v cargo >/dev/null || { echo "error: install Rust 1.89 or later, from https://rustup.rs" >&2; exit 1; }
-	scripts/build $(@:binary-%=%)
+	+scripts/build $(@:binary-%=%)
 
 demo: build
 	scripts/tools lab
@@ -21,12 +21,12 @@ tools:
 
 # Cross compilers are installed first, because two installers cannot run at once.
 test: tools
-	$(MAKE) --jobs=3 build image dist test-programs
+	$(MAKE) --jobs=$$(( $$(nproc) + 1 )) build image dist test-programs
 	cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
 .PHONY: test-programs
 test-programs:
-	cargo test --quiet --locked --workspace --no-run
+	+cargo test --quiet --locked --workspace --no-run
 
 bench: build
 	scripts/tools lab

@@ -81,10 +81,12 @@ fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
 
     // Workers take minutes to come. It stays open through a heartbeat, and is not dropped, which cannot help.
     wait::until("a heartbeat", || objects::opening(&lab.admin.current(&mutating).unwrap())["beat"] == 1);
-    assert_eq!((agent.count("closed "), agent.count("dropped")), (0, 0));
+    assert_eq!((agent.count("INFO  closed"), agent.count("dropped")), (0, 0));
     join(&mut lab, "worker");
     lab.assert_healed(&[&mutating, &validating]);
-    assert_eq!(agent.count("opened "), 2);
+    for kind in ["mutating", "validating"] {
+        assert_eq!(agent.count(&format!("opened rancher.cattle.io.secrets ({kind} rancher.cattle.io)")), 1);
+    }
     intruder.assert_kept_out();
 }
 

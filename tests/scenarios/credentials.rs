@@ -91,7 +91,7 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
         user(json!({"tokenFile": "token"})),
         user(json!({"tokenFile": "../configs/token", "token": "stale"})),
         kubeconfig(&json!({"server": "https://[::1]:6443"}), &token),
-        kubeconfig(&json!({"server": "localhost:6443"}), &token),
+        kubeconfig(&json!({"server": "https://localhost:6443"}), &token),
         kubeconfig(&json!({"server": "https://10.5.0.77:6443", "tls-server-name": "kubernetes"}), &token),
         kubeconfig(
             &json!({"server": format!("https://{}/k8s/clusters/local", proxy.listener.address)}),

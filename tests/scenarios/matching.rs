@@ -35,7 +35,8 @@ impl Trial {
     fn send(&self, api: &Api) -> Reply {
         let content_type =
             if self.method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        api.call(self.method, &format!("{}?dryRun=All", self.path), content_type, &self.body)
+        let query = if self.operation == "CONNECT" { "" } else { "?dryRun=All" };
+        api.call(self.method, &format!("{}{query}", self.path), content_type, &self.body)
     }
 }
 

@@ -79,7 +79,9 @@ fn every_shipped_permission_is_used() {
         .map(|kind| lab.register(&configuration(kind, "policy", &[Hook::new(WEBHOOK, &engine, &["pods"])])));
     evict_the_engine(&lab);
     for kind in ["DaemonSet", "StatefulSet"] {
-        lab.admin.ensure(&objects::workload(kind, "kyverno/helper", &kind.to_lowercase(), 1));
+        let mut short = objects::workload(kind, "kyverno/helper", &kind.to_lowercase(), 1);
+        short["spec"]["template"]["spec"]["schedulerName"] = "nobody".into();
+        lab.admin.ensure(&short);
     }
     pretend_to_have_rebooted(&lab);
     let agent = lab.agent(&["--remedy=delete", "--uncordon"]);

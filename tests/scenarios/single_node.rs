@@ -27,7 +27,7 @@ pub fn drain(lab: &Lab) -> Ran {
 
 /// A drain that happens to reach the engine first.
 pub fn evict_the_engine(lab: &Lab) {
-    lab.kubectl(&["drain", "cp1", "--pod-selector", lab::engine::LABEL]).exits(0);
+    lab.kubectl(&["drain", "cp1", "--timeout=2m", "--pod-selector", lab::engine::LABEL]).exits(0);
     wait::until("the engine to be gone", || lab.backends(KYVERNO) == 0);
 }
 
@@ -107,7 +107,8 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
     lab.apply_file(&repository().join("manifests/rbac-uncordon.yaml"));
     let engine = lab.deploy_kyverno();
     let original = lab.register(&kyverno_configuration(Hook::on_everything(WEBHOOK, &engine)));
-    evict_the_engine(&lab);
+    lab.kubectl(&["cordon", "cp1"]).exits(0);
+    crate::outage::lose_pods(&lab, &engine);
     lab.assert_stuck(KYVERNO);
 
     let agent = lab.agent(&["--uncordon"]);

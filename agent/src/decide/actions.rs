@@ -35,7 +35,12 @@ pub(super) fn actions(
         let since = twins.remove(&version).unwrap_or(now.tick);
         memory.twins.insert(version, since);
         let opening = backup.original.webhooks.iter().find_map(|webhook| backup.vault.opening(webhook));
-        if may_discard(opening, policy, now.since(since)) {
+        // Beside the very object that it was taken from, a backup may be about to be needed.
+        let recreated = world
+            .configurations
+            .iter()
+            .any(|config| backup.is_of(config) && config.uid != backup.original.uid);
+        if recreated || may_discard(opening, policy, now.since(since)) {
             actions.push(Action::Restore {
                 backup: backup.clone(),
                 openings: Openings::new(),

@@ -86,12 +86,19 @@ fn unrouted(judged: &[Judged], world: &World) -> Option<Notice> {
         dead.map(|case| (case.backend.and_then(|b| b.cluster_ip()), case.address().to_string())).collect();
     backends.sort();
     backends.dedup();
-    // One line for all, so wait until the backend's own entry has been read.
-    backends.iter().find(|(address, _)| world.route(*address).is_some())?;
     let core = [
         (cluster.api.address, "API".to_owned()),
         (cluster.dns.and_then(|dns| dns.address), "DNS".to_owned()),
     ];
+    // It is one line for all, so it waits until all have been read.
+    if backends.is_empty()
+        || core
+            .iter()
+            .chain(&backends)
+            .any(|(address, _)| address.is_some() && world.route(*address).is_none())
+    {
+        return None;
+    }
     let empty =
         core.into_iter().chain(backends).filter_map(|(address, name)| match world.route(address)? {
             Route::Backends(0) => Some(format!("{} ({name})", address?)),

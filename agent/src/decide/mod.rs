@@ -92,7 +92,7 @@ fn watch(judged: &[Judged], policy: &Policy, memory: &Memory, world: &World) -> 
             let bundles = watch.backends.entry(case.address().clone()).or_default();
             bundles.insert(case.webhook.target.ca_bundle.clone());
             watch.urgent |= !matches!(verdict, Verdict::Leave(Restraint::Answers));
-            if case.is(Health::Down) {
+            if case.is(Health::Down) || case.streak.is_none() {
                 watch.routes.extend(case.backend.and_then(|backend| backend.cluster_ip()));
             }
         }

@@ -64,6 +64,17 @@ pub fn in_dispatcher_message(message: &str) -> Option<Evidence> {
     Some(Evidence::Denial { webhook, message: clip(reason.split("\", Reason:").next()?, TEXT_LIMIT) })
 }
 
+/// Reads a line of the API server's metrics: a webhook's name and a count of its denials.
+pub fn denials_in_metric(line: &str) -> Option<(&str, usize)> {
+    let (labels, value) =
+        line.strip_prefix("apiserver_admission_webhook_rejection_count{")?.split_once("} ")?;
+    let label = |key: &str| {
+        labels.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix("=\"")?.strip_suffix('"'))
+    };
+    // Large counts are printed with an exponent.
+    (label("error_type")? == "no_error").then_some((label("name")?, value.parse::<f64>().ok()? as usize))
+}
+
 pub const LOOKALIKES: [(&str, Lookalike); 6] = [
     ("conversion webhook for ", Lookalike::ConversionWebhook),
     ("unable to retrieve the complete list of server APIs", Lookalike::ApiService),

@@ -15,7 +15,7 @@ pub fn describe(change: &Change, world: &World, now: Now) -> (Level, String) {
     let (name, undo) = (world.label(&change.id), "Undo: unwedge close --all");
     match &change.what {
         Transition::Opened(Remedy::Delete) => {
-            let config = format!("{} {}", change.id.kind.word(), change.id.configuration);
+            let config = &change.id.configuration;
             (
                 Level::Warn,
                 format!(

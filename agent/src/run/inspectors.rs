@@ -213,12 +213,17 @@ async fn inspect_maps(shared: Rc<Shared>, maps: Maps) {
             Ok::<_, String>(routes)
         };
         match read.await {
-            Ok(_) if wanted.is_empty() => sleep(PROBE_GAP / 5).await,
+            Ok(_) if wanted.is_empty() => shared.stirring().await,
             Ok(routes) => {
                 shared.update(|world| world.routes = routes);
                 shared.set_condition("bpf maps", None);
                 backoff = Backoff::default();
-                shared.pace(began).await;
+                let more_wanted = async {
+                    while shared.watch.borrow().routes.is_subset(&wanted) {
+                        shared.stirring().await
+                    }
+                };
+                tokio::select! { () = shared.pace(began) => {}, () = more_wanted => {} }
             }
             Err(why) => {
                 shared.update(|world| world.routes.clear());

@@ -115,6 +115,10 @@ impl Shared {
         self.stir.notify_waiters();
     }
 
+    pub async fn stirring(&self) {
+        self.stir.notified().await;
+    }
+
     /// Waits between two reads that began at `began`: briefly after a change, longer the longer nothing happens.
     pub async fn pace(&self, began: Tick) {
         const QUICKEST: Duration = Duration::from_millis(400);
@@ -123,7 +127,7 @@ impl Shared {
         sleep(QUICKEST.max(clock::now().since(began))).await;
         if self.stirred.get() < began {
             let calm = clock::now().since(self.stirred.get());
-            let _ = timeout((calm / 8).min(SLOWEST), self.stir.notified()).await;
+            let _ = timeout((calm / 8).min(SLOWEST), self.stirring()).await;
         }
     }
 }

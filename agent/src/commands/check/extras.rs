@@ -13,7 +13,7 @@ use crate::{
         objects::{Object, Workload},
     },
     model::{Namespace, World},
-    observe::cluster::DNS_SELECTOR,
+    observe::{cluster::DNS_SELECTOR, evidence::denials_in_metric},
 };
 
 /// The namespaces of DaemonSets that install a CNI, and of cluster DNS.
@@ -64,7 +64,7 @@ pub async fn rejections(client: &Client) -> Result<BTreeMap<String, usize>, ApiE
         let mut stream = client.stream(Request { accept: "text/plain", ..Request::get("/metrics") }).await?;
         while let Some(chunk) = stream.next().await? {
             lines.feed(&chunk, |line| {
-                if let Some((name, count)) = str::from_utf8(line).ok().and_then(read_rejection) {
+                if let Some((name, count)) = str::from_utf8(line).ok().and_then(denials_in_metric) {
                     let total = counts.entry(name.to_owned()).or_default();
                     *total = total.saturating_add(count);
                 }
@@ -73,16 +73,6 @@ pub async fn rejections(client: &Client) -> Result<BTreeMap<String, usize>, ApiE
         Ok(counts)
     };
     tokio::time::timeout(std::time::Duration::from_secs(20), read).await.unwrap_or(Err(ApiError::Timeout))
-}
-
-fn read_rejection(line: &str) -> Option<(&str, usize)> {
-    let (labels, value) =
-        line.strip_prefix("apiserver_admission_webhook_rejection_count{")?.split_once("} ")?;
-    let label = |key: &str| {
-        labels.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix("=\"")?.strip_suffix('"'))
-    };
-    // Large counts are printed with an exponent.
-    (label("error_type")? == "no_error").then_some((label("name")?, value.parse::<f64>().ok()? as usize))
 }
 
 #[derive(Default, Serialize)]

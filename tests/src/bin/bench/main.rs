@@ -1,0 +1,165 @@
+//! The benchmark. Each trial is a cluster of its own; docs/measurements.md has the method.
+//!
+//! Arguments choose the parts to run: `recovery`, `idle` and `load`. With none, all run.
+
+mod plot;
+mod trials;
+
+use std::{thread, time::Duration};
+
+use lab::{sandbox, tools};
+use serde_json::Value;
+use unwedge::report::output::table;
+
+const RUNS: usize = 3;
+const REMEDIES: [&str; 3] = ["unwedge", "delete", "ignore"];
+const OUTAGES: [u64; 2] = [10, 180];
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(sandbox) = sandbox::inside() {
+        return println!("{}", trials::run(&sandbox, &arguments));
+    }
+    let wanted = |part: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == part);
+    println!(
+        "{} cores, median (least to most) of {RUNS} runs, in seconds unless stated",
+        thread::available_parallelism().unwrap()
+    );
+    if !sandbox::is_root() {
+        println!("Left out without root: the BPF maps.");
+    }
+    let idle = wanted("idle").then(|| start(&["idle"], Duration::ZERO));
+    if wanted("recovery") {
+        recovery();
+    }
+    if let Some(idle) = idle.map(|idle| idle.join().unwrap()) {
+        println!("\nStatic binary: {:.2} MB", tools::unwedge().metadata().unwrap().len() as f64 / 1e6);
+        let [memory, cpu, requests] =
+            ["memory", "cpu", "requests"].map(|field| idle[field].as_f64().unwrap());
+        println!("Idle: {memory:.1} MiB resident, {cpu:.3} % of a core, {requests:.1} API requests a minute");
+    }
+    if wanted("load") {
+        load();
+    }
+}
+
+fn start(arguments: &[&str], after: Duration) -> thread::JoinHandle<Value> {
+    let arguments: Vec<String> = arguments.iter().map(ToString::to_string).collect();
+    let trial = thread::Builder::new().name(format!("bench.{}", arguments.join("-")));
+    let work = move || {
+        thread::sleep(after);
+        let mut result = Value::Null;
+        sandbox::run_self(&arguments, |command| {
+            result = tools::run(command).exits(0).json();
+            true
+        });
+        result
+    };
+    trial.spawn(work).unwrap()
+}
+
+fn sorted(runs: &[Value], field: &str) -> Vec<f64> {
+    let mut values: Vec<f64> = runs.iter().map(|run| run[field].as_f64().unwrap()).collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+fn median(runs: &[Value], field: &str) -> f64 {
+    sorted(runs, field)[runs.len() / 2]
+}
+
+fn spread(runs: &[Value], field: &str, digits: usize) -> String {
+    let values = sorted(runs, field);
+    format!(
+        "{:.digits$} ({:.digits$} to {:.digits$})",
+        median(runs, field),
+        values[0],
+        values[runs.len() - 1]
+    )
+}
+
+fn recovery() {
+    // Trials overlap, since they mostly wait, but each starts its cluster and measures at its own time.
+    const STAGGER: Duration = Duration::from_secs(15);
+    let mut results = Vec::new();
+    for outage in OUTAGES {
+        let mut slots = (0..).map(|slot| STAGGER * slot);
+        let mut begin = |remedy: &str, run: usize| {
+            start(&["recovery", remedy, &outage.to_string(), &run.to_string()], slots.next().unwrap())
+        };
+        let trials =
+            REMEDIES.map(|remedy| (remedy, (0..RUNS).map(|run| begin(remedy, run)).collect::<Vec<_>>()));
+        results.extend(trials.map(|(remedy, runs)| {
+            (outage, remedy, runs.into_iter().map(|run| run.join().unwrap()).collect::<Vec<_>>())
+        }));
+    }
+    let row = |(outage, remedy, runs): &(u64, &str, Vec<Value>)| {
+        let enforced = runs.iter().filter(|run| run["enforced"] == true).count();
+        let fails_closed = runs.iter().filter(|run| run["failsClosed"] == true).count();
+        let [endpoints, all, admitted] = [("endpoints", 1), ("all", 1), ("admitted", 0)]
+            .map(|(field, digits)| spread(runs, field, digits));
+        [
+            outage.to_string(),
+            remedy.to_string(),
+            endpoints,
+            all,
+            admitted,
+            format!("{enforced} of {RUNS}"),
+            format!("{fails_closed} of {RUNS}"),
+        ]
+    };
+    println!();
+    table(
+        [
+            "OUTAGE",
+            "REMEDY",
+            "BACKEND HAS ENDPOINTS",
+            "EVERY SERVICE BACK",
+            "FORBIDDEN PODS",
+            "ENFORCED AFTER",
+            "FAILS CLOSED AFTER",
+        ],
+        results.iter().map(row),
+    );
+    let long = |index: usize| &results[REMEDIES.len() + index].2;
+    println!(
+        "\nAgent's start to the webhook answering, after 10 s: {}",
+        spread(&results[0].2, "answering", 1)
+    );
+    println!("The same after 3 minutes: {}", spread(long(0), "answering", 1));
+    println!(
+        "That is {:.0} times faster than deleting gets the backend its endpoints",
+        median(long(1), "endpoints") / median(long(0), "answering")
+    );
+    let running = start(&["running"], Duration::ZERO).join().unwrap();
+    println!(
+        "First failed call to the webhook answering, with the agent running: {}",
+        spread(running.as_array().unwrap(), "answering", 1)
+    );
+
+    let bars: Vec<_> = results
+        .iter()
+        .map(|(outage, remedy, runs)| {
+            (*outage, *remedy, ["endpoints", "all", "admitted"].map(|field| median(runs, field)))
+        })
+        .collect();
+    println!(
+        "Plot: {}",
+        tools::write(tools::repository().join("target/recovery.svg"), plot::svg(&bars)).display()
+    );
+}
+
+fn load() {
+    let row = |percent: &str| {
+        let runs = start(&["load", percent], Duration::ZERO).join().unwrap();
+        let cell = |(field, digits)| spread(runs.as_array().unwrap(), field, digits);
+        let [answering, all, cpu, memory] =
+            [("answering", 1), ("all", 1), ("cpu", 2), ("memory", 1)].map(cell);
+        [format!("{percent} %"), answering, all, cpu, memory]
+    };
+    println!("\n100 % is 500 webhooks, 5,000 Services, 50,000 Events, 65,000 BPF entries and a 100 MB log.");
+    table(
+        ["LOAD", "WEBHOOK ANSWERING", "EVERY SERVICE BACK", "AGENT'S CPU TIME", "PEAK MiB"],
+        ["0", "10", "100"].map(row),
+    );
+}

@@ -1,0 +1,176 @@
+//! What runs inside each sandbox.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use lab::{
+    Lab, Setup,
+    agent::Agent,
+    engine::Engine,
+    incident::{ENDPOINT_KEYS, EVERY_SERVICE, GUARDED, KYVERNO},
+    maps::hex,
+    objects::{self, Hook, MUTATING, VALIDATING, configuration, object, path_of},
+    sandbox::Sandbox,
+    tools::{read, write},
+    wait,
+};
+use serde_json::{Value, json};
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+
+use crate::RUNS;
+
+/// Above the longest back-off of a controller.
+const LIMIT: Duration = Duration::from_secs(1100);
+
+pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
+    let mut lab = Lab::inside(sandbox, &Setup::default());
+    let (engine, original) = lab.install_kyverno(&GUARDED);
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["recovery", remedy, outage, _] => recovery(&mut lab, &original, remedy, outage.parse().unwrap()),
+        ["running"] => running(&mut lab),
+        ["idle"] => idle(&lab),
+        ["load", percent] => load(&mut lab, &engine, percent.parse().unwrap()),
+        _ => panic!("no such trial"),
+    }
+}
+
+/// Returns the time of the first failed call.
+fn deadlock(lab: &mut Lab) -> OffsetDateTime {
+    lab.restore_without(&ENDPOINT_KEYS);
+    lab.plane.hosts[0]
+        .pod_logs()
+        .read_dir()
+        .unwrap()
+        .for_each(|pod| std::fs::remove_dir_all(pod.unwrap().path()).unwrap());
+    lab.plane.start();
+    let line = wait::some("a failed call", || lab.failed_calls().into_iter().next());
+    OffsetDateTime::parse(line.split(' ').next().unwrap(), &Rfc3339).unwrap()
+}
+
+/// The seconds from `began` to each milestone. A deleted webhook never answers.
+fn milestones(lab: &Lab, began: Instant, will_answer: bool) -> Value {
+    let reach = |what: &str, reached: &dyn Fn() -> bool| {
+        wait::within(LIMIT, what, || reached().then(|| began.elapsed().as_secs_f64()))
+    };
+    let endpoints = reach("endpoints", &|| lab.endpoints(KYVERNO) > 0);
+    let answering = will_answer.then(|| reach("an answer", &|| lab.policy_answers()));
+    let all = reach("every Service", &|| EVERY_SERVICE.iter().all(|service| lab.is_serving(service)));
+    json!({"endpoints": endpoints, "answering": answering, "all": all})
+}
+
+fn recovery(lab: &mut Lab, original: &Value, remedy: &str, outage: u64) -> Value {
+    let end = deadlock(lab) + Duration::from_secs(outage);
+    sleep((end - OffsetDateTime::now_utc()).try_into().unwrap_or_default());
+    assert!(!lab.is_serving(KYVERNO));
+    let (intruder, began) = (lab.intruder(), Instant::now());
+    let agent = (remedy == "unwedge").then(|| lab.agent(&[]));
+    let ignore = json!([{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}]);
+    match remedy {
+        "delete" => _ = lab.admin.delete(&path_of(original)).unwrap(),
+        "ignore" => {
+            _ = lab.admin.call("PATCH", &path_of(original), "application/json-patch+json", &ignore).unwrap()
+        }
+        _ => {}
+    }
+    let mut result = milestones(lab, began, remedy != "delete");
+    agent.iter().for_each(|agent| _ = agent.says(&["recovered"]));
+    result["admitted"] = json!(intruder.admitted());
+    result["enforced"] = json!(lab.policy_answers());
+    result["failsClosed"] =
+        json!(lab.admin.current(original).is_ok_and(|now| now["webhooks"] == original["webhooks"]));
+    result
+}
+
+fn running(lab: &mut Lab) -> Value {
+    let agent = lab.agent(&[]);
+    let run = |number: usize| {
+        let first_failure = deadlock(lab);
+        wait::until("an answer", || lab.policy_answers());
+        let answering = (OffsetDateTime::now_utc() - first_failure).as_seconds_f64();
+        wait::until("the recovery", || agent.count("recovered in") > number);
+        json!({"answering": answering})
+    };
+    (0..RUNS).map(run).collect()
+}
+
+fn cpu_seconds(agent: &Agent) -> f64 {
+    read(format!("/proc/{}/schedstat", agent.pid())).split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+}
+
+fn idle(lab: &Lab) -> Value {
+    // Two whole periods of the agent's watches.
+    const MINUTES: f64 = 10.0;
+    let agent = lab.agent(&[]);
+    agent.says(&["permissions ok"]);
+    sleep(Duration::from_secs(15));
+    let (cpu, requests) = (cpu_seconds(&agent), lab.agent_calls().len());
+    sleep(Duration::from_secs_f64(MINUTES * 60.0));
+    let (cpu, requests) = (cpu_seconds(&agent) - cpu, lab.agent_calls().len() - requests);
+    json!({"memory": agent.memory("VmRSS"), "cpu": cpu / MINUTES / 60.0 * 100.0, "requests": requests as f64 / MINUTES})
+}
+
+fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
+    let share = |full: usize| full * percent / 100;
+    lab.create_many(share(100), |number| {
+        let own = Engine::new(&format!("product-{number}"), "webhook");
+        let hook = |index| {
+            Hook::new(&format!("h{index}.p{number}.lab.test"), &own, &["widgets", "gadgets"])
+                .except_in(&["kube-system"])
+        };
+        // As large as the RSA certificates of most products.
+        let bundle = json!(unwedge::input::to_base64(engine.ca.certificate.repeat(2).as_bytes()));
+        let mut hooks = [0, 1, 2, 3, 4].map(hook);
+        hooks.iter_mut().for_each(|hook| hook.0["clientConfig"]["caBundle"] = bundle.clone());
+        configuration([MUTATING, VALIDATING][number % 2], &format!("product-{number}"), &hooks)
+    });
+    lab.create_many(share(5000), |number| {
+        object("v1", "Service", &format!("tenant/s{number}"), json!({"spec": {"ports": [{"port": 80}]}}))
+    });
+    lab.create_many(share(50_000), |number| {
+        objects::warning(&format!("Back-off restarting failed container main in pod shop-{number}"))
+    });
+    if lab.has_maps {
+        // Each Service already has a master entry and a wildcard.
+        let key = |number: usize| {
+            hex(&[&[11], &(number as u32).to_be_bytes()[1..], &[0, 80, 0, 0, 6, 0, 0, 0]].concat())
+        };
+        lab.datapaths[0].with_maps(|maps| {
+            maps.batch(
+                (0..share(55_000)).map(|number| maps.update("lb4_services_v2", &key(number), &hex(&[0; 12]))),
+            )
+        });
+    }
+
+    let run = |_| {
+        let first_failure = deadlock(lab);
+        let failure = lab.failed_calls().remove(0);
+        let other = format!(
+            "{} stderr F I1225 08:51:01.734840      97 controller.go:667] quota admission added evaluator for: leases.coordination.k8s.io\n",
+            objects::now()
+        );
+        let block = format!("{failure}\n{}", other.repeat(20));
+        sleep(
+            (first_failure + Duration::from_secs(10) - OffsetDateTime::now_utc())
+                .try_into()
+                .unwrap_or_default(),
+        );
+        write(
+            lab.plane.hosts[0].pod_logs().join("kube-system_kube-apiserver-cp1_big/kube-apiserver/0.log"),
+            block.repeat(share(100_000_000) / block.len()),
+        );
+
+        let (began, agent) = (Instant::now(), lab.agent(&[]));
+        let mut result = milestones(lab, began, true);
+        agent.says(&["recovered"]);
+        // The peak must include the backlog of Events and the sweep, which outlast the recovery.
+        let mut calls = 0;
+        while std::mem::replace(&mut calls, lab.agent_calls().len()) != calls {
+            sleep(Duration::from_secs(3));
+        }
+        (result["cpu"], result["memory"]) = (json!(cpu_seconds(&agent)), json!(agent.memory("VmHWM")));
+        result
+    };
+    (0..RUNS).map(run).collect()
+}
