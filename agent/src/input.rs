@@ -24,6 +24,9 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, String> {
 pub fn yaml_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, String> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
+    // Counted after aliases are expanded. A kubeconfig has about 30 nodes for each cluster.
+    let budget = options.budget.get_or_insert_default();
+    (budget.max_nodes, budget.max_total_scalar_bytes) = (50_000, 16 << 20);
     // As kubectl does.
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     serde_saphyr::from_multiple_with_options(&decode(bytes)?, options)
