@@ -37,11 +37,6 @@ pub fn span(duration: Duration) -> String {
     }
 }
 
-/// The span between two Unix times, or `0s` if they are out of order.
-pub fn span_between(from: i64, to: i64) -> String {
-    span(Duration::from_secs(to.saturating_sub(from).try_into().unwrap_or(0)))
-}
-
 pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -106,7 +106,8 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
     let Some(mut lab) = Lab::start(Setup::default()) else { return };
     lab.apply_file(&repository().join("manifests/rbac-uncordon.yaml"));
     let engine = lab.deploy_kyverno();
-    let original = lab.register(&kyverno_configuration(Hook::on_everything(WEBHOOK, &engine)));
+    // It covers nodes, so it would refuse the uncordon too.
+    let original = lab.register(&kyverno_configuration(Hook::new(WEBHOOK, &engine, &["pods", "nodes"])));
     lab.kubectl(&["cordon", "cp1"]).exits(0);
     crate::outage::lose_pods(&lab, &engine);
     lab.assert_stuck(KYVERNO);

@@ -13,7 +13,7 @@ use crate::{
     Lab,
     http::{Listener, listen, respond},
     objects::object,
-    process::{Process, Program},
+    process::{Process, Program, Supervised},
     tools::{ok, read, repository, run, shell, tool, write},
     wait,
 };
@@ -58,7 +58,9 @@ pub struct RealNode {
     static_pods: Arc<Mutex<Vec<Value>>>,
     _pod_server: Listener,
     programs: [Program; 2],
-    running: Vec<Process>,
+    containerd: Option<Process>,
+    /// It exits when a dead webhook keeps it from writing its CSINode.
+    kubelet: Option<Supervised>,
     directory: PathBuf,
 }
 
@@ -71,8 +73,10 @@ impl RealNode {
             host.pod_logs().display(),
             host.bpffs().display()
         ));
+        // A node that has run before.
+        let room = json!({"cpu": "2", "memory": "4Gi", "pods": "110"});
         let role = "node-role.kubernetes.io/control-plane";
-        let reserved = json!({"metadata": {"labels": {role: ""}}, "spec": {"taints": [{"key": role, "effect": "NoSchedule"}]}});
+        let reserved = json!({"metadata": {"labels": {role: ""}}, "spec": {"taints": [{"key": role, "effect": "NoSchedule"}]}, "status": {"capacity": room, "allocatable": room}});
         lab.admin.ensure(&object("v1", "Node", NAME, reserved));
 
         let static_pods = Arc::new(Mutex::new(vec![api_server_pod(&host.api_server)]));
@@ -90,7 +94,6 @@ impl RealNode {
             "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "failCgroupV1": false, "resolvConf": "",
             "makeIPTablesUtilChains": false, "seccompDefault": true, "evictionHard": {"memory.available": "1Mi"},
         });
-        // Without cgroups of their own, containers stay below the runtime's, and so behind the connect hook.
         let containerd = format!(
             "version = 2\n[plugins.'io.containerd.internal.v1.opt']\npath = '/run/opt'\n\
              [plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = '{BUSYBOX}'\n\
@@ -98,8 +101,10 @@ impl RealNode {
              [plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n\
              [plugins.'io.containerd.grpc.v1.cri'.cni]\nconf_dir = '/run/cni'\n"
         );
-        let cgroup = host.cgroup.as_ref().unwrap().join("runtime");
-        std::fs::create_dir(&cgroup).unwrap();
+        // runc makes each container's cgroup at the top, so the top must be behind the connect hook.
+        let (runtime, cgroup) =
+            (host.cgroup.as_ref().unwrap().join("runtime"), crate::sandbox::cgroup2_mount());
+        shell(&format!("mkdir {0}; mount --bind {0} {1}", runtime.display(), cgroup.display()));
         let kubeconfig =
             lab.kubeconfig(&format!("system:node:{NAME}"), Some("system:nodes"), &lab.admin.server);
         let kubelet_flags = [
@@ -115,7 +120,7 @@ impl RealNode {
             Program { cgroup: Some(cgroup), ..Program::new("containerd", [containerd_flag]) },
             Program::new(tool("kubelet"), kubelet_flags),
         ];
-        Self { static_pods, _pod_server: pod_server, programs, running: Vec::new(), directory }
+        Self { static_pods, _pod_server: pod_server, programs, containerd: None, kubelet: None, directory }
     }
 
     pub fn add_static_pod(&self, pod: &Value) {
@@ -125,20 +130,21 @@ impl RealNode {
     /// It starts with empty logs, so that all evidence comes from this boot.
     pub fn boot(&mut self, lab: &mut Lab) {
         shell("rm -rf /var/log/pods/*");
-        self.running.push(self.programs[0].spawn(&self.directory.join("containerd.log")));
+        self.containerd = Some(self.programs[0].spawn(&self.directory.join("containerd.log")));
         wait::until("containerd", || {
             run(Command::new("ctr").args(["--connect-timeout=1s", "version"])).code == Some(0)
         });
-        self.running.push(self.programs[1].spawn(&self.directory.join("kubelet.log")));
+        let (kubelet, log) = (self.programs[1].clone(), self.directory.join("kubelet.log"));
+        self.kubelet = Some(Supervised::new(move |_| kubelet.spawn(&log)));
         lab.plane.start_controllers();
     }
 
     pub fn power_off(&mut self) {
         // The kubelet goes first, or it would start the containers again.
-        self.running.pop();
+        self.kubelet = None;
         let each =
             "for task in $(ctr -n k8s.io tasks ls -q); do ctr -n k8s.io tasks rm -f $task || true; done";
-        self.running.pop().iter().for_each(|_containerd| _ = shell(each));
+        self.containerd.take().iter().for_each(|_containerd| _ = shell(each));
     }
 
     /// What containerd wrote for the agent's container.

@@ -115,12 +115,15 @@ fn outside(run: impl FnOnce(&mut Command) -> bool) -> (bool, PathBuf) {
     (succeeded, directory)
 }
 
-fn new_cgroup() -> PathBuf {
+pub fn cgroup2_mount() -> PathBuf {
     let mounts = read("/proc/self/mounts");
-    let mount =
-        mounts.lines().find(|line| line.contains(" cgroup2 ")).and_then(|line| line.split(' ').nth(1));
-    let name = format!("unwedge-lab-{}-{:x}", std::process::id(), fastrand::u32(..));
-    let cgroup = Path::new(mount.expect("the lab needs a mounted cgroup2")).join(name);
+    let line =
+        mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("the lab needs a mounted cgroup2");
+    line.split(' ').nth(1).unwrap().into()
+}
+
+fn new_cgroup() -> PathBuf {
+    let cgroup = cgroup2_mount().join(format!("unwedge-lab-{}-{:x}", std::process::id(), fastrand::u32(..)));
     std::fs::create_dir(&cgroup).unwrap();
     cgroup
 }

@@ -199,7 +199,7 @@ async fn closings(client: &Client, world: &World, names: &[Glob]) -> Result<Vec<
         let own = open.iter().filter(|open| std::ptr::eq(open.config, config));
         own.map(|open| Change {
             id: config.id(open.webhook),
-            what: Transition::Closed { since: open.opening.map(|o| o.since) },
+            what: Transition::Closed { after: open.opening.map(|opening| opening.age(clock::now())) },
         })
         .collect()
     };

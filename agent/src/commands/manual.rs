@@ -55,14 +55,7 @@ pub fn require_matches(names: &[Glob], world: &World) -> Result<(), Stop> {
 /// The openings that a configuration has now, so that changing some leaves the others as they are.
 pub fn present_openings(config: &Configuration) -> Openings {
     let entry = |webhook: &Webhook| {
-        let unexplained = Opening {
-            remedy: Remedy::Exempt,
-            holder: String::new(),
-            beat: 0,
-            since: clock::now().unix,
-            until: None,
-            wide_since: None,
-        };
+        let unexplained = Opening::new(Remedy::Exempt, "", clock::now());
         Some((
             webhook.name.clone(),
             (webhook.condition()?.to_owned(), config.opening(webhook).cloned().unwrap_or(unexplained)),
@@ -142,7 +135,7 @@ impl<'a> Writer<'a> {
             _ => {}
         }
         for change in action.changes() {
-            let (_, text) = report::describe(change, world, now);
+            let (_, text) = report::describe(change, world);
             output::line(&text);
             let uid = action.configuration().map_or("", |config| &config.uid);
             self.events.extend(event::of(change, uid, &text, "", now, self.events.len()));

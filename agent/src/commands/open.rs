@@ -281,12 +281,9 @@ impl<'a> Opener<'a> {
             };
             let since = earlier.map_or(self.since, |earlier| earlier.since.min(self.since));
             let opening = Opening {
-                remedy: self.wish.remedy,
-                holder: String::new(),
-                beat: 0,
                 since,
                 until: Some(self.until),
-                wide_since: None,
+                ..Opening::new(self.wish.remedy, "", clock::now())
             };
             openings.insert(webhook.name.clone(), (expression, opening));
             changes.push(Change { id: config.id(webhook), what: Transition::Opened(self.wish.remedy) });

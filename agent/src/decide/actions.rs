@@ -134,7 +134,13 @@ fn changes(judged: &[&Judged], now: Now) -> Vec<Change> {
         let before = current_opening(case, now);
         match verdict {
             Verdict::Open(opening) => Some(Transition::Opened(opening.remedy)),
-            Verdict::Close => Some(Transition::Closed { since: case.opening().map(|opening| opening.since) }),
+            Verdict::Close => {
+                let by_our_clock =
+                    case.timers.last_opened.filter(|_| case.timers.expect_open).map(|at| now.since(at));
+                Some(Transition::Closed {
+                    after: by_our_clock.or(case.opening().map(|opening| opening.age(now))),
+                })
+            }
             Verdict::Hold(after) if after.remedy.is_wide() && !before.remedy.is_wide() => {
                 Some(Transition::Widened)
             }

@@ -16,7 +16,7 @@ use super::{
     expression::DROP,
     memory::{Health, elapsed},
 };
-use crate::model::{Now, Opening, Remedy, Stored, Wiring, World};
+use crate::model::{Now, Opening, Remedy, Stored, Wiring, World, seconds_between};
 
 const BEAT: Duration = Duration::from_secs(30);
 const TAKEOVER: Duration = Duration::from_secs(120);
@@ -93,7 +93,7 @@ fn first_opening(case: &Case, policy: &Policy, now: Now) -> Opening {
             || case.config.webhooks.iter().any(|other| policy.protects(case.config, other)));
     let remedy = if spent || entangled || case.is_orphaned() { Remedy::Exempt } else { policy.remedy };
     let wide_since = (remedy.is_wide() || spent).then_some(now.unix);
-    Opening { remedy, holder: policy.node.clone(), beat: 0, since: now.unix, until: None, wide_since }
+    Opening { wide_since, ..Opening::new(remedy, &policy.node, now) }
 }
 
 fn judge_open(case: &Case, policy: &Policy, world: &World, now: Now) -> Verdict {
@@ -168,24 +168,25 @@ pub(super) fn current_opening(case: &Case, now: Now) -> Opening {
         Some(DROP) => Remedy::Drop,
         _ => Remedy::Exempt,
     };
-    let unexplained =
-        Opening { remedy, holder: String::new(), beat: 0, since: now.unix, until: None, wide_since: None };
-    case.opening().map_or(unexplained, |opening| Opening { remedy, ..opening.clone() })
+    case.opening().map_or(Opening::new(remedy, "", now), |opening| Opening { remedy, ..opening.clone() })
 }
 
 /// Whether a manual or wide opening is `grace` past its time by either clock. The wall clock carries the
 /// limit across restarts, and our own timer carries it across a wall clock that jumps back.
 fn is_over(case: &Case, opening: &Opening, policy: &Policy, grace: Duration, now: Now) -> bool {
-    let seconds = |from: i64, to: i64| Duration::from_secs(to.saturating_sub(from).try_into().unwrap_or(0));
     if let Some(until) = opening.until {
-        return now.unix >= until && seconds(until, now.unix) >= grace
-            || elapsed(case.timers.open_since, seconds(opening.since, until) + grace, now);
+        return now.unix >= until && seconds_between(until, now.unix) >= grace
+            || elapsed(
+                case.timers.open_since,
+                seconds_between(opening.since, until).saturating_add(grace),
+                now,
+            );
     }
     let limit = policy.max_drop + grace;
     opening.remedy.is_wide()
         && (elapsed(case.timers.wide_since, limit, now)
             || opening.wide_since.is_none_or(|since| {
-                seconds(since, now.unix) >= limit || since > now.unix.saturating_add(SKEW)
+                seconds_between(since, now.unix) >= limit || since > now.unix.saturating_add(SKEW)
             }))
 }
 

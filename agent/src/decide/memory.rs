@@ -41,7 +41,7 @@ pub(super) struct Streak {
 
 impl Streak {
     pub fn length(&self) -> Duration {
-        Now { tick: self.last, unix: 0 }.since(self.first)
+        self.last.since(self.first)
     }
 }
 

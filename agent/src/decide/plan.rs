@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::SocketAddr,
     rc::Rc,
+    time::Duration,
 };
 
 use serde::Serialize;
@@ -122,13 +123,8 @@ pub enum Transition {
     Opened(Remedy),
     Widened,
     Narrowed,
-    TookOver {
-        from: String,
-    },
-    /// `since` is when it was opened, in Unix seconds.
-    Closed {
-        since: Option<i64>,
-    },
+    TookOver { from: String },
+    Closed { after: Option<Duration> },
 }
 
 /// How an action ended.

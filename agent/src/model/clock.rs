@@ -6,6 +6,12 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tick(pub i64);
 
+impl Tick {
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
     pub tick: Tick,
@@ -15,7 +21,7 @@ pub struct Now {
 
 impl Now {
     pub fn since(self, earlier: Tick) -> Duration {
-        Duration::from_millis(self.tick.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+        self.tick.since(earlier)
     }
 
     pub fn within(self, earlier: Option<Tick>, window: Duration) -> bool {
@@ -31,4 +37,9 @@ impl Now {
     pub fn tick_at(self, unix: i64) -> Tick {
         Tick(self.tick.0.saturating_sub(self.unix.saturating_sub(unix).max(0).saturating_mul(1000)))
     }
+}
+
+/// The time between two Unix times, or zero if they are out of order.
+pub fn seconds_between(from: i64, to: i64) -> Duration {
+    Duration::from_secs(to.saturating_sub(from).try_into().unwrap_or(0))
 }

@@ -5,7 +5,7 @@ mod configuration;
 mod record;
 mod world;
 
-pub use clock::{Now, Tick};
+pub use clock::{Now, Tick, seconds_between};
 pub use configuration::*;
 pub use record::*;
 pub use world::*;

@@ -1,10 +1,10 @@
 //! What we store in a cluster. Every later release must read these formats; see docs/formats.md.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Stored;
+use super::{Now, Stored, seconds_between};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// The label on a Deployment that we scaled to 0, and the annotation that holds its [`Saved`] count.
@@ -67,6 +67,17 @@ pub struct Opening {
     /// When an automatic drop or delete began. It stays after one ends, so that no second one begins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wide_since: Option<i64>,
+}
+
+impl Opening {
+    /// An automatic opening that begins now.
+    pub fn new(remedy: Remedy, holder: &str, now: Now) -> Self {
+        Self { remedy, holder: holder.to_owned(), beat: 0, since: now.unix, until: None, wide_since: None }
+    }
+
+    pub fn age(&self, now: Now) -> Duration {
+        seconds_between(self.since, now.unix)
+    }
 }
 
 impl Stored {

@@ -165,7 +165,7 @@ fn has_room(world: &mut World, webhook: &str, origin: Origin, now: Now) -> bool 
 }
 
 fn sight(seen: &mut Sighting, text: String, occurrences: usize, at: Tick) -> bool {
-    let gap = Now { tick: at, unix: 0 }.since(seen.last);
+    let gap = at.since(seen.last);
     let first = seen.count == 0 || gap >= LOOKBACK;
     seen.count = if first { occurrences } else { seen.count.saturating_add(occurrences) };
     if first || at >= seen.last {

@@ -6,12 +6,12 @@ pub mod output;
 
 use crate::{
     decide::{Change, Level, Transition},
-    model::{Now, Remedy, World},
-    text::span_between,
+    model::{Remedy, World},
+    text::span,
 };
 
 /// The sentence for a change that has been made.
-pub fn describe(change: &Change, world: &World, now: Now) -> (Level, String) {
+pub fn describe(change: &Change, world: &World) -> (Level, String) {
     let (name, undo) = (world.label(&change.id), "Undo: unwedge close --all");
     match &change.what {
         Transition::Opened(Remedy::Delete) => {
@@ -42,9 +42,9 @@ pub fn describe(change: &Change, world: &World, now: Now) -> (Level, String) {
         Transition::TookOver { from } => {
             (Level::Warn, format!("took over {name} from {from}, which has gone silent"))
         }
-        Transition::Closed { since: Some(since) } => {
-            (Level::Info, format!("closed {name} after {}", span_between(*since, now.unix)))
+        Transition::Closed { after: Some(after) } => {
+            (Level::Info, format!("closed {name} after {}", span(*after)))
         }
-        Transition::Closed { since: None } => (Level::Info, format!("closed {name}")),
+        Transition::Closed { after: None } => (Level::Info, format!("closed {name}")),
     }
 }

@@ -16,8 +16,9 @@ use crate::{
     apply::{event, nudge},
     decide::{Level, Nudge},
     kube::{Api, ApiError, Request, permissions, tls},
+    model::seconds_between,
     report::metrics,
-    text::{plural, rfc3339, span_between},
+    text::{plural, rfc3339, span},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -126,7 +127,7 @@ pub fn warn_of_expiry(shared: &Shared) -> Option<String> {
     shared.metrics.borrow_mut().credential_expiry = expiry;
     let now = clock::now().unix;
     let left = |expiry: i64| match expiry.saturating_sub(now) / 86_400 {
-        0 => span_between(now, expiry),
+        0 => span(seconds_between(now, expiry)),
         days => plural(days.try_into().unwrap_or(0), "day"),
     };
     let soon = expiry.filter(|expiry| (0..EXPIRY_WARNING_SECONDS).contains(&expiry.saturating_sub(now)));

@@ -261,7 +261,7 @@ impl Agent {
             _ => {}
         }
         for change in action.changes() {
-            let (level, text) = report::describe(change, &self.shared.world.borrow(), now);
+            let (level, text) = report::describe(change, &self.shared.world.borrow());
             let uid = action.configuration().map_or("", |config| &config.uid);
             self.events_made += 1;
             if let Some(request) =
