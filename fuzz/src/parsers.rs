@@ -11,8 +11,9 @@ use unwedge::{
     },
     input::{Lines, yaml_documents},
     kube::{
+        access::Server,
         configurations::Wire,
-        kubeconfig::{File, Server, Source},
+        kubeconfig::{File, Source},
         tls,
     },
     model::{Kind, Namespace, Stored, World},

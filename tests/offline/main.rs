@@ -1,6 +1,7 @@
 //! Tests that need no cluster.
 
 mod command_line;
+mod deciding;
 mod formats;
 mod logs;
 mod properties;

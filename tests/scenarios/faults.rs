@@ -40,7 +40,8 @@ fn a_failing_api_server_costs_nothing_but_time() {
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     let proxy = lab.proxy();
-    let faults: [(fn() -> Fault, &str); 10] = [
+    type MakeFault = fn() -> Fault;
+    let faults: [(MakeFault, &str); 10] = [
         (|| Fault::Status(401, ""), "rejected the credential"),
         (|| Fault::Status(500, ""), "injected fault (500)"),
         (|| Fault::Status(410, ""), "injected fault (410)"),
@@ -105,8 +106,17 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
     let void = Engine::new("void", "void");
     void.behaviour().hangs = true;
     let _black_hole = void.listen("10.5.0.200:9443".parse().unwrap());
-    let hangs = Hook::new("hangs.lab.test", &void, &["ingresses"])
+    let hangs = Hook::new("hangs.lab.test", &void, &["deployments"])
+        .only_in(&["tenant"])
         .with("clientConfig", json!({"url": "https://10.5.0.200:9443/"}));
+    // The agent will try to scale these back, and each try will hang.
+    for number in 0..40 {
+        let mut bait = objects::workload("Deployment", &format!("tenant/bait-{number}"), "bait", 0);
+        let saved = r#"{"version":1,"replicas":0,"since":0,"until":0,"holder":"","names":[]}"#;
+        (bait["metadata"]["labels"], bait["metadata"]["annotations"]) =
+            (json!({"unwedge/stopped": "true"}), json!({"unwedge/stopped": saved}));
+        lab.tenant().ensure(&bait);
+    }
     let neighbour = lab.register(&configuration(VALIDATING, "neighbour", &[hangs]));
     lab.deadlock();
 
@@ -141,7 +151,7 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
     let agent = capped(&lab, &[]);
     lab.assert_healed(&[&original, &neighbour]);
     agent.says(&["recovered"]);
-    assert!(agent.log().lines().count() < 25);
+    assert_eq!(agent.count("flood.test"), 0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::{
     Exit, Stop,
     close::{self, Patience},
     manual::{self, Writer},
-    open::{Opener, Wish},
+    opener::{Opener, Wish},
 };
 use crate::{
     kube::{Client, kubeconfig::Source},

@@ -27,7 +27,7 @@ pub async fn read(client: &Client) -> Result<World, ApiError> {
     for kind in Kind::ALL {
         Listing::read(client, kind).await?.store(&mut world);
     }
-    world.stopped = match stopped::read(client).await {
+    world.stopped = match stopped::read(client, usize::MAX).await {
         // Someone who may only edit webhooks cannot have stopped anything.
         Err(error) if error.code() == Some(403) => Vec::new(),
         other => other?,
@@ -110,6 +110,10 @@ impl<'a> Writer<'a> {
                     Outcome::Refused(why) => {
                         return Err(Stop::Failed(format!("cannot write {}: {why}", action.object())));
                     }
+                }
+                // Later writes rely on earlier ones: a backend is stopped only behind open webhooks.
+                if !problem.is_empty() {
+                    break;
                 }
             }
             if problem.is_empty() {

@@ -5,6 +5,7 @@ pub mod check;
 pub mod close;
 mod manual;
 pub mod open;
+mod opener;
 pub mod services;
 mod stop_backend;
 pub mod talos_patch;

@@ -59,8 +59,13 @@ impl Case<'_> {
         &self.webhook.target.address
     }
 
+    /// The object that carries its record.
+    pub fn carrier(&self) -> &Configuration {
+        self.backup.map_or(self.config, |backup| &backup.vault)
+    }
+
     pub fn opening(&self) -> Option<&Opening> {
-        self.backup.map_or(self.config, |backup| &backup.vault).opening(self.webhook)
+        self.carrier().opening(self.webhook)
     }
 
     pub fn is_open(&self) -> bool {

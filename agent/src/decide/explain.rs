@@ -1,31 +1,23 @@
-//! Says what was seen, what was decided, and what a person should do next.
+//! Each webhook's state, and the reason for it.
 
 use std::time::Duration;
 
 use super::{
     Policy,
     actions::Judged,
+    advice::{needs_a_person, next_step, removal},
     diagnose::{Case, Cycle, STILL_FAILING},
     lifecycle::{Restraint, Verdict, current_opening},
-    memory::{Health, elapsed},
+    memory::Health,
     plan::{Finding, Level, Notice, Plan, State},
-    vital::{Blocked, is_draining},
 };
 use crate::{
-    model::{Address, Now, Remedy, Route, Stored, Wiring, World},
-    text::{plural, rfc3339, some_of, span},
+    model::{Now, Remedy, Stored, World},
+    text::{rfc3339, span},
 };
 
-/// An opening that has not helped for this long needs a person.
-const PATIENCE: Duration = Duration::from_secs(120);
-
 pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: Now, plan: &mut Plan) {
-    for (case, _) in judged.iter().filter(|(case, _)| case.is(Health::Down) && case.failure.is_some()) {
-        plan.notices.extend(failing(case, world));
-    }
-    plan.notices.extend(unrouted(judged, world));
     for (case, verdict) in judged {
-        plan.notices.extend(deadlock(case));
         let (state, level, reason) = match verdict {
             Verdict::Leave(restraint) => left_alone(case, restraint, policy, world, now),
             Verdict::Open(opening) => (
@@ -66,66 +58,6 @@ pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: No
         let opening = case.is_open().then(|| current_opening(case, now));
         plan.findings.push(Finding { id: case.id.clone(), state, reason, opening });
     }
-}
-
-fn failing(case: &Case, world: &World) -> Option<Notice> {
-    let calls = &world.failures.get(&case.id.name)?.calls;
-    let text = format!(
-        "failing: {}, {}: {}; the probe agrees",
-        case.id.name,
-        plural(calls.count, "call"),
-        calls.text
-    );
-    Some(Notice::new(Level::Warn, format!("failing {}", case.id.name), text))
-}
-
-fn unrouted(judged: &[Judged], world: &World) -> Option<Notice> {
-    let cluster = world.cluster.as_ref()?;
-    let dead = judged.iter().map(|(case, _)| case).filter(|case| case.is(Health::Down));
-    let mut backends: Vec<_> =
-        dead.map(|case| (case.backend.and_then(|b| b.cluster_ip()), case.address().to_string())).collect();
-    backends.sort();
-    backends.dedup();
-    let core = [
-        (cluster.api.address, "API".to_owned()),
-        (cluster.dns.and_then(|dns| dns.address), "DNS".to_owned()),
-    ];
-    // It is one line for all, so it waits until all have been read.
-    if backends.is_empty()
-        || core
-            .iter()
-            .chain(&backends)
-            .any(|(address, _)| address.is_some() && world.route(*address).is_none())
-    {
-        return None;
-    }
-    let empty =
-        core.into_iter().chain(backends).filter_map(|(address, name)| match world.route(address)? {
-            Route::Backends(0) => Some(format!("{} ({name})", address?)),
-            Route::NotProgrammed => Some(format!("{} ({name}, not programmed)", address?)),
-            Route::Backends(_) | Route::Proxied => None,
-        });
-    let empty = some_of(empty);
-    (!empty.is_empty()).then(|| Notice::new(Level::Warn, "bpf", format!("bpf: no backends for {empty}")))
-}
-
-fn deadlock(case: &Case) -> Option<Notice> {
-    let cycle = case.cycle.filter(|_| case.stuck && !case.is_orphaned())?;
-    let text = match cycle {
-        Cycle::Backend(write) if write.resource.starts_with("endpoint") => {
-            format!("deadlock: {} has no endpoints, and its own webhook blocks writing them", case.address())
-        }
-        Cycle::Backend(write) => {
-            format!(
-                "deadlock: {} has no endpoints, and its own webhook blocks what it needs: {write}",
-                case.address()
-            )
-        }
-        Cycle::Api => {
-            format!("deadlock: default/kubernetes has no endpoints, and {} blocks writing them", case.id.name)
-        }
-    };
-    Some(Notice::new(Level::Warn, format!("deadlock {}", case.address()), text))
 }
 
 fn down_state(case: &Case) -> State {
@@ -229,7 +161,7 @@ fn left_alone(
 }
 
 fn open(case: &Case, verdict: &Verdict, policy: &Policy, now: Now) -> (State, Option<Level>, String) {
-    if case.backup.map_or(case.config, |backup| &backup.vault).record == Stored::Newer {
+    if case.carrier().record == Stored::Newer {
         return (
             State::Open,
             Some(Level::Warn),
@@ -257,94 +189,4 @@ fn open(case: &Case, verdict: &Verdict, policy: &Policy, now: Now) -> (State, Op
         );
     }
     (State::Open, (announce && *verdict != Verdict::Close).then_some(Level::Warn), format!("{extent}, {by}"))
-}
-
-fn removal(case: &Case) -> String {
-    let object = case.backup.map_or(case.config, |backup| &backup.vault).reference();
-    format!("if its product was uninstalled, kubectl delete {object}")
-}
-
-/// The likeliest way to get a backend running.
-fn next_step(case: &Case, world: &World) -> String {
-    match case.address() {
-        _ if case.is_orphaned() => removal(case),
-        _ if blocks_itself_in_default(case, world) => IN_DEFAULT.to_owned(),
-        Address::Service { namespace, .. } => format!("kubectl -n {namespace} get pods,endpointslices"),
-        Address::Url(_) => format!("bring {} back", case.address()),
-    }
-}
-
-const IN_DEFAULT: &str =
-    "its backend is in default, which tenants share; move it, or pass --recovery-namespace default";
-
-fn blocks_itself_in_default(case: &Case, world: &World) -> bool {
-    let unexempted = case.address().namespace().filter(|own| !case.exemption.namespaces.contains(own));
-    unexempted
-        .is_some_and(|own| Blocked { webhook: case.webhook, world }.workloads_in(own.as_str()).is_some())
-}
-
-/// Why opening will not be enough, once that is certain or has gone on too long.
-fn needs_a_person(
-    case: &Case,
-    verdict: &Verdict,
-    policy: &Policy,
-    world: &World,
-    now: Now,
-) -> Option<String> {
-    let (backend, cluster, address) = (case.backend?, world.cluster.as_ref()?, case.address());
-    let by_hand = case.opening().is_some_and(|opening| opening.until.is_some());
-    if by_hand
-        || case.is_orphaned()
-        || *verdict == Verdict::Close
-        || !case.is_open() && case.failure.is_none()
-    {
-        return None;
-    }
-    let no_pods = case.is(Health::Down) && backend.lacks_endpoints();
-    if let Some(cordon) = cluster.nodes.cordoned.first().filter(|_| no_pods && is_draining(world)) {
-        let which = if cluster.nodes.total == 1 {
-            ", the only node, is cordoned"
-        } else {
-            " is cordoned and no other node is schedulable"
-        };
-        return Some(format!(
-            "{0}{which}, so {address} cannot start. Next: kubectl uncordon {0}",
-            cordon.node
-        ));
-    }
-    if !case.is_open() {
-        return None;
-    }
-    if no_pods && backend.replicas == Some(0) {
-        let namespace = address.namespace()?;
-        return Some(format!(
-            "{address} is scaled to 0. Next: unwedge close --all if unwedge stopped it, else kubectl -n {namespace} scale"
-        ));
-    }
-    if no_pods && blocks_itself_in_default(case, world) {
-        return Some(format!("{address} stays blocked. Next: {IN_DEFAULT}"));
-    }
-    if !elapsed(case.timers.open_since, PATIENCE, now)
-        || case.opening().is_some_and(|o| o.holder != policy.node)
-    {
-        return None;
-    }
-    let (cause, next) = match backend.wiring {
-        Wiring::Unusable(why) => (why, "correct the Service or the webhook's clientConfig".to_owned()),
-        _ if no_pods && !cluster.nodes.any_schedulable => {
-            ("has no node to run on", "add a worker node".to_owned())
-        }
-        _ if no_pods => (
-            "still has no endpoints",
-            format!("{}; a CNI outside kube-system needs --recovery-namespace", next_step(case, world)),
-        ),
-        _ if cluster.api.ready == 0 => {
-            ("waits for endpoints of default/kubernetes", "unwedge check".to_owned())
-        }
-        _ => (
-            "still fails from this node",
-            "check its certificate, the CNI and any firewall between them".to_owned(),
-        ),
-    };
-    Some(format!("{address} {cause}. Next: {next}"))
 }

@@ -97,7 +97,7 @@ fn first_opening(case: &Case, policy: &Policy, now: Now) -> Opening {
 }
 
 fn judge_open(case: &Case, policy: &Policy, world: &World, now: Now) -> Verdict {
-    if case.backup.map_or(case.config, |backup| &backup.vault).record == Stored::Newer {
+    if case.carrier().record == Stored::Newer {
         return Verdict::Respect;
     }
     let current = current_opening(case, now);

@@ -1,6 +1,7 @@
 //! The pure core: no I/O, no runtime and no clock.
 
 mod actions;
+mod advice;
 mod bystanders;
 mod diagnose;
 mod explain;
@@ -12,6 +13,7 @@ mod policy;
 mod recovery;
 pub mod risk;
 pub mod rules;
+mod symptoms;
 mod vital;
 
 use std::collections::BTreeSet;
@@ -36,8 +38,9 @@ pub fn step(policy: &Policy, memory: &mut Memory, world: &World, now: Now) -> Pl
     let judged: Vec<Judged> = diagnose::diagnose(policy, memory, world, now).into_iter().map(judge).collect();
 
     let mut plan = Plan { actions: actions::actions(&judged, policy, memory, world, now), ..Plan::default() };
-    plan.actions.extend(world.stopped.iter().filter_map(|stopped| tend(stopped, policy, now)));
     plan.actions.extend(uncordon(&judged, policy, world));
+    plan.actions.extend(world.stopped.iter().filter_map(|stopped| tend(stopped, policy, now)));
+    symptoms::explain(&judged, world, &mut plan.notices);
     explain::explain(&judged, policy, world, now, &mut plan);
     bystanders::explain(world, now, &mut plan.notices);
     recovery::advance(&mut memory.recovery, &judged, world, now, &mut plan);

@@ -10,8 +10,8 @@ use std::{
 use serde::Serialize;
 
 use crate::model::{
-    Address, Backup, CaBundle, Configuration, Cordon, Namespace, Opening, Record, Remedy, Stopped, Stored,
-    WebhookId,
+    Address, Backup, CaBundle, Configuration, Cordon, Namespace, Now, Opening, Record, Remedy, Stopped,
+    Stored, WebhookId,
 };
 
 #[derive(Debug, Default)]
@@ -210,6 +210,17 @@ pub struct Notice {
 }
 
 impl Notice {
+    const RECOVERY: &str = "recovered";
+
+    /// Each one is printed, however soon it follows the last.
+    pub fn recovery(now: Now, text: String) -> Self {
+        Self::new(Level::Info, format!("{} {}", Self::RECOVERY, now.tick.0), text)
+    }
+
+    pub fn is_recovery(&self) -> bool {
+        self.key.starts_with(Self::RECOVERY)
+    }
+
     pub fn new(level: Level, key: impl Into<String>, text: impl Into<String>) -> Self {
         Self { key: key.into(), level, text: text.into() }
     }

@@ -102,7 +102,7 @@ pub(super) fn advance(
             open => format!("Still open: {}", plural(open, "webhook")),
         };
         let text = format!("recovered in {}: {}. {open}", span(now.since(recovery.began)), counts.join(", "));
-        plan.notices.push(Notice::new(Level::Info, format!("recovered {}", now.tick.0), text));
+        plan.notices.push(Notice::recovery(now, text));
         *state = None;
     } else if elapsed(closed, GIVE_UP, now) {
         *state = None;

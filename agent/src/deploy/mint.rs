@@ -15,7 +15,7 @@ use crate::{
     decide::expression::AGENT_USER,
     input::{from_base64, to_base64, yaml_documents},
     kube::{
-        kubeconfig::{Identity, Secret},
+        access::{Identity, Secret},
         tls,
     },
 };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cli::{Cli, Command},
-    kube::kubeconfig::Server,
+    kube::access::Server,
 };
 
 pub const SERVER: &str = "https://127.0.0.1:6443";

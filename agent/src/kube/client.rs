@@ -20,8 +20,10 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::{
-    Api, ApiError, Request, exec,
-    kubeconfig::{Access, Secret, Server, Source},
+    Api, ApiError, Request,
+    access::{Access, Secret, Server},
+    exec,
+    kubeconfig::Source,
     tls,
 };
 

@@ -10,7 +10,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::kubeconfig::{Access, Identity, Secret};
+use super::access::{Access, Identity, Secret};
 use crate::{input::to_base64, subprocess};
 
 /// Long enough for a login in a browser.

@@ -1,5 +1,6 @@
 //! Talking to the API server.
 
+pub mod access;
 mod api;
 mod client;
 pub mod configurations;

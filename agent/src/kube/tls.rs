@@ -12,7 +12,7 @@ use rustls::{
 };
 use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 
-use super::kubeconfig::{Access, Identity};
+use super::access::{Access, Identity};
 use crate::{run::clock, text::rfc3339};
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc")]

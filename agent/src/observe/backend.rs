@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use crate::{
     kube::{
         Api, ApiError,
-        kubeconfig::Server,
+        access::Server,
         objects::{EndpointSlice, Object, Service, Workload, metadata_only, pods_behind},
     },
     model::{Address, Backend, Labels, Wiring},

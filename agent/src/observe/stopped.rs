@@ -5,17 +5,14 @@ use crate::{
     model::{FORMAT_VERSION, STOPPED, Saved, Stopped},
 };
 
-/// A tenant can label its own Deployments, so their number is capped.
-const MOST: usize = 200;
-
 pub fn list() -> Request {
     Workload::list(None, "deployments").with("labelSelector", STOPPED)
 }
 
-pub async fn read(api: &impl Api) -> Result<Vec<Stopped>, ApiError> {
+pub async fn read(api: &impl Api, most: usize) -> Result<Vec<Stopped>, ApiError> {
     let mut stopped = Vec::new();
     api.each(list(), Workload::PAGE, |deployment: Workload| {
-        if stopped.len() < MOST {
+        if stopped.len() < most {
             stopped.extend(as_stopped(&deployment));
         }
     })

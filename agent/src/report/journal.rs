@@ -13,17 +13,18 @@ const REMINDER: Duration = Duration::from_secs(600);
 const FLAPPING: Duration = Duration::from_secs(60);
 /// A status line follows this many others at the latest.
 const SCREEN: usize = 15;
-/// Trouble must be over for this long before the log says so.
-const CALM: Duration = Duration::from_secs(5);
+/// A change that no other line tells of must last this long to get a status line.
+const SETTLED: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Journal {
     seen: BTreeMap<String, Seen>,
     lines_since_status: usize,
     last_status: Option<Tick>,
-    last_trouble: Option<Tick>,
-    /// The log tells of trouble, and no line has said that it is over.
-    owes_all_clear: bool,
+    /// Whether there is trouble, and since when that has been so.
+    troubled: (bool, Tick),
+    /// Whether a reader of the log would think so.
+    told_trouble: bool,
     unprinted: usize,
     pending: Vec<(Level, String)>,
 }
@@ -72,13 +73,15 @@ impl Journal {
     pub fn conclude(&mut self, findings: Option<&[Finding]>, notices: &[Notice], now: Now) {
         let troubles = findings.map_or("the API server cannot be read".into(), troubles);
         let last = *self.last_status.get_or_insert(now.tick);
-        let recovered = notices.iter().any(|notice| notice.text.starts_with("recovered"));
-        self.owes_all_clear = findings.is_some() && !troubles.is_empty() || self.owes_all_clear && !recovered;
-        if !troubles.is_empty() {
-            self.last_trouble = Some(now.tick);
+        let troubled = !troubles.is_empty();
+        if troubled != self.troubled.0 {
+            self.troubled = (troubled, now.tick);
         }
-        let all_clear = self.owes_all_clear && !now.within(self.last_trouble, CALM);
-        if self.lines_since_status < SCREEN && now.since(last) < REMINDER && !all_clear {
+        if !self.pending.is_empty() && (troubled || notices.iter().any(Notice::is_recovery)) {
+            self.told_trouble = troubled;
+        }
+        let misleads = self.is_outdated() && now.since(self.troubled.1) >= SETTLED;
+        if self.lines_since_status < SCREEN && now.since(last) < REMINDER && !misleads {
             return;
         }
         let mut worst: Vec<&Notice> = notices.iter().filter(|notice| notice.level > Level::Info).collect();
@@ -95,11 +98,12 @@ impl Journal {
             _ => self.say(Level::Warn, format!("status: {troubles}{repeats}")),
         }
         (self.lines_since_status, self.last_status) = (0, Some(now.tick));
-        self.owes_all_clear &= !all_clear;
+        self.told_trouble = troubled;
     }
 
-    pub fn owes_all_clear(&self) -> bool {
-        self.owes_all_clear
+    /// Trouble has begun or ended, and no line has said so yet.
+    pub fn is_outdated(&self) -> bool {
+        self.told_trouble != self.troubled.0
     }
 
     /// The lines to print.
@@ -174,9 +178,18 @@ mod tests {
     }
 
     #[test]
-    fn trouble_that_ends_by_itself_is_said_to_have_ended() {
+    fn the_last_word_on_trouble_is_true() {
         let mut journal = Journal::default();
         pass(&mut journal, 0, true, &[Notice::new(Level::Warn, "k", "trouble")]);
-        assert_eq!(pass(&mut journal, 11, false, &[]), ["quiet: nothing is failing or open"]);
+        pass(&mut journal, 1, false, &[]);
+        assert_eq!(pass(&mut journal, 6, false, &[]), ["quiet: nothing is failing or open"]);
+
+        // Its return is too soon to be printed again, but the log must not be left saying "quiet".
+        let again = [Notice::new(Level::Warn, "k", "trouble")];
+        assert_eq!(pass(&mut journal, 7, true, &again), [""; 0]);
+        assert_eq!(
+            pass(&mut journal, 12, true, &again),
+            ["still: trouble", "status: open hook; 1 line not printed"]
+        );
     }
 }

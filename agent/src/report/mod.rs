@@ -1,6 +1,7 @@
 //! Everything that people read. All of it leaves through [`output`], which escapes it.
 
 pub mod journal;
+pub mod log;
 pub mod metrics;
 pub mod output;
 

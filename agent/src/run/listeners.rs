@@ -23,6 +23,8 @@ const WATCH_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS + 15);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// Reading all Events again is expensive, so it is done only after a long gap, and not often.
 const BACKLOG_GAP: Duration = Duration::from_secs(60);
+/// A tenant can label its own Deployments as stopped.
+const MOST_STOPPED: usize = 200;
 
 pub async fn follow_log(shared: Rc<Shared>, root: PathBuf) {
     let (mut files, mut scanned) = (LogFiles::new(root), None);
@@ -129,7 +131,7 @@ pub async fn follow_stopped(shared: Rc<Shared>) {
             changed.notified().await;
             let mut backoff = Backoff::default();
             loop {
-                match shared.check("read Deployments", stopped::read(&shared.client).await) {
+                match shared.check("read Deployments", stopped::read(&shared.client, MOST_STOPPED).await) {
                     Some(stopped) => break shared.update(|world| world.stopped = stopped),
                     None => backoff.wait(LONGEST_RETRY).await,
                 }

@@ -8,7 +8,8 @@ use tokio::{
 };
 
 use super::{
-    LogFormat, Options, chores, clock,
+    Options, chores, clock,
+    errands::Errands,
     inspectors::Inspectors,
     listeners,
     shared::{Backoff, Shared, Task},
@@ -21,8 +22,8 @@ use crate::{
         configurations::{self, Listing},
     },
     model::Kind,
-    report::{self, journal::Journal, output},
-    text::{plural, rfc3339},
+    report::{self, journal::Journal, log::LogFormat},
+    text::plural,
 };
 
 /// Changes that arrive within this time share a pass.
@@ -37,6 +38,7 @@ pub struct Agent {
     journal: Journal,
     format: LogFormat,
     inspectors: Inspectors,
+    errands: Errands,
     /// The kinds whose list may have changed.
     stale: Rc<RefCell<BTreeSet<Kind>>>,
     nudges: watch::Sender<Option<Nudge>>,
@@ -44,7 +46,8 @@ pub struct Agent {
     events_made: usize,
     greetings: (mpsc::Sender<String>, mpsc::Receiver<String>),
     /// These begin afresh with each connection, because the server may have been restored meanwhile.
-    connection_tasks: Vec<Task>,
+    listeners: Vec<Task>,
+    access_test: Option<Task>,
     _lifelong_tasks: Vec<Task>,
 }
 
@@ -62,6 +65,7 @@ impl Agent {
         tasks.extend(metrics_addr.map(|address| Task::spawn(chores::serve_metrics(shared.clone(), address))));
         let mut agent = Self {
             inspectors: Inspectors::new(shared.clone(), node.maps),
+            errands: Errands::default(),
             shared,
             memory: Memory::default(),
             journal: Journal::default(),
@@ -71,7 +75,8 @@ impl Agent {
             events,
             events_made: 0,
             greetings: mpsc::channel(1),
-            connection_tasks: Vec::new(),
+            listeners: Vec::new(),
+            access_test: None,
             _lifelong_tasks: tasks,
         };
         agent.introduce();
@@ -127,7 +132,7 @@ impl Agent {
                 .inspect_err(|_| _ = self.stale.replace(Kind::ALL.into()))?;
             listing.store(&mut self.shared.world.borrow_mut());
         }
-        if self.connection_tasks.len() <= 1 {
+        if self.listeners.is_empty() {
             self.connect();
         }
         Ok(())
@@ -148,12 +153,14 @@ impl Agent {
         let mut tasks = Vec::from(Kind::ALL.map(doorbell));
         tasks.push(Task::spawn(listeners::follow_events(shared.clone())));
         tasks.push(Task::spawn(listeners::follow_stopped(shared.clone())));
-        tasks.push(self.test_access());
-        self.connection_tasks = tasks;
+        self.listeners = tasks;
+        self.test_access();
     }
 
-    fn test_access(&self) -> Task {
-        Task::spawn(chores::test_access(self.shared.clone(), self.greetings.0.clone()))
+    fn test_access(&mut self) {
+        self.access_test.get_or_insert_with(|| {
+            Task::spawn(chores::test_access(self.shared.clone(), self.greetings.0.clone()))
+        });
     }
 
     fn report_unreadable(&mut self, error: &ApiError) {
@@ -175,11 +182,9 @@ impl Agent {
         if error.code() == Some(403) {
             // The permission test names all that is missing in one line.
             notices.clear();
-            if self.connection_tasks.is_empty() {
-                self.connection_tasks = vec![self.test_access()];
-            }
+            self.test_access();
         } else if !matches!(error, ApiError::Status { .. } | ApiError::Timeout | ApiError::Reply(_)) {
-            self.connection_tasks.clear();
+            (self.listeners, self.access_test) = (Vec::new(), None);
             self.inspectors.observe(Watch::default());
             self.shared.world.borrow_mut().stopped.clear();
         }
@@ -191,6 +196,9 @@ impl Agent {
 
     /// Returns whether timers are running.
     async fn pass(&mut self) -> bool {
+        for (action, outcome) in self.errands.finished() {
+            self.record(&action, &outcome);
+        }
         let now = clock::now();
         let mut plan = decide::step(&self.shared.policy, &mut self.memory, &self.shared.world.borrow(), now);
         let timers_run =
@@ -200,29 +208,30 @@ impl Agent {
         plan.notices.extend(self.shared.conditions.borrow().values().cloned());
         self.journal.notice(&plan.notices, now);
 
-        let mut all_done = true;
-        for action in &plan.actions {
-            all_done &= self.perform(action).await;
+        let (edits, errands): (Vec<_>, _) =
+            plan.actions.into_iter().partition(|action| action.configuration().is_some());
+        let mut any_done = edits.is_empty();
+        for action in &edits {
+            let outcome = apply::perform(&self.shared.client, action).await;
+            any_done |= outcome == Outcome::Done;
+            self.record(action, &outcome);
         }
-        if let Some(nudge) = plan.nudge.filter(|_| all_done || plan.actions.len() > 1) {
+        self.errands.begin(&self.shared, errands);
+        if let Some(nudge) = plan.nudge.filter(|_| any_done) {
             self.nudges.send_replace(Some(nudge));
         }
         self.conclude(Some(&plan.findings), &plan.notices);
 
         let (mut metrics, world) = (self.shared.metrics.borrow_mut(), self.shared.world.borrow());
-        metrics.webhooks = world.configurations.iter().map(|config| config.webhooks.len()).sum();
+        metrics.webhooks = world.all_webhooks().count();
         (metrics.api_up, metrics.stopped, metrics.findings) = (true, world.stopped.len(), plan.findings);
-        timers_run || !world.backups.is_empty() || self.journal.owes_all_clear()
+        timers_run || !world.backups.is_empty() || self.journal.is_outdated()
     }
 
     fn greet(&mut self, findings: &[Finding]) {
         let Ok(greeting) = self.greetings.1.try_recv() else { return };
         let world = self.shared.world.borrow();
-        let fail_closed = world
-            .configurations
-            .iter()
-            .flat_map(|config| &config.webhooks)
-            .filter(|hook| hook.fails_closed());
+        let fail_closed = world.all_webhooks().filter(|(_, webhook)| webhook.fails_closed());
         let open = match findings.iter().filter(|finding| finding.opening.is_some()).count() {
             0 => "none".to_owned(),
             open => open.to_string(),
@@ -233,13 +242,12 @@ impl Agent {
         );
     }
 
-    async fn perform(&mut self, action: &Action) -> bool {
-        let outcome = apply::perform(&self.shared.client, action).await;
+    fn record(&mut self, action: &Action, outcome: &Outcome) {
         let now = clock::now();
-        self.memory.learn(action, &outcome, now);
+        self.memory.learn(action, outcome, now);
         self.stale.borrow_mut().extend(action.configuration().map(|config| config.kind));
-        if outcome != Outcome::Done {
-            return false;
+        if *outcome != Outcome::Done {
+            return;
         }
         match action {
             Action::ScaleBack(stopped) => {
@@ -277,7 +285,6 @@ impl Agent {
             self.shared.stir();
         }
         self.flush();
-        true
     }
 
     fn conclude(&mut self, findings: Option<&[Finding]>, notices: &[Notice]) {
@@ -292,15 +299,7 @@ impl Agent {
 
     fn flush(&mut self) {
         for (level, text) in self.journal.take() {
-            let level = format!("{level:?}");
-            match self.format {
-                LogFormat::Text => output::line(&format!("{:5} {text}", level.to_uppercase())),
-                LogFormat::Json => {
-                    let (time, node) = (rfc3339(clock::now().unix), &self.shared.policy.node);
-                    let line = serde_json::json!({"time": time, "level": level.to_lowercase(), "node": node, "message": text});
-                    let _ = output::json(&line.to_string());
-                }
-            }
+            self.format.print(level, &text, &self.shared.policy.node, clock::now().unix);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod chores;
 pub mod clock;
+mod errands;
 mod inspectors;
 mod listeners;
 mod main_loop;
@@ -16,6 +17,7 @@ use crate::{
     decide::{Level, Policy},
     kube::kubeconfig::Source,
     observe::bpf::Maps,
+    report::log::LogFormat,
 };
 
 #[derive(Debug, clap::Args)]
@@ -32,12 +34,6 @@ pub struct Options {
     pub source: Source,
     #[command(flatten)]
     pub node: Node,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
 }
 
 #[derive(Debug, clap::Args)]

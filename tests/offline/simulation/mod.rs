@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use clap::Parser;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use lab::{
@@ -20,11 +19,12 @@ use serde_json::{Value, json};
 use store::{Link, Loss, Store};
 use unwedge::{
     apply,
-    cli::{Cli, Command},
     decide::{self, Memory, Policy},
     kube::{Request, configurations::Listing},
     model::*,
 };
+
+use crate::deciding::{fill_in_a_healthy_cluster, policy};
 
 const BACKENDS: [&str; 2] = ["alpha", "beta"];
 const FAULTY_SECONDS: u64 = 600;
@@ -77,11 +77,8 @@ fn owners_configuration(backend: &str, revision: u32) -> Value {
 
 impl Simulation {
     fn new(seed: u64, flags: &[&str]) -> Self {
-        let Command::Run(options) = Cli::parse_from(["unwedge", "run"].iter().chain(flags)).command else {
-            panic!()
-        };
         let agent = |number| Agent {
-            policy: Policy { node: format!("cp{number}"), ..options.policy.clone() },
+            policy: Policy { node: format!("cp{number}"), ..policy(flags) },
             memory: Memory::default(),
             world: World::default(),
             wall_clock_error: 0,
@@ -204,14 +201,7 @@ impl Simulation {
                 .backends
                 .insert(Address::Service { namespace: name.into(), name: "policy".into(), port: 443 }, seen);
         }
-        let world = &mut self.agents[number].world;
-        world.namespaces = decide::namespaces_to_read(&[], world.backends.keys())
-            .into_iter()
-            .map(|name| (name, Some(Labels::new())))
-            .collect();
-        let nodes = Nodes { any_schedulable: true, ..Nodes::default() };
-        world.cluster =
-            Some(Cluster { api_ready: true, api: CoreService { address: None, ready: 1 }, dns: None, nodes });
+        fill_in_a_healthy_cluster(&mut self.agents[number].world);
     }
 
     fn run_agent(&mut self, number: usize) {
