@@ -145,8 +145,9 @@ impl Api {
 
     /// The changes after a version, until the connection ends.
     pub fn watch(&self, path: &str, version: &str) -> impl Iterator<Item = Value> + use<> {
+        let separator = if path.contains('?') { '&' } else { '?' };
         let response =
-            self.exchange("GET", &format!("{path}?watch=true&resourceVersion={version}"), &[], b"");
+            self.exchange("GET", &format!("{path}{separator}watch=true&resourceVersion={version}"), &[], b"");
         let lines = response
             .into_iter()
             .flat_map(|response| BufReader::new(response.into_body().into_reader()).lines());

@@ -53,8 +53,10 @@ impl Datapath {
                 Plane::Proxy(BTreeMap::new())
             }
         };
-        let sources = ["/api/v1/services", "/apis/discovery.k8s.io/v1/endpointslices"]
-            .map(|path| Mirror::new(api, path));
+        // The benchmark writes its filler's entries itself, so that this simulation's speed is not what it measures.
+        let sources =
+            ["/api/v1/services?labelSelector=!lab/filler", "/apis/discovery.k8s.io/v1/endpointslices"]
+                .map(|path| Mirror::new(api, path));
         let state = Arc::new(Mutex::new(State { plane, sources, blind: false, applied: None }));
         let shared = state.clone();
         Self { state, _agent: every(25, move || shared.lock().unwrap().reconcile()) }

@@ -126,19 +126,23 @@ fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
         configuration([MUTATING, VALIDATING][number % 2], &format!("product-{number}"), &hooks)
     });
     lab.create_many(share(5000), |number| {
-        object("v1", "Service", &format!("tenant/s{number}"), json!({"spec": {"ports": [{"port": 80}]}}))
+        object(
+            "v1",
+            "Service",
+            &format!("tenant/s{number}"),
+            json!({"metadata": {"labels": {"lab/filler": ""}}, "spec": {"ports": [{"port": 80}]}}),
+        )
     });
     lab.create_many(share(50_000), |number| {
         objects::warning(&format!("Back-off restarting failed container main in pod shop-{number}"))
     });
     if lab.has_maps {
-        // Each Service already has a master entry and a wildcard.
         let key = |number: usize| {
             hex(&[&[11], &(number as u32).to_be_bytes()[1..], &[0, 80, 0, 0, 6, 0, 0, 0]].concat())
         };
         lab.datapaths[0].with_maps(|maps| {
             maps.batch(
-                (0..share(55_000)).map(|number| maps.update("lb4_services_v2", &key(number), &hex(&[0; 12]))),
+                (0..share(65_000)).map(|number| maps.update("lb4_services_v2", &key(number), &hex(&[0; 12]))),
             )
         });
     }
