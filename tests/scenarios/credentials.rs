@@ -81,6 +81,13 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
     write(home.join("plain"), &plain);
     let from_kubectl =
         lab.kubectl(&["config", "view", "--raw", "--kubeconfig=configs/plain"]).exits(0).stdout;
+    let version = "kubeadm.k8s.io/v1beta4";
+    let init = json!({"apiVersion": version, "kind": "InitConfiguration", "localAPIEndpoint": {"advertiseAddress": "10.5.0.1"}});
+    let cluster = json!({"apiVersion": version, "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3", "certificatesDir": home});
+    let mut kubeadm = std::process::Command::new(tool("kubeadm"));
+    kubeadm.args(["kubeconfig", "user", "--client-name=unwedge", "--validity-period=1h", "--config"]);
+    let from_kubeadm =
+        tools::ok(kubeadm.arg(write(home.join("kubeadm.yaml"), format!("{init}\n---\n{cluster}"))));
     let mut good: Vec<Vec<u8>> = [
         plain.replace('\n', "\r\n"),
         format!("\u{feff}{plain}"),
@@ -88,6 +95,7 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
         user(token.clone()).replace("  ", "\t"),
         anchored,
         from_kubectl,
+        from_kubeadm,
         user(json!({"tokenFile": "token"})),
         user(json!({"tokenFile": "../configs/token", "token": "stale"})),
         kubeconfig(&json!({"server": "https://[::1]:6443"}), &token),

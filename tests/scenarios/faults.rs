@@ -111,11 +111,7 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
         .with("clientConfig", json!({"url": "https://10.5.0.200:9443/"}));
     // The agent will try to scale these back, and each try will hang.
     for number in 0..40 {
-        let mut bait = objects::workload("Deployment", &format!("tenant/bait-{number}"), "bait", 0);
-        let saved = r#"{"version":1,"replicas":0,"since":0,"until":0,"holder":"","names":[]}"#;
-        (bait["metadata"]["labels"], bait["metadata"]["annotations"]) =
-            (json!({"unwedge/stopped": "true"}), json!({"unwedge/stopped": saved}));
-        lab.tenant().ensure(&bait);
+        lab.tenant().ensure(&objects::posing_as_stopped(&format!("bait-{number}"), 0));
     }
     let neighbour = lab.register(&configuration(VALIDATING, "neighbour", &[hangs]));
     lab.deadlock();

@@ -123,6 +123,22 @@ fn delete_writes_a_backup_that_kubectl_applies() {
     lab.unwedge(&["close", "--all"]).exits(0);
     lab.assert_recreated(&original);
 
+    // The docs' way to restore from the backup in the cluster.
+    lab.unwedge(&words).exits(0);
+    let docs = tools::read(tools::repository().join("docs/operating.md"));
+    let script = docs
+        .split("```sh\n")
+        .find(|block| block.contains("unwedge-backup-NAME"))
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    let script =
+        script.replace("NAME", CONFIGURATION).replace("kubectl", tools::tool("kubectl").to_str().unwrap());
+    tools::ok(lab.laptop("sh".as_ref()).args(["-ec", &script]));
+    lab.unwedge(&["close", "--all"]).exits(0);
+    wait::until("the policy to answer", || lab.policy_answers());
+
     let printed = lab.unwedge(&words).exits(0).stdout;
     lab.unwedge(&words).exits(0);
     let file = printed.lines().find_map(|line| line.split_once("kubectl apply -f ")).unwrap().1;
@@ -171,6 +187,12 @@ fn bounce_says_what_is_left_open_and_close_finishes_it() {
     outage.end();
     lab.unwedge(&["close", "--all"]).exits(0);
     lab.assert_healed(&[&original]);
+
+    // A tenant cannot keep a webhook open by making close wait for a Deployment of its own.
+    lab.unwedge(&["open", WEBHOOK, "--remedy=drop", "--yes"]).exits(0);
+    lab.tenant().ensure(&objects::posing_as_stopped("bait", 1));
+    lab.unwedge(&["close", "--all", "--timeout=1s"]).exits(1).says("tenant/bait");
+    assert!(!lab.is_open(&original));
 
     // The undo that the docs give for someone who has only kubectl.
     lab.unwedge(&["open", WEBHOOK, "--yes"]).exits(0);

@@ -63,6 +63,17 @@ pub fn workload(kind: &str, name: &str, label: &str, replicas: usize) -> Value {
     object("apps/v1", kind, name, json!({"spec": spec}))
 }
 
+/// A tenant's Deployment that poses as one that unwedge stopped, and that never gets a ready pod.
+pub fn posing_as_stopped(name: &str, replicas: usize) -> Value {
+    let mut deployment = workload("Deployment", &format!("tenant/{name}"), name, 0);
+    let saved =
+        json!({"version": 1, "replicas": replicas, "since": 0, "until": 0, "holder": "", "names": ["*"]});
+    deployment["metadata"]["labels"] = json!({"unwedge/stopped": "true"});
+    deployment["metadata"]["annotations"] = json!({"unwedge/stopped": saved.to_string()});
+    deployment["spec"]["template"]["spec"]["schedulerName"] = json!("nobody");
+    deployment
+}
+
 pub fn service(name: &str, label: &str, port: u16) -> Value {
     let ports = json!([{"name": "tcp", "port": port, "targetPort": engine::PORT}]);
     object("v1", "Service", name, json!({"spec": {"selector": {label: "true"}, "ports": ports}}))

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 use super::{
     Exit, Stop,
     manual::{self, Writer},
+    start_backend::{bring_back, wait_for_owners},
 };
 use crate::{
     apply::nudge,
@@ -12,7 +13,7 @@ use crate::{
     kube::{
         Api, ApiError, Client, Request,
         kubeconfig::Source,
-        objects::{Object, Workload, metadata_only},
+        objects::{Object, metadata_only},
     },
     model::*,
     observe::backend,
@@ -90,107 +91,55 @@ pub async fn close(writer: &mut Writer<'_>, mut names: Vec<Glob>, patience: Opti
     let everything = names.iter().any(|glob| glob.matches(""));
     let stopped: Vec<&Stopped> =
         before.stopped.iter().filter(|s| everything || manual::names_stopped(&names, s)).collect();
+    // A tenant can mark its own Deployments as stopped, so only those beside a backend may hold up a closing.
+    let backend_namespaces: BTreeSet<Namespace> =
+        before.all_webhooks().filter_map(|(_, webhook)| webhook.target.address.namespace()).collect();
+    let (backends, others): (Vec<&Stopped>, Vec<&Stopped>) = stopped
+        .iter()
+        .partition(|stopped| backend_namespaces.iter().any(|name| name.as_str() == stopped.namespace));
     // What was opened because a backend was stopped closes with it.
-    let stopped_for: Vec<Glob> =
-        stopped.iter().flat_map(|s| &s.saved.names).filter_map(|name| name.parse().ok()).collect();
-    names.extend(stopped_for.iter().cloned());
+    names.extend(backends.iter().flat_map(|s| &s.saved.names).filter_map(|name| name.parse().ok()));
     let open = open_webhooks(&before, &names);
 
-    let is_ours = |other: &&Stopped| {
-        stopped.iter().any(|one| one.namespace == other.namespace && one.name == other.name)
-    };
-    writer
-        .write(async |world| {
-            Ok(world.stopped.iter().filter(is_ours).cloned().map(Action::ScaleBack).collect())
-        })
-        .await?;
-    if let Some(limit) = patience {
-        // An automatic opening is simply undone. One made by hand was made to get its backend back.
-        let by_hand = open.iter().filter(|open| open.opening.is_some_and(|opening| opening.until.is_some()));
-        let addresses = by_hand.map(|open| open.webhook.target.address.clone()).collect();
-        let left = wait_for_backends(client, &addresses, &stopped, limit).await;
-        if !left.is_empty() {
-            let world = manual::read(client).await?;
-            let still_open = some_of(open_webhooks(&world, &names).iter().map(|open| &open.webhook.name));
-            let still_open = if still_open.is_empty() {
-                "nothing, but its owner has removed its webhooks"
-            } else {
-                &still_open
-            };
-            let next = "fix the backend and run unwedge close again, or close now with --force";
-            return Err(Stop::Failed(format!(
-                "gave up waiting for {}. Left open: {still_open}. Next: {next}",
-                left.join(", ")
-            )));
-        }
+    // An automatic opening is simply undone. One made by hand was made to get its backend back.
+    let by_hand = open.iter().filter(|open| open.opening.is_some_and(|opening| opening.until.is_some()));
+    let addresses = by_hand.map(|open| open.webhook.target.address.clone()).collect();
+    if let Some(awaited) = bring_back(writer, &backends, &addresses, patience).await? {
+        let world = manual::read(client).await?;
+        let still_open = some_of(open_webhooks(&world, &names).iter().map(|open| &open.webhook.name));
+        let still_open = if still_open.is_empty() { "nothing" } else { &still_open };
+        let next = "fix the backend and run unwedge close again, or close now with --force";
+        return Err(Stop::Failed(format!(
+            "gave up waiting for {awaited}. Left open: {still_open}. Next: {next}"
+        )));
     }
-
     // Removing a backup beside its original leaves an empty record, which the second round removes.
     for _ in 0..2 {
         writer.write(async |world| closings(client, world, &names).await).await?;
     }
-    let since = open
-        .iter()
-        .filter_map(|open| Some(open.opening?.since))
-        .chain(stopped.iter().map(|s| s.saved.since))
-        .min();
     if open.is_empty() && stopped.is_empty() {
         output::line("nothing is open or stopped");
         return Ok(ExitCode::SUCCESS);
     }
     warn_of_dead_backends(client, &open).await?;
-    let enforcing = wait_for_owner(client, &stopped_for, patience).await;
+
+    // A backend that deleted its own configurations on the way down is among the others.
+    let awaited = match bring_back(writer, &others, &BTreeSet::new(), patience).await? {
+        None => wait_for_owners(client, &stopped, patience).await,
+        awaited => awaited,
+    };
     if let Err(error) = nudge::perform(client, &Nudge::Everywhere, || false).await {
         output::line(&format!(
             "note: some controllers could not be woken, and will retry by themselves: {error}"
         ));
     }
-    if let Some(since) = since {
+    let openings = open.iter().filter_map(|open| Some(open.opening?.since));
+    if let Some(since) = openings.chain(stopped.iter().map(|stopped| stopped.saved.since)).min() {
         list_new_pods(client, since).await?;
     }
-    enforcing.map(|()| ExitCode::SUCCESS)
-}
-
-async fn wait_for_backends(
-    client: &Client,
-    addresses: &BTreeSet<Address>,
-    stopped: &[&Stopped],
-    limit: Duration,
-) -> Vec<String> {
-    let (mut nudges, mut last_nudge) = (0, None);
-    let pending = async || {
-        let mut pending = Vec::new();
-        for stopped in stopped {
-            let deployment = client
-                .find::<Workload>(&Workload::path(&stopped.namespace, "deployments", &stopped.name))
-                .await?;
-            if deployment
-                .is_some_and(|deployment| deployment.wanted() > 0 && deployment.status.ready_replicas == 0)
-            {
-                pending.push(format!("a ready pod of deployment {stopped}"));
-            }
-        }
-        for address in addresses {
-            let backend = backend::read(client, address).await?;
-            if backend.lacks_endpoints() && backend.wiring != Wiring::ServiceMissing {
-                pending.push(format!("a ready endpoint of {address}"));
-            }
-        }
-        if !pending.is_empty()
-            && !clock::now().within(last_nudge, decide::backoff(Duration::from_secs(2), nudges, limit))
-        {
-            (nudges, last_nudge) = (nudges + 1, Some(clock::now().tick));
-            let namespaces = addresses.iter().filter_map(Address::namespace).collect();
-            // It only saves time.
-            let _ =
-                nudge::perform(client, &Nudge::Recovery { backends: addresses.clone(), namespaces }, || {
-                    false
-                })
-                .await;
-        }
-        Ok(pending)
-    };
-    manual::wait(limit, pending).await
+    awaited.map_or(Ok(ExitCode::SUCCESS), |awaited| {
+        Err(Stop::Failed(format!("gave up waiting for {awaited}. A backend that has not registered its webhooks enforces nothing. Next: read its log")))
+    })
 }
 
 async fn closings(client: &Client, world: &World, names: &[Glob]) -> Result<Vec<Action>, Stop> {
@@ -262,23 +211,6 @@ async fn warn_of_dead_backends(client: &Client, closed: &[Open<'_>]) -> Result<(
         }
     }
     Ok(())
-}
-
-/// A backend that deleted its own configurations on the way down must register them again.
-async fn wait_for_owner(client: &Client, names: &[Glob], patience: Option<Duration>) -> Result<(), Stop> {
-    let Some(limit) = patience.filter(|_| !names.is_empty()) else { return Ok(()) };
-    let absent = async || {
-        let world = manual::read(client).await?;
-        let back =
-            world.configurations.iter().any(|config| names.iter().any(|glob| glob.matches(&config.name)));
-        Ok(if back { Vec::new() } else { vec!["the backend to register its webhooks again".to_owned()] })
-    };
-    match manual::wait(limit, absent).await.first() {
-        None => Ok(()),
-        Some(what) => Err(Stop::Failed(format!(
-            "gave up waiting for {what}, so nothing is enforced. Next: read its log"
-        ))),
-    }
 }
 
 async fn list_new_pods(client: &Client, since: i64) -> Result<(), ApiError> {

@@ -165,16 +165,17 @@ impl<'a> Writer<'a> {
 pub async fn wait(
     limit: Duration,
     mut pending: impl AsyncFnMut() -> Result<Vec<String>, ApiError>,
-) -> Vec<String> {
-    let (began, mut shown) = (clock::now().tick, Vec::new());
+) -> Option<String> {
+    let (began, mut shown) = (clock::now().tick, String::new());
     loop {
-        let left = pending().await.unwrap_or_else(|error| vec![format!("the API server: {error}")]);
+        let left =
+            pending().await.map_or_else(|error| format!("the API server: {error}"), crate::text::some_of);
         let waited = clock::now().since(began);
         if left.is_empty() || waited >= limit {
-            return left;
+            return (!left.is_empty()).then_some(left);
         }
         if left != shown {
-            output::line(&format!("waiting for {}", left.join(", ")));
+            output::line(&format!("waiting for {left}"));
             shown = left;
         }
         sleep((waited / 10).clamp(POLL, POLL * 8)).await;

@@ -7,6 +7,7 @@ mod manual;
 pub mod open;
 mod opener;
 pub mod services;
+mod start_backend;
 mod stop_backend;
 pub mod talos_patch;
 

@@ -151,12 +151,10 @@ impl Backends {
             }
             Ok(running)
         };
-        match manual::wait(STOP_LIMIT, running).await.as_slice() {
-            [] => Ok(()),
-            left => Err(Stop::Failed(format!(
-                "gave up waiting for {}; the webhooks stay open. Undo: unwedge close --all",
-                left.join(", ")
-            ))),
-        }
+        manual::wait(STOP_LIMIT, running).await.map_or(Ok(()), |left| {
+            Err(Stop::Failed(format!(
+                "gave up waiting for {left}; the webhooks stay open. Undo: unwedge close --all"
+            )))
+        })
     }
 }
