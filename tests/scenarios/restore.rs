@@ -163,6 +163,12 @@ fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart() {
     let (_, original) = lab.install_kyverno(&["pods"]);
     let mut agent = lab.agent(&["--hold=0s"]);
     agent.says(&["permissions ok; 1 fail-closed webhook, none open"]);
+    // A watch that keeps failing would turn into polling.
+    let watches =
+        || lab.agent_calls().into_iter().filter(|call| call.verb == "watch" && !call.is_self_test());
+    wait::until("four watches", || watches().count() >= 4);
+    assert!(watches().all(|watch| !watch.ended), "{:?}", watches().collect::<Vec<_>>());
+
     lab.plane.hosts[0].boot();
     wait::until("the agent to reconnect", || agent.count("permissions ok") == 2);
     wait::until("the policy to answer", || lab.policy_answers());

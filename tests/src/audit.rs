@@ -12,6 +12,7 @@ pub struct Call {
     pub resource: String,
     pub uri: String,
     pub code: u64,
+    pub ended: bool,
 }
 
 impl Call {
@@ -29,8 +30,6 @@ impl Lab {
         let log: String =
             self.plane.hosts.iter().map(|host| read(host.directory.join("audit.log"))).collect();
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        // A watch is logged when it starts and again when it ends.
-        let once = entries.filter(|entry| entry["verb"] != "watch" || entry["stage"] == "ResponseStarted");
         let call = |entry: Value| Call {
             verb: text(&entry, "/verb").into(),
             resource: format!(
@@ -41,9 +40,13 @@ impl Lab {
             .trim_end_matches('/')
             .into(),
             uri: text(&entry, "/requestURI").into(),
+            ended: entry["stage"] == "ResponseComplete",
             code: entry["responseStatus"]["code"].as_u64().unwrap_or(0),
         };
-        once.map(call).collect()
+        // A watch is logged when it starts and again when it ends.
+        let mut calls = std::collections::BTreeMap::new();
+        calls.extend(entries.map(|entry| (text(&entry, "/auditID").to_owned(), call(entry))));
+        calls.into_values().collect()
     }
 
     pub fn agent_writes(&self) -> Vec<Call> {

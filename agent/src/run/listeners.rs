@@ -15,7 +15,7 @@ use crate::{
     observe::{events, evidence::Origin, log_files::LogFiles, stopped},
 };
 
-const LOG_POLL: Duration = Duration::from_millis(250);
+const LOG_POLL: Duration = Duration::from_millis(500);
 const LOG_RESCAN: Duration = Duration::from_secs(1);
 /// The server ends each watch after this many seconds, which also proves that it was alive.
 const WATCH_SECONDS: u64 = 300;
@@ -92,15 +92,18 @@ pub async fn follow_events(shared: Rc<Shared>) {
 /// the list that follows is the truth.
 pub async fn doorbell(shared: &Shared, list: Request, ring: impl Fn()) {
     let accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
-    let request =
-        Request { accept, ..list }.with("watch", "true").with("timeoutSeconds", &WATCH_SECONDS.to_string());
+    // Version 0 starts from whatever the server has cached. Without it the server waits for its cache to
+    // catch up with etcd, and ends the watch if etcd is too old to report progress.
+    let request = Request { accept, ..list }
+        .with("resourceVersion", "0")
+        .with("watch", "true")
+        .with("timeoutSeconds", &WATCH_SECONDS.to_string());
     let mut backoff = Backoff::default();
     loop {
         let began = clock::now().tick;
         let listen = async {
-            // It starts with all existing objects, so a change in the gap before it rings too, unless it
-            // was the last one's deletion.
             let mut stream = shared.client.stream(request.clone()).await?;
+            // For whatever changed while no watch was open.
             ring();
             while stream.next().await?.is_some() {
                 ring();
