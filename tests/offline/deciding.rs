@@ -6,7 +6,7 @@ use clap::Parser;
 use serde_json::{Value, json};
 use unwedge::{
     cli::{Cli, Command},
-    decide::{self, Memory, Outcome, Policy, Transition},
+    decide::{self, Memory, Outcome, Policy, State, Transition},
     kube::configurations::Wire,
     model::*,
 };
@@ -19,6 +19,10 @@ struct Bench {
     memory: Memory,
     world: World,
     now: Now,
+    /// How each write ends.
+    outcome: Outcome,
+    /// The states that it has been reported in.
+    states: Vec<State>,
 }
 
 pub fn policy(flags: &[&str]) -> Policy {
@@ -44,6 +48,8 @@ impl Bench {
             memory: Memory::default(),
             world: World::default(),
             now: Now { tick: Tick(0), unix: 1000 },
+            outcome: Outcome::Done,
+            states: Vec::new(),
         };
         bench.store(None, &Value::Null);
         let address = bench.world.configurations[0].webhooks[0].target.address.clone();
@@ -84,11 +90,15 @@ impl Bench {
             if calls_fail {
                 self.world.failures.entry(NAME.into()).or_default().calls.last = self.now.tick;
             }
-            let action = decide::step(&self.policy, &mut self.memory, &self.world, self.now).actions.pop()?;
-            self.memory.learn(&action, &Outcome::Done, self.now);
+            let mut plan = decide::step(&self.policy, &mut self.memory, &self.world, self.now);
+            self.states.extend(plan.findings.iter().map(|finding| finding.state));
+            let action = plan.actions.pop()?;
+            self.memory.learn(&action, &self.outcome, self.now);
             let decide::Action::Edit { openings, .. } = &action else { panic!("{action:?}") };
             let record = if openings.is_empty() { Value::Null } else { json!(decide::record_of(openings)) };
-            self.store(openings.get(NAME).map(|(expression, _)| expression.as_str()), &record);
+            if self.outcome == Outcome::Done {
+                self.store(openings.get(NAME).map(|(expression, _)| expression.as_str()), &record);
+            }
             Some((second, action.changes().first()?.what.clone()))
         })
     }
@@ -173,4 +183,20 @@ fn protecting_an_open_webhook_closes_it() {
     bench.open_as("x", &json!({"remedy": "exempt", "holder": "cp1", "beat": 0, "since": 1000}));
     assert!(is_closing(bench.run(9, Answer::Down, true), 0));
     assert_eq!(bench.run(600, Answer::Down, true), None);
+}
+
+#[test]
+fn a_missing_permission_is_retried_sooner_than_a_refusal_and_both_stay_reported() {
+    for (outcome, pauses) in [
+        (Outcome::Forbidden("RBAC".into()), [1, 2, 4, 8, 15, 15]),
+        (Outcome::Refused("invalid".into()), [120; 6]),
+    ] {
+        let mut bench = Bench { outcome, ..Bench::new(&["--hold=0s"]) };
+        assert_eq!(bench.run(9, Answer::Down, true), Some((1, OPENED)));
+        bench.states.clear();
+        for pause in pauses {
+            assert_eq!(bench.run(999, Answer::Down, true), Some((pause - 1, OPENED)));
+        }
+        assert!(bench.states.iter().all(|state| *state == State::CannotOpen), "{:?}", bench.states);
+    }
 }

@@ -11,6 +11,7 @@ use lab::{
     wait,
 };
 use serde_json::{Value, json};
+use unwedge::kube::ApiError;
 
 const SERVER: &str = "https://127.0.0.1:6443";
 
@@ -208,14 +209,10 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     let role = objects::object(objects::RBAC, "ClusterRole", "unwedge", json!({}));
     let removal = json!([{"op": "test", "path": "/rules/5/resources/0", "value": "services/status"}, {"op": "remove", "path": "/rules/5"}]);
     lab.admin.call("PATCH", &path_of(&role), "application/json-patch+json", &removal).unwrap();
-    wait::until("the permission to go", || {
-        lab.admin
-            .as_user("unwedge", &[])
-            .merge("/api/v1/namespaces/x/services/x/status", &json!({}))
-            .unwrap_err()
-            .0
-            == 403
-    });
+    let write =
+        || lab.admin.as_user("unwedge", &[]).merge("/api/v1/namespaces/x/services/x/status", &json!({}));
+    let refusal = wait::some("the permission to go", || write().err().filter(|refusal| refusal.0 == 403));
+    assert!(ApiError::from_status(403, refusal.1.as_bytes()).lacks_permission(), "{refusal:?}");
     lab.agent(&["--uncordon"])
         .says(&["ERROR permissions missing: patch services/status, patch nodes, list pods. Next"]);
 }

@@ -1,6 +1,7 @@
 //! A failing API server (a proxy in front of the real one), a failing `bpftool`, floods and a closed stdout.
 
 use std::{
+    collections::BTreeSet,
     io::Write,
     process::Stdio,
     sync::{
@@ -97,6 +98,33 @@ fn a_failing_api_server_costs_nothing_but_time() {
     });
     assert!(agent.process.is_running());
     intruder.assert_kept_out();
+}
+
+/// A real server does this too briefly to be hit at will.
+#[test]
+fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final() {
+    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let (_, original) = lab.install_kyverno(&GUARDED);
+    lab.deadlock();
+    let (proxy, mut asked_for_version, mut seen) = (lab.proxy(), 0, BTreeSet::new());
+    proxy.inject(move |request| {
+        asked_for_version += usize::from(request.path == "/version");
+        // Once it is warm, each kind of write still meets one refusal, as after another restart.
+        let first_of_its_kind = request.method != "GET"
+            && !request.path.contains("dryRun")
+            && asked_for_version > 3
+            && seen.insert((request.path.clone(), request.body.ends_with(b"null}}}")));
+        if asked_for_version <= 3 || first_of_its_kind { Fault::Forbidden } else { Fault::None }
+    });
+    let agent = lab.agent(&[&proxy.flag()]);
+    agent.says(&["permissions ok"]);
+    lab.assert_healed(&[&original]);
+    let listed = |path: &str| lab.admin.get(path).unwrap().to_string();
+    wait::until("the opening's Event", || {
+        listed("/api/v1/namespaces/default/events").contains("WebhookOpened")
+    });
+    wait::until("no nudge to be left", || !listed("/api/v1/services").contains("unwedge/nudge"));
+    assert_eq!(agent.count("permissions missing"), 0);
 }
 
 #[test]

@@ -18,6 +18,8 @@ pub enum Fault {
     LoseReply(Box<dyn FnOnce(u16)>),
     /// A status code and header lines.
     Status(u16, &'static str),
+    /// What the authorizer says before it has loaded RBAC.
+    Forbidden,
     Body(Vec<u8>),
     CutMidBody,
     EndlessBody,
@@ -78,6 +80,9 @@ fn answer(upstream: &Api, request: &Request, fault: Fault, stream: &mut dyn Writ
         }
         Fault::Status(code, headers) => {
             respond(stream, code, headers, br#"{"kind":"Status","message":"injected fault"}"#)
+        }
+        Fault::Forbidden => {
+            respond(stream, 403, "", br#"{"message":"forbidden: User \"unwedge\" cannot do that"}"#)
         }
         Fault::Body(body) => respond(stream, 200, "", &body),
         Fault::CutMidBody => stream

@@ -39,7 +39,9 @@ pub fn of(change: &Change, uid: &str, message: &str, node: &str, now: Now, seria
 /// An error means that it is worth sending again later.
 pub async fn send(api: &impl Api, event: Request) -> Result<(), ApiError> {
     match api.call(event).await {
-        Err(error) if !matches!(error.code(), Some(400 | 403 | 409 | 422)) => Err(error),
+        Err(error) if error.lacks_permission() || !matches!(error.code(), Some(400 | 403 | 409 | 422)) => {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }

@@ -46,6 +46,7 @@ pub async fn perform(api: &impl Api, action: &Action) -> Outcome {
         Err(Failure::Changed) => Outcome::Conflict,
         Err(Failure::Impossible(why)) => Outcome::Refused(why),
         Err(Failure::Api(error)) if error.is_conflict() => Outcome::Conflict,
+        Err(Failure::Api(error)) if error.lacks_permission() => Outcome::Forbidden(error.to_string()),
         Err(Failure::Api(error)) if matches!(error.code(), Some(400 | 403 | 413 | 422)) => {
             Outcome::Refused(error.to_string())
         }

@@ -133,9 +133,9 @@ async fn wake_all(
     for target in targets.iter().take_while(|_| !superseded()) {
         match wake(api, target).await {
             Ok(()) => {}
+            Err(error) if error.lacks_permission() || error.code() == Some(500) => result = Err(error),
             // Gone, or denied by a policy: neither will change.
             Err(error) if matches!(error.code(), Some(400 | 403 | 404)) => {}
-            Err(error) if error.code() == Some(500) => result = Err(error),
             Err(error) => return Err(error),
         }
         tokio::time::sleep(gap).await;

@@ -107,7 +107,7 @@ impl<'a> Writer<'a> {
                     Outcome::Done => self.announce(&action, &world),
                     Outcome::Conflict => problem = format!("{} keeps changing", action.object()),
                     Outcome::Failed(why) => problem = format!("cannot write {}: {why}", action.object()),
-                    Outcome::Refused(why) => {
+                    Outcome::Refused(why) | Outcome::Forbidden(why) => {
                         return Err(Stop::Failed(format!("cannot write {}: {why}", action.object())));
                     }
                 }

@@ -18,6 +18,11 @@ use crate::{
 
 pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: Now, plan: &mut Plan) {
     for (case, verdict) in judged {
+        // A retry is no news, so a refusal stands until an opening succeeds.
+        let verdict = match (verdict, &case.timers.refusal) {
+            (Verdict::Open(_), Some(refusal)) => &Verdict::Leave(Restraint::Refused(refusal.why.clone())),
+            _ => verdict,
+        };
         let (state, level, reason) = match verdict {
             Verdict::Leave(restraint) => left_alone(case, restraint, policy, world, now),
             Verdict::Open(opening) => (

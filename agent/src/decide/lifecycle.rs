@@ -20,7 +20,6 @@ use crate::model::{Now, Opening, Remedy, Stored, Wiring, World, seconds_between}
 
 const BEAT: Duration = Duration::from_secs(30);
 const TAKEOVER: Duration = Duration::from_secs(120);
-const RETRY_REFUSED: Duration = Duration::from_secs(120);
 /// How long an opening past its time may wait for the observations that would narrow it.
 const OVERTIME: Duration = Duration::from_secs(15);
 /// Clocks of two nodes may differ by this many seconds.
@@ -57,7 +56,7 @@ pub(super) fn judge(case: &Case, policy: &Policy, world: &World, now: Now) -> Ve
 }
 
 fn judge_closed(case: &Case, policy: &Policy, now: Now) -> Verdict {
-    let refused = case.timers.refused.as_ref().filter(|(at, _)| now.since(*at) < RETRY_REFUSED);
+    let refusal = case.timers.refusal.as_ref().filter(|refusal| now.since(refusal.at) < refusal.pause);
     Verdict::Leave(if case.streak.is_none() {
         Restraint::Unobserved
     } else if !case.is(Health::Down) && !case.stuck && (case.cycle.is_none() || case.failure.is_none()) {
@@ -76,8 +75,8 @@ fn judge_closed(case: &Case, policy: &Policy, now: Now) -> Verdict {
         Restraint::RemedyNone
     } else if case.config.record == Stored::Newer {
         Restraint::Refused("a later release of unwedge manages it".into())
-    } else if let Some((_, why)) = refused {
-        Restraint::Refused(why.clone())
+    } else if let Some(refusal) = refusal {
+        Restraint::Refused(refusal.why.clone())
     } else if case.timers.must_wait_for_owner(now) {
         Restraint::Contested
     } else {

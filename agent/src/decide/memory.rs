@@ -10,6 +10,7 @@ use crate::model::{Address, Now, Opening, Target, Tick, WebhookId};
 
 const CONTEST_WINDOW: Duration = Duration::from_secs(60);
 const CONTEST_REVERTS: usize = 3;
+const RETRY_REFUSED: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default)]
 pub struct Memory {
@@ -60,7 +61,16 @@ pub(super) struct Timers {
     pub last_opened: Option<Tick>,
     pub reverts: Vec<Tick>,
     pub contested: bool,
-    pub refused: Option<(Tick, String)>,
+    pub refusal: Option<Refusal>,
+}
+
+/// The API server would not let us open it.
+#[derive(Clone, Debug)]
+pub(super) struct Refusal {
+    pub why: String,
+    pub at: Tick,
+    pub pause: Duration,
+    pub in_a_row: u32,
 }
 
 impl Timers {
@@ -128,7 +138,7 @@ impl Memory {
         let object = action.object();
         let failures = self.retries.remove(&object).map_or(0, |retry| retry.failures);
         let error = match outcome {
-            Outcome::Refused(why) | Outcome::Failed(why) => Some(why.clone()),
+            Outcome::Refused(why) | Outcome::Forbidden(why) | Outcome::Failed(why) => Some(why.clone()),
             Outcome::Done | Outcome::Conflict => None,
         };
         if *outcome != Outcome::Done {
@@ -138,13 +148,20 @@ impl Memory {
         for change in action.changes() {
             let timers = self.webhooks.entry(change.id.clone()).or_default();
             match (&change.what, outcome) {
-                (Transition::Opened(_), Outcome::Refused(why)) => {
-                    timers.refused = Some((now.tick, why.clone()))
+                (Transition::Opened(_), Outcome::Refused(why) | Outcome::Forbidden(why)) => {
+                    let in_a_row = timers.refusal.as_ref().map_or(1, |last| last.in_a_row.saturating_add(1));
+                    let pause = match outcome {
+                        Outcome::Forbidden(_) => {
+                            backoff(Duration::from_secs(1), in_a_row, Duration::from_secs(15))
+                        }
+                        _ => RETRY_REFUSED,
+                    };
+                    timers.refusal = Some(Refusal { why: why.clone(), at: now.tick, pause, in_a_row });
                 }
                 (Transition::Opened(remedy), Outcome::Done) => {
                     timers.expect_open = true;
                     timers.last_opened = Some(now.tick);
-                    timers.refused = None;
+                    timers.refusal = None;
                     if remedy.is_wide() {
                         timers.wide_since.get_or_insert(now.tick);
                     }

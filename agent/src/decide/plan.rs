@@ -135,6 +135,8 @@ pub enum Outcome {
     Conflict,
     /// The same request would fail again.
     Refused(String),
+    /// The credential may not do it, at least for now.
+    Forbidden(String),
     /// It may or may not have happened.
     Failed(String),
 }

@@ -54,6 +54,12 @@ impl ApiError {
         }
     }
 
+    /// The authorizer refused, not a policy. That can pass: a server that has just started refuses everything
+    /// until it has loaded RBAC.
+    pub fn lacks_permission(&self) -> bool {
+        matches!(self, Self::Status { code: 403, message, .. } if message.contains("forbidden: User "))
+    }
+
     /// A failed `test` in a JSON Patch is a 422 too, but unlike a validation error it lists no causes.
     pub fn is_conflict(&self) -> bool {
         matches!(

@@ -11,7 +11,7 @@ use super::{
     Options, chores, clock,
     errands::Errands,
     inspectors::Inspectors,
-    listeners,
+    listeners, self_test,
     shared::{Backoff, Shared, Task},
 };
 use crate::{
@@ -92,7 +92,7 @@ impl Agent {
             policy.remedy.word()
         );
         text.extend(
-            chores::warn_of_expiry(&self.shared).map(|left| format!(", credential valid for {left}")),
+            self_test::warn_of_expiry(&self.shared).map(|left| format!(", credential valid for {left}")),
         );
         text.extend(
             self.shared
@@ -159,7 +159,7 @@ impl Agent {
 
     fn test_access(&mut self) {
         self.access_test.get_or_insert_with(|| {
-            Task::spawn(chores::test_access(self.shared.clone(), self.greetings.0.clone()))
+            Task::spawn(self_test::repeat(self.shared.clone(), self.greetings.0.clone()))
         });
     }
 

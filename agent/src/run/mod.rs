@@ -6,6 +6,7 @@ mod errands;
 mod inspectors;
 mod listeners;
 mod main_loop;
+mod self_test;
 mod shared;
 
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
