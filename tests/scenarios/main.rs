@@ -1,5 +1,6 @@
 //! Scenarios on a real control plane. Each runs in its own namespaces; see docs/testing.md.
 
+mod agents;
 mod bpf;
 mod check;
 mod classes;
