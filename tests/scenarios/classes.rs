@@ -97,7 +97,8 @@ fn c5_a_hanging_fail_open_webhook_starves_leader_election() {
     lab.assert_stuck_while(|| lab.pods("gatekeeper-system").is_empty());
 
     let log = agent_heals(&lab, &["--hold=2s"], &[&original]);
-    assert!(log.contains("opened validation.gatekeeper.test") && !log.contains("opened tenants"), "{log}");
+    let opened = "opened validation.gatekeeper.test for recovery writes only; tenants are still sent to it";
+    assert!(log.contains(opened) && !log.contains("opened tenants"), "{log}");
 }
 
 #[test]

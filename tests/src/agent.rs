@@ -55,8 +55,9 @@ impl Agent {
         Self { process: program.spawn(&log), log }
     }
 
+    /// Without the lab's directory, whose name is the test's and could match what a test looks for.
     pub fn log(&self) -> String {
-        read(&self.log)
+        read(&self.log).replace(self.log.parent().unwrap().to_str().unwrap(), "LAB")
     }
 
     pub fn count(&self, text: &str) -> usize {

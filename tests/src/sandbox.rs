@@ -41,12 +41,9 @@ pub fn has_root_for(what: &str) -> bool {
     let has = inside_cgroup().is_some() || !is_inside() && is_root();
     if !has {
         assert!(std::env::var_os("CI").is_none(), "CI must run as root, for {what}");
+        let line = format!("left out: {} needs root, for {what}\n", std::thread::current().name().unwrap());
         // Written directly, because the test harness hides what a passing test prints.
-        let _ = writeln!(
-            std::io::stderr(),
-            "left out: {} needs root, for {what}",
-            std::thread::current().name().unwrap()
-        );
+        let _ = std::io::stderr().write_all(line.as_bytes());
     }
     has
 }

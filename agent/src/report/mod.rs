@@ -14,6 +14,10 @@ use crate::{
 /// The sentence for a change that has been made.
 pub fn describe(change: &Change, world: &World) -> (Level, String) {
     let (name, undo) = (world.label(&change.id), "Undo: unwedge close --all");
+    let fails_open = world
+        .all_webhooks()
+        .any(|(config, webhook)| !webhook.fails_closed() && config.id(webhook) == change.id);
+    let tenants = if fails_open { "sent to it" } else { "refused" };
     match &change.what {
         Transition::Opened(Remedy::Delete) => {
             let config = &change.id.configuration;
@@ -29,13 +33,13 @@ pub fn describe(change: &Change, world: &World) -> (Level, String) {
         }
         Transition::Opened(_) => (
             Level::Warn,
-            format!("opened {name} for recovery writes only; tenants are still refused. {undo}"),
+            format!("opened {name} for recovery writes only; tenants are still {tenants}. {undo}"),
         ),
         Transition::Widened => {
             (Level::Warn, format!("dropped {name} for everyone, as the exemption has not helped. {undo}"))
         }
         Transition::Narrowed => {
-            (Level::Warn, format!("narrowed {name} to recovery writes; tenants are refused again"))
+            (Level::Warn, format!("narrowed {name} to recovery writes; tenants are {tenants} again"))
         }
         Transition::TookOver { from } if from.is_empty() => {
             (Level::Warn, format!("took over {name}, which was open with no holder"))

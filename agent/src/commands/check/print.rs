@@ -59,10 +59,7 @@ pub fn print(report: &Report) {
         ));
     }
     if !report.probed && !report.webhooks.is_empty() {
-        notes.push(
-            "Backends were not probed, as this is no control-plane node; states go by endpoint readiness."
-                .into(),
-        );
+        notes.push("Backends were not probed (see --probe), so states go by endpoint readiness.".into());
     }
     notes.extend(report.warnings.iter().map(|warning| format!("Warning: {warning}")));
     if !notes.is_empty() {
