@@ -30,8 +30,9 @@ const BACKENDS: [&str; 2] = ["alpha", "beta"];
 const FAULTY_SECONDS: u64 = 600;
 /// Enough for a takeover, a contested retry and a hold, one after another.
 const CALM_SECONDS: u64 = 420;
-/// For one agent and two configurations, whatever the faults.
-const MOST_WRITES_A_MINUTE: usize = 60;
+/// For two configurations and one life of an agent. A restart forgets an owner's reverts, and the kubelet
+/// limits how often that happens.
+const MOST_WRITES_A_MINUTE: usize = 45;
 
 struct Agent {
     policy: Policy,
@@ -41,6 +42,12 @@ struct Agent {
     dead_until: u64,
     cut_off_until: u64,
     writes: VecDeque<usize>,
+}
+
+impl Agent {
+    fn restart(&mut self) {
+        (self.memory, self.writes) = Default::default();
+    }
 }
 
 #[derive(Clone, Default)]
@@ -119,7 +126,8 @@ impl Simulation {
             self.backends[backend] = Backend { serving: false, crashing_until: self.until(120) };
         }
         if self.happens(80) {
-            (self.agents[agent].dead_until, self.agents[agent].memory) = (self.until(200), Memory::default());
+            self.agents[agent].dead_until = self.until(200);
+            self.agents[agent].restart();
         }
         if self.happens(200) {
             self.agents[agent].cut_off_until = self.until(200);
@@ -237,12 +245,12 @@ impl Simulation {
             let outcome = apply::perform(&link, &action).now_or_never().unwrap();
             agent.memory.learn(&action, &outcome, now);
         }
-        if crashes && link.writes.get() > 0 {
-            agent.memory = Memory::default();
-        }
         agent.writes.push_front(link.writes.get());
         agent.writes.truncate(60);
         assert!(agent.writes.iter().sum::<usize>() <= MOST_WRITES_A_MINUTE, "too many writes");
+        if crashes && link.writes.get() > 0 {
+            agent.restart();
+        }
     }
 
     /// Checks what must hold at every moment, and notes how wide things have been open.
