@@ -74,6 +74,10 @@ impl Bench {
             vec![Rc::new(serde_json::from_value::<Wire>(object).unwrap().read(Kind::Validating))];
     }
 
+    fn cluster(&mut self) -> &mut Cluster {
+        self.world.cluster.as_mut().unwrap()
+    }
+
     fn open_as(&mut self, condition: &str, opening: &Value) {
         self.store(Some(condition), &json!({"version": 1, "webhooks": {NAME: opening}}));
     }
@@ -199,4 +203,33 @@ fn a_missing_permission_is_retried_sooner_than_a_refusal_and_both_stay_reported(
         }
         assert!(bench.states.iter().all(|state| *state == State::CannotOpen), "{:?}", bench.states);
     }
+}
+
+#[test]
+fn a_holder_shows_every_thirty_seconds_that_it_lives() {
+    let mut bench = Bench::new(&["--hold=0s"]);
+    assert_eq!(bench.run(9, Answer::Down, true), Some((1, OPENED)));
+    assert_eq!(bench.run(100, Answer::Down, true), None);
+    let config = &bench.world.configurations[0];
+    assert_eq!(config.opening(&config.webhooks[0]).unwrap().beat, 3);
+}
+
+#[test]
+fn it_stays_open_until_the_api_service_has_endpoints() {
+    let mut bench = Bench::new(&["--hold=0s"]);
+    assert_eq!(bench.run(9, Answer::Down, true), Some((1, OPENED)));
+    bench.cluster().api.ready = 0;
+    assert_eq!(bench.run(600, Answer::Up, false), None);
+    bench.cluster().api.ready = 1;
+    assert!(is_closing(bench.run(9, Answer::Up, false), 0));
+}
+
+#[test]
+fn nothing_is_dropped_while_no_node_could_run_the_backend() {
+    let mut bench = Bench::new(&["--hold=0s", "--drop-after=10s"]);
+    bench.cluster().nodes.any_schedulable = false;
+    assert_eq!(bench.run(9, Answer::Down, true), Some((1, OPENED)));
+    assert_eq!(bench.run(600, Answer::Down, true), None);
+    bench.cluster().nodes.any_schedulable = true;
+    assert_eq!(bench.run(9, Answer::Down, true), Some((0, Transition::Widened)));
 }

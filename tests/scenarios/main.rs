@@ -13,6 +13,7 @@ mod matching;
 mod on_call;
 mod outage;
 mod owners;
+mod races;
 mod restore;
 mod runbooks;
 mod single_node;
