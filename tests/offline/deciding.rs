@@ -98,9 +98,10 @@ impl Bench {
             self.states.extend(plan.findings.iter().map(|finding| finding.state));
             let action = plan.actions.pop()?;
             self.memory.learn(&action, &self.outcome, self.now);
-            let decide::Action::Edit { openings, .. } = &action else { panic!("{action:?}") };
-            let record = if openings.is_empty() { Value::Null } else { json!(decide::record_of(openings)) };
             if self.outcome == Outcome::Done {
+                let decide::Action::Edit { openings, .. } = &action else { panic!("{action:?}") };
+                let record =
+                    if openings.is_empty() { Value::Null } else { json!(decide::record_of(openings)) };
                 self.store(openings.get(NAME).map(|(expression, _)| expression.as_str()), &record);
             }
             Some((second, action.changes().first()?.what.clone()))
@@ -190,16 +191,17 @@ fn protecting_an_open_webhook_closes_it() {
 }
 
 #[test]
-fn a_missing_permission_is_retried_sooner_than_a_refusal_and_both_stay_reported() {
-    for (outcome, pauses) in [
-        (Outcome::Forbidden("RBAC".into()), [1, 2, 4, 8, 15, 15]),
-        (Outcome::Refused("invalid".into()), [120; 6]),
+fn what_may_pass_is_retried_sooner_than_a_refusal_and_all_stay_reported() {
+    for (remedy, outcome, pauses) in [
+        (Remedy::Exempt, Outcome::Forbidden("RBAC".into()), [1, 2, 4, 8, 15, 15]),
+        (Remedy::Delete, Outcome::Failed("timeout".into()), [1, 2, 4, 8, 15, 15]),
+        (Remedy::Exempt, Outcome::Refused("invalid".into()), [120; 6]),
     ] {
-        let mut bench = Bench { outcome, ..Bench::new(&["--hold=0s"]) };
-        assert_eq!(bench.run(9, Answer::Down, true), Some((1, OPENED)));
+        let mut bench = Bench { outcome, ..Bench::new(&["--hold=0s", "--remedy", remedy.word()]) };
+        assert_eq!(bench.run(9, Answer::Down, true), Some((1, Transition::Opened(remedy))));
         bench.states.clear();
         for pause in pauses {
-            assert_eq!(bench.run(999, Answer::Down, true), Some((pause - 1, OPENED)));
+            assert_eq!(bench.run(999, Answer::Down, true), Some((pause - 1, Transition::Opened(remedy))));
         }
         assert!(bench.states.iter().all(|state| *state == State::CannotOpen), "{:?}", bench.states);
     }

@@ -42,7 +42,7 @@ fn a_patch_that_an_owner_overtakes_touches_no_other_webhook() {
 fn a_deletion_that_arrives_after_its_backup_is_gone_fails() {
     let Some(lab) = Lab::start(Setup::default()) else { return };
     let (engine, original) = lab.install_kyverno(&["pods"]);
-    let _outage = Outage::begin(&lab, &engine);
+    let outage = Outage::begin(&lab, &engine);
     let (proxy, path, (hold, held), mut holding) = (lab.proxy(), path_of(&original), mpsc::channel(), false);
     proxy.inject(move |request| match request.method.as_str() {
         "DELETE" if request.path.starts_with(&path) => {
@@ -55,10 +55,16 @@ fn a_deletion_that_arrives_after_its_backup_is_gone_fails() {
         _ => Fault::None,
     });
 
-    let _agent = lab.agent(&[&proxy.flag(), "--remedy=delete"]);
+    let agent = lab.agent(&[&proxy.flag(), "--remedy=delete"]);
     let options = wait::some("the deletion", || held.try_recv().ok());
     wait::until("the unused backup to go", || lab.backups().is_empty());
     let late = lab.admin.call("DELETE", &path_of(&original), "application/json", &options);
     assert_eq!(late.err().map(|refusal| refusal.0), Some(409));
     lab.assert_restored(&original);
+
+    proxy.inject(|_| Fault::None);
+    agent.says(&["opened", "by deleting"]);
+    outage.end();
+    agent.says(&["recovered"]);
+    lab.assert_recreated(&original);
 }

@@ -80,6 +80,10 @@ fn for_live(config: &Rc<Configuration>, judged: &[&Judged], now: Now) -> Option<
     let Some((_, deletion)) = openings.values().find(|(_, opening)| opening.remedy == Remedy::Delete) else {
         return Some(Action::Edit { config, openings, changes });
     };
+    // A backup must hold the owner's object, so stale traces of ours go first.
+    if config.is_marked() {
+        return Some(Action::Edit { config, openings: Openings::new(), changes: Vec::new() });
+    }
     // All go together, so the narrower wish of a neighbour cannot be recorded.
     let mut record = record_of(&openings);
     record.webhooks.values_mut().for_each(|opening| *opening = deletion.clone());

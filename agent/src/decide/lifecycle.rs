@@ -16,7 +16,7 @@ use super::{
     expression::DROP,
     memory::{Health, elapsed},
 };
-use crate::model::{Now, Opening, Remedy, Stored, Wiring, World, seconds_between};
+use crate::model::{Now, Opening, Remedy, Stored, Webhook, Wiring, World, seconds_between};
 
 const BEAT: Duration = Duration::from_secs(30);
 const TAKEOVER: Duration = Duration::from_secs(120);
@@ -87,9 +87,8 @@ fn judge_closed(case: &Case, policy: &Policy, now: Now) -> Verdict {
 fn first_opening(case: &Case, policy: &Policy, now: Now) -> Opening {
     let spent = elapsed(case.timers.wide_since, policy.max_drop, now) || policy.max_drop.is_zero();
     // Deleting would take a protected neighbour, or someone's manual opening, along.
-    let entangled = policy.remedy == Remedy::Delete
-        && (case.config.is_marked()
-            || case.config.webhooks.iter().any(|other| policy.protects(case.config, other)));
+    let must_stay = |other: &Webhook| other.condition().is_some() || policy.protects(case.config, other);
+    let entangled = policy.remedy == Remedy::Delete && case.config.webhooks.iter().any(must_stay);
     let remedy = if spent || entangled || case.is_orphaned() { Remedy::Exempt } else { policy.remedy };
     let wide_since = (remedy.is_wide() || spent).then_some(now.unix);
     Opening { wide_since, ..Opening::new(remedy, &policy.node, now) }

@@ -6,7 +6,7 @@ use super::{
     plan::{Action, Outcome, Transition},
     recovery::Recovery,
 };
-use crate::model::{Address, Now, Opening, Target, Tick, WebhookId};
+use crate::model::{Address, Now, Opening, Remedy, Target, Tick, WebhookId};
 
 const CONTEST_WINDOW: Duration = Duration::from_secs(60);
 const CONTEST_REVERTS: usize = 3;
@@ -148,13 +148,13 @@ impl Memory {
         for change in action.changes() {
             let timers = self.webhooks.entry(change.id.clone()).or_default();
             match (&change.what, outcome) {
-                (Transition::Opened(_), Outcome::Refused(why) | Outcome::Forbidden(why)) => {
+                // Cleaning up after a failed deletion succeeds, which would hide the failure from `retries`.
+                (Transition::Opened(_), Outcome::Refused(why) | Outcome::Forbidden(why))
+                | (Transition::Opened(Remedy::Delete), Outcome::Failed(why)) => {
                     let in_a_row = timers.refusal.as_ref().map_or(1, |last| last.in_a_row.saturating_add(1));
                     let pause = match outcome {
-                        Outcome::Forbidden(_) => {
-                            backoff(Duration::from_secs(1), in_a_row, Duration::from_secs(15))
-                        }
-                        _ => RETRY_REFUSED,
+                        Outcome::Refused(_) => RETRY_REFUSED,
+                        _ => backoff(Duration::from_secs(1), in_a_row, Duration::from_secs(15)),
                     };
                     timers.refusal = Some(Refusal { why: why.clone(), at: now.tick, pause, in_a_row });
                 }
