@@ -10,6 +10,7 @@ mod faults;
 mod holding_back;
 mod installing;
 mod matching;
+mod nudges;
 mod on_call;
 mod outage;
 mod owners;

@@ -128,7 +128,7 @@ pub async fn close(writer: &mut Writer<'_>, mut names: Vec<Glob>, patience: Opti
         None => wait_for_owners(client, &stopped, patience).await,
         awaited => awaited,
     };
-    if let Err(error) = nudge::perform(client, &Nudge::Everywhere, || false).await {
+    if let Err(error) = nudge::perform(client, &Nudge::Everywhere { blind: false }, || false).await {
         output::line(&format!(
             "note: some controllers could not be woken, and will retry by themselves: {error}"
         ));

@@ -56,12 +56,9 @@ pub async fn bring_back(
         {
             (nudges, last_nudge) = (nudges + 1, Some(clock::now().tick));
             let namespaces = addresses.iter().filter_map(Address::namespace).collect();
+            let wanted = Nudge::Recovery { backends: addresses.clone(), namespaces, blind: false };
             // It only saves time.
-            let _ =
-                nudge::perform(client, &Nudge::Recovery { backends: addresses.clone(), namespaces }, || {
-                    false
-                })
-                .await;
+            let _ = nudge::perform(client, &wanted, || false).await;
         }
         Ok(pending)
     };

@@ -141,12 +141,13 @@ pub enum Outcome {
     Failed(String),
 }
 
+/// `blind` means that the webhook also blocked the writes that would show what is stuck.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Nudge {
     /// These backends' Services first, then everything in the recovery namespaces.
-    Recovery { backends: BTreeSet<Address>, namespaces: BTreeSet<Namespace> },
+    Recovery { backends: BTreeSet<Address>, namespaces: BTreeSet<Namespace>, blind: bool },
     /// Whatever is still stuck, in any namespace.
-    Everywhere,
+    Everywhere { blind: bool },
 }
 
 #[derive(Clone, Debug)]

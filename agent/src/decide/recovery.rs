@@ -7,6 +7,7 @@ use super::{
     lifecycle::Verdict,
     memory::{Health, backoff, elapsed},
     plan::{Level, Notice, Nudge, Plan},
+    vital::Blocked,
 };
 use crate::{
     model::{Address, CoreService, Now, Route, Tick, World},
@@ -23,6 +24,7 @@ const GIVE_UP: Duration = Duration::from_secs(600);
 pub(super) struct Recovery {
     began: Tick,
     pub backends: BTreeSet<Address>,
+    blind: bool,
     nudges: u32,
     last_nudge: Option<Tick>,
     closed: Option<Tick>,
@@ -34,6 +36,7 @@ impl Recovery {
         Self {
             began: now.tick,
             backends: BTreeSet::new(),
+            blind: false,
             nudges: 0,
             last_nudge: None,
             closed: None,
@@ -67,13 +70,15 @@ pub(super) fn advance(
         let recovery = state.get_or_insert_with(|| Recovery::new(now));
         let backends: BTreeSet<Address> = held.iter().map(|case| case.address().clone()).collect();
         recovery.backends.extend(backends.iter().cloned());
+        recovery.blind |=
+            held.iter().any(|case| Blocked { webhook: case.webhook, world }.signs_of_trouble().is_some());
         (recovery.closed, recovery.swept) = (None, false);
         let dns_waits =
             world.cluster.as_ref().and_then(|cluster| cluster.dns).is_some_and(|dns| dns.ready == 0);
         let stuck = held.iter().any(|case| !case.is(Health::Up) || case.cycle.is_some()) || dns_waits;
         if (stuck || recovery.nudges == 0) && recovery.take_nudge_turn(now) {
             let namespaces = held.iter().flat_map(|case| case.exemption.namespaces.iter().cloned()).collect();
-            plan.nudge = Some(Nudge::Recovery { backends, namespaces });
+            plan.nudge = Some(Nudge::Recovery { backends, namespaces, blind: recovery.blind });
         }
         return;
     }
@@ -85,7 +90,7 @@ pub(super) fn advance(
     let backends_are_back =
         involved.all(|case| !case.is_open() && case.streak.is_some() && !case.is(Health::Down));
     if backends_are_back && !std::mem::replace(&mut recovery.swept, true) {
-        plan.nudge = Some(Nudge::Everywhere);
+        plan.nudge = Some(Nudge::Everywhere { blind: recovery.blind });
     }
     let Some(cluster) = &world.cluster else { return };
     let (api, dns) = (serving(world, cluster.api), cluster.dns.map(|dns| serving(world, dns)));

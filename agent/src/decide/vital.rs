@@ -62,6 +62,12 @@ const START_UP_ROLES: &Table =
 const START_UP_SERVICE: &Table = &[(SAVE, "", "services")];
 const EVICTIONS: &Table = &[(CREATE, "", "pods/eviction")];
 const POD_REMOVAL: &Table = &[(DELETE, "", "pods"), (UPDATE, "", "pods/status")];
+const SIGNS_OF_TROUBLE: &Table = &[
+    (UPDATE, "apps", "replicasets/status"),
+    (UPDATE, "apps", "daemonsets/status"),
+    (UPDATE, "apps", "statefulsets/status"),
+    (CREATE, "", "events"),
+];
 const GROUPS_OF_VARYING_VERSION: [&str; 3] =
     ["cilium.io", "networking.k8s.io", "flowcontrol.apiserver.k8s.io"];
 
@@ -133,6 +139,11 @@ impl<'a> Blocked<'a> {
     /// What a kubelet writes to finish an eviction.
     pub fn pod_removal(self) -> Option<Write<'a>> {
         self.first(POD_REMOVAL, Place::AnyNamespace)
+    }
+
+    /// What a controller writes to show that it is stuck.
+    pub fn signs_of_trouble(self) -> Option<Write<'a>> {
+        self.first(SIGNS_OF_TROUBLE, Place::AnyNamespace)
     }
 
     /// Vital only for now: during the API server's start-up, or during the drain of the last node.

@@ -12,6 +12,12 @@ pub use world::*;
 
 pub type Labels = std::collections::BTreeMap<String, String>;
 
+/// As the names of namespaces and Services are.
+pub fn is_dns_label(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name
+}
+
 /// A namespace name, checked so that it cannot break out of a CEL string or a URL path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Namespace(String);
@@ -26,9 +32,7 @@ impl std::str::FromStr for Namespace {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        let trimmed = name.trim_matches('-') == name;
-        if (1..=63).contains(&name.len()) && name.chars().all(allowed) && trimmed {
+        if is_dns_label(name) {
             Ok(Self(name.to_owned()))
         } else {
             Err("not a namespace name (up to 63 lower-case letters, digits and inner dashes)".into())

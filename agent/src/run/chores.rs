@@ -37,11 +37,12 @@ pub async fn nudge(shared: Rc<Shared>, mut wanted: watch::Receiver<Option<Nudge>
         let Some(next) = wanted.borrow_and_update().clone() else { continue };
         let superseded = || wanted.has_changed().unwrap_or(true);
         let mut pause = Backoff::default();
-        // The core repeats the other kind itself.
-        for _ in 0..if next == Nudge::Everywhere { SWEEP_ATTEMPTS } else { 1 } {
+        let is_sweep = matches!(next, Nudge::Everywhere { .. });
+        for _ in 0..SWEEP_ATTEMPTS {
             let failed = nudge::perform(&shared.client, &next, superseded).await.is_err();
             may_have_leftovers |= failed;
-            if !failed || superseded() || next != Nudge::Everywhere {
+            // The core repeats the other kind itself.
+            if !failed || superseded() || !is_sweep {
                 break;
             }
             pause.wait(LONGEST_RETRY).await;
