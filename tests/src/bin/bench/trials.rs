@@ -105,10 +105,12 @@ fn idle(lab: &Lab) -> Value {
     let agent = lab.agent(&[]);
     agent.says(&["permissions ok"]);
     sleep(Duration::from_secs(15));
-    let (cpu, requests) = (cpu_seconds(&agent), lab.agent_calls().len());
+    let (cpu, requests, memory) = (cpu_seconds(&agent), lab.agent_calls().len(), agent.memory("VmRSS"));
     sleep(Duration::from_secs_f64(MINUTES * 60.0));
     let (cpu, requests) = (cpu_seconds(&agent) - cpu, lab.agent_calls().len() - requests);
-    json!({"memory": agent.memory("VmRSS"), "cpu": cpu / MINUTES / 60.0 * 100.0, "requests": requests as f64 / MINUTES})
+    // A kernel that reclaims idle pages would flatter the later reading.
+    let memory = agent.memory("VmRSS").max(memory);
+    json!({"memory": memory, "cpu": cpu / MINUTES / 60.0 * 100.0, "requests": requests as f64 / MINUTES})
 }
 
 fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
