@@ -35,9 +35,7 @@ bench: build
 lint:
 	scripts/tools lint
 	cargo fmt --all --check
-	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
-	cargo clippy --quiet --locked --manifest-path fuzz/Cargo.toml --target-dir target --all-targets -- -D warnings
+	cargo clippy --quiet --locked --workspace --all-targets --all-features -- -D warnings
 	shellcheck scripts/* .ci/run
 	clang-format --dry-run --Werror tests/src/connect.bpf.c
 	target/tools/cargo-deny --log-level error check bans licenses sources

@@ -1,8 +1,5 @@
 //! The fuzzer's checks, on seeded mutations of its seeds.
 
-#[path = "../../fuzz/src/parsers.rs"]
-mod parsers;
-
 use fastrand::Rng;
 
 const PIECES: [&str; 16] = [
@@ -40,7 +37,7 @@ fn mutate(rng: &mut Rng, input: &mut Vec<u8>, seeds: &[Vec<u8>]) {
 
 #[test]
 fn every_parser_keeps_its_properties() {
-    for (name, check) in parsers::ALL {
+    for (name, check) in unwedge_fuzz::ALL {
         let mut paths: Vec<_> = lab::tools::repository()
             .join("fuzz/seeds")
             .join(name)
