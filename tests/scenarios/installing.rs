@@ -35,6 +35,9 @@ fn heals_when_installed(binary: &str, install: impl FnOnce(&Path)) {
 #[test]
 fn from_cargo_install() {
     heals_when_installed("bin/unwedge", |home| {
+        // Sharing the build directory saves compiling most crates again, but replaces the debug binary.
+        let debug_binary_is_unused = std::env::var_os("UNWEDGE_BIN").is_some();
+        let builds = if debug_binary_is_unused { "target" } else { "target/install" };
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args([
             "install",
@@ -49,7 +52,7 @@ fn from_cargo_install() {
             .arg("--root")
             .arg(home)
             .arg("--target-dir")
-            .arg(repository().join("target/install"))
+            .arg(repository().join(builds))
             .current_dir(home));
     });
 }

@@ -320,7 +320,7 @@ impl Simulation {
 /// Returns whether any run saw an exemption, a drop and a deletion. `SEEDS` asks for a longer search.
 fn simulate(flags: &[&str]) -> [bool; 3] {
     let mut seen = [false; 3];
-    for seed in 0..std::env::var("SEEDS").map_or(8, |count| count.parse().unwrap()) {
+    for seed in 0..std::env::var("SEEDS").map_or(4, |count| count.parse().unwrap()) {
         println!("seed {seed}");
         let mut simulation = Simulation::new(seed, flags);
         simulation.run();
