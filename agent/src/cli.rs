@@ -66,16 +66,20 @@ pub enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let result =
-        match tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build() {
-            Ok(runtime) => {
-                let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(dispatch(command)));
-                // A name lookup may still be hanging.
-                runtime.shutdown_background();
-                result
-            }
-            Err(error) => Err(Stop::Failed(format!("cannot start: {error}"))),
-        };
+    let result = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(4)
+        .build()
+    {
+        Ok(runtime) => {
+            let result =
+                tokio::task::LocalSet::new().block_on(&runtime, Box::pin(dispatch(command)));
+            // A name lookup may still be hanging.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Stop::Failed(format!("cannot start: {error}"))),
+    };
     result.unwrap_or_else(|stop| {
         output::complain(&format!("error: {stop}"));
         stop.exit_code()

@@ -10,12 +10,15 @@ const FILE_LIMIT: u64 = 8 << 20;
 
 pub fn read_file(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes));
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes));
     match read {
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),
-        Ok(size) if size as u64 > FILE_LIMIT => {
-            Err(format!("{} is larger than {} MiB", path.display(), FILE_LIMIT >> 20))
-        }
+        Ok(size) if size as u64 > FILE_LIMIT => Err(format!(
+            "{} is larger than {} MiB",
+            path.display(),
+            FILE_LIMIT >> 20
+        )),
         Ok(_) => Ok(bytes),
     }
 }
@@ -36,7 +39,16 @@ pub fn yaml_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Strin
 /// Windows PowerShell's `>` writes UTF-16.
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+        String::from_utf16(
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
+        .ok()
     };
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
@@ -48,7 +60,9 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 
 /// Standard base64, which may be wrapped.
 pub fn from_base64(text: &str) -> Option<Vec<u8>> {
-    base64::engine::general_purpose::STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).ok()
+    base64::engine::general_purpose::STANDARD
+        .decode(text.split_ascii_whitespace().collect::<String>())
+        .ok()
 }
 
 pub fn to_base64(bytes: &[u8]) -> String {
@@ -63,7 +77,10 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self { limit, partial: Vec::new() }
+        Self {
+            limit,
+            partial: Vec::new(),
+        }
     }
 
     pub fn feed(&mut self, mut chunk: &[u8], mut visit: impl FnMut(&[u8])) {
@@ -82,5 +99,8 @@ impl Lines {
 }
 
 pub fn append_within(buffer: &mut Vec<u8>, more: &[u8], limit: usize) {
-    buffer.extend_from_slice(more.get(..limit.saturating_sub(buffer.len())).unwrap_or(more));
+    buffer.extend_from_slice(
+        more.get(..limit.saturating_sub(buffer.len()))
+            .unwrap_or(more),
+    );
 }

@@ -2,7 +2,12 @@
 //!
 //! [`observe`] fills a [`model::World`], [`decide`] turns it into a plan without I/O or a clock,
 //! [`apply`] carries the plan out, and [`run`] repeats that for ever.
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::string_slice)]
+#![deny(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::string_slice
+)]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 pub mod apply;

@@ -44,7 +44,11 @@ pub fn plural(count: usize, noun: &str) -> String {
 /// The first few items, and how many more there are.
 pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(5).map(|item| item.as_ref().to_owned()).collect();
+    let shown: Vec<String> = items
+        .by_ref()
+        .take(5)
+        .map(|item| item.as_ref().to_owned())
+        .collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -53,11 +57,14 @@ pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
 
 pub fn rfc3339(unix: i64) -> String {
     let time = OffsetDateTime::from_unix_timestamp(unix).ok();
-    time.and_then(|time| time.format(&Rfc3339).ok()).unwrap_or_else(|| unix.to_string())
+    time.and_then(|time| time.format(&Rfc3339).ok())
+        .unwrap_or_else(|| unix.to_string())
 }
 
 pub fn parse_rfc3339(text: &str) -> Option<i64> {
-    OffsetDateTime::parse(text, &Rfc3339).ok().map(OffsetDateTime::unix_timestamp)
+    OffsetDateTime::parse(text, &Rfc3339)
+        .ok()
+        .map(OffsetDateTime::unix_timestamp)
 }
 
 /// Reads a duration as kubectl takes it (`90s`, `1h30m`, `1.5h`), and days too.
@@ -87,7 +94,11 @@ mod tests {
             ("30M", 1_800_000),
             (" 1d ", 86_400_000),
         ] {
-            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+            assert_eq!(
+                parse_duration(text),
+                Ok(Duration::from_millis(millis)),
+                "{text}"
+            );
         }
         assert!(parse_duration("30").unwrap_err().contains("unit"));
         assert!(parse_duration("-5m").unwrap_err().contains("like 30s"));
@@ -96,6 +107,9 @@ mod tests {
 
     #[test]
     fn escaping_keeps_words_and_disarms_controls() {
-        assert_eq!(escape("naïve \"x\"\n\u{1b}[2J\u{202e}"), "naïve \"x\"\\n\\u{1b}[2J\\u{202e}");
+        assert_eq!(
+            escape("naïve \"x\"\n\u{1b}[2J\u{202e}"),
+            "naïve \"x\"\\n\\u{1b}[2J\\u{202e}"
+        );
     }
 }

@@ -17,11 +17,16 @@ use unwedge::{
 };
 
 fn message(name: &str) -> String {
-    format!(r#"Failed calling webhook, failing closed {name}: failed calling webhook "{name}": EOF"#)
+    format!(
+        r#"Failed calling webhook, failing closed {name}: failed calling webhook "{name}": EOF"#
+    )
 }
 
 fn klog(name: &str) -> String {
-    format!("W1225 08:51:01.734840      97 dispatcher.go:217] {}", message(name))
+    format!(
+        "W1225 08:51:01.734840      97 dispatcher.go:217] {}",
+        message(name)
+    )
 }
 
 fn cri(name: &str) -> String {
@@ -32,12 +37,19 @@ fn cri(name: &str) -> String {
 fn nominated(files: &mut LogFiles) -> Vec<String> {
     let (now, mut world) = (clock::now(), World::default());
     let _ = files.rescan(now);
-    while files.read(now, |seen, at| _ = evidence::note(&mut world, seen, Origin::Log, at, now)) {}
+    while files.read(now, |seen, at| {
+        _ = evidence::note(&mut world, seen, Origin::Log, at, now)
+    }) {}
     world.failures.into_keys().collect()
 }
 
 fn append(path: &Path, text: &str) {
-    std::fs::File::options().append(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
+    std::fs::File::options()
+        .append(true)
+        .open(path)
+        .unwrap()
+        .write_all(text.as_bytes())
+        .unwrap();
 }
 
 #[test]
@@ -47,10 +59,17 @@ fn every_format_gives_the_same_result() {
     let as_json =
         json!({"ts": 1.5, "caller": "validating/dispatcher.go:217", "msg": message("a.b.c") + "\n", "v": 0})
             .to_string();
-    let docker = |log: &str| format!(r#"{{"log":{},"stream":"stderr","time":"{time}"}}"#, json!(log)) + "\n";
+    let docker = |log: &str| {
+        format!(
+            r#"{{"log":{},"stream":"stderr","time":"{time}"}}"#,
+            json!(log)
+        ) + "\n"
+    };
     let forms = [
         cri("a.b.c"),
-        cri("a.b.c").replace('\n', "\r\n").replacen('Z', ".123456789+00:00", 1),
+        cri("a.b.c")
+            .replace('\n', "\r\n")
+            .replacen('Z', ".123456789+00:00", 1),
         format!("{time} stderr P {head}\n{time} stdout F other\n{time} stderr F {tail}\n"),
         format!("{time} stderr F {as_json}\n"),
         docker(&format!("{line}\n")),
@@ -77,24 +96,50 @@ fn old_lines_and_text_that_a_tenant_planted_nominate_nothing() {
     let time = now();
     let lines = [
         format!("2020-01-01T00:00:00Z stderr F {}\n", klog("old.b.c")),
-        format!("{time} stderr F E1225 08:51:01.7 97 wrap.go:54] timeout userAgent={}\n", klog("agent.b.c")),
+        format!(
+            "{time} stderr F E1225 08:51:01.7 97 wrap.go:54] timeout userAgent={}\n",
+            klog("agent.b.c")
+        ),
         format!(
             "{time} stderr F W1225 08:51:01.7 97 dispatcher.go:225] rejected by webhook \"x.y.z\": {}\n",
             klog("quoted.b.c")
         ),
-        format!("{time} stderr P I1225 08:51:01.7 97 trace.go:1] long\n{}", cri("continued.b.c")),
+        format!(
+            "{time} stderr P I1225 08:51:01.7 97 trace.go:1] long\n{}",
+            cri("continued.b.c")
+        ),
     ];
-    assert_eq!(nominated(&mut LogFiles::new(write(scratch().join("api.log"), lines.concat()))), [""; 0]);
+    assert_eq!(
+        nominated(&mut LogFiles::new(write(
+            scratch().join("api.log"),
+            lines.concat()
+        ))),
+        [""; 0]
+    );
 }
 
 #[test]
 fn it_follows_rotation_truncation_restarts_and_reboots() {
     let root = scratch().join("pods");
     let mut files = LogFiles::new(root.clone());
-    assert!(files.rescan(clock::now()).unwrap_err().contains("No such file"));
-    let log = write(root.join("kube-system_kube-apiserver-cp1_aaa/kube-apiserver/0.log"), cri("first.b.c"));
-    write(root.join("tenant_kube-apiserver-cp1_bbb/kube-apiserver/0.log"), cri("tenant.b.c"));
-    write(log.with_extension("log.20260101-000000.gz"), cri("compressed.b.c"));
+    assert!(
+        files
+            .rescan(clock::now())
+            .unwrap_err()
+            .contains("No such file")
+    );
+    let log = write(
+        root.join("kube-system_kube-apiserver-cp1_aaa/kube-apiserver/0.log"),
+        cri("first.b.c"),
+    );
+    write(
+        root.join("tenant_kube-apiserver-cp1_bbb/kube-apiserver/0.log"),
+        cri("tenant.b.c"),
+    );
+    write(
+        log.with_extension("log.20260101-000000.gz"),
+        cri("compressed.b.c"),
+    );
     assert_eq!(nominated(&mut files), ["first.b.c"]);
 
     let slow = cri("slow.b.c");
@@ -114,6 +159,9 @@ fn it_follows_rotation_truncation_restarts_and_reboots() {
 
     append(&log, &cri("last.b.c"));
     std::fs::remove_dir_all(&root).unwrap();
-    write(root.join("kube-system_kube-apiserver-cp1_ccc/kube-apiserver/0.log"), cri("booted.b.c"));
+    write(
+        root.join("kube-system_kube-apiserver-cp1_ccc/kube-apiserver/0.log"),
+        cri("booted.b.c"),
+    );
     assert_eq!(nominated(&mut files), ["booted.b.c", "last.b.c"]);
 }

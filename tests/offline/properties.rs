@@ -46,13 +46,20 @@ fn every_parser_keeps_its_properties() {
             .map(|file| file.unwrap().path())
             .collect();
         paths.sort();
-        let seeds: Vec<Vec<u8>> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
+        let seeds: Vec<Vec<u8>> = paths
+            .iter()
+            .map(|path| std::fs::read(path).unwrap())
+            .collect();
         for seed in 0..1500 {
             let mut rng = Rng::with_seed(seed);
             let mut input = seeds[rng.usize(..seeds.len())].clone();
             (0..rng.usize(..4)).for_each(|_| mutate(&mut rng, &mut input, &seeds));
             let held = std::panic::catch_unwind(|| check(&input)).is_ok();
-            assert!(held, "{name}, seed {seed}: {:?}", String::from_utf8_lossy(&input));
+            assert!(
+                held,
+                "{name}, seed {seed}: {:?}",
+                String::from_utf8_lossy(&input)
+            );
         }
     }
 }

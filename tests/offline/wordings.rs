@@ -8,7 +8,10 @@ use unwedge::{
 const NAME: &str = "validate.kyverno.svc-fail";
 
 fn failed(cause: &str) -> Option<Evidence> {
-    Some(Evidence::FailedCall { webhook: NAME.into(), cause: cause.into() })
+    Some(Evidence::FailedCall {
+        webhook: NAME.into(),
+        cause: cause.into(),
+    })
 }
 
 #[test]
@@ -42,21 +45,37 @@ fn every_envelope_yields_the_name_and_every_cause_survives() {
             "dial tcp [fd99::86ac]:5722: connect: network is unreachable",
             "dial [fd99::86ac]:5722: network is unreachable",
         ),
-        ("dial tcp 10.0.0.1:8443: i/o timeout", "dial 10.0.0.1:8443: i/o timeout"),
-        ("dial tcp: lookup policy.test: no such host", "dial tcp: lookup policy.test: no such host"),
+        (
+            "dial tcp 10.0.0.1:8443: i/o timeout",
+            "dial 10.0.0.1:8443: i/o timeout",
+        ),
+        (
+            "dial tcp: lookup policy.test: no such host",
+            "dial tcp: lookup policy.test: no such host",
+        ),
     ];
     let envelopes = [
-        format!(r#"failed calling admission webhook "{NAME}": Post https://s.n.svc:443/validate: "#),
-        format!(r#"failed calling webhook "{NAME}": Post https://s.n.svc:443/validate?timeout=30s: "#),
+        format!(
+            r#"failed calling admission webhook "{NAME}": Post https://s.n.svc:443/validate: "#
+        ),
+        format!(
+            r#"failed calling webhook "{NAME}": Post https://s.n.svc:443/validate?timeout=30s: "#
+        ),
         format!(r#"failed calling webhook "{NAME}": Post "https://[::1]:9743/node?timeout=10s": "#),
         format!(
             r#"failed calling webhook "{NAME}": failed to call webhook: Post "https://s.n.svc:443/?timeout=7s": "#
         ),
     ];
-    for (cause, shown) in causes.map(|cause| (cause, cause)).into_iter().chain(dialled) {
+    for (cause, shown) in causes
+        .map(|cause| (cause, cause))
+        .into_iter()
+        .chain(dialled)
+    {
         for envelope in &envelopes {
             assert_eq!(
-                in_client_error(&format!("Error creating: Internal error occurred: {envelope}{cause}")),
+                in_client_error(&format!(
+                    "Error creating: Internal error occurred: {envelope}{cause}"
+                )),
                 failed(shown)
             );
             for policy in ["closed", "open"] {
@@ -82,13 +101,17 @@ fn failures_without_a_request_and_nested_quotes() {
     ] {
         for quote in ["\"", "\\\"", "\\\\\\\"", "\"\""] {
             assert_eq!(
-                in_client_error(&format!("outer: failed calling webhook {quote}{NAME}{quote}: {cause}")),
+                in_client_error(&format!(
+                    "outer: failed calling webhook {quote}{NAME}{quote}: {cause}"
+                )),
                 failed(cause)
             );
         }
     }
     assert_eq!(
-        in_client_error(&format!(r#"failed calling webhook "{NAME}"; no further details available"#)),
+        in_client_error(&format!(
+            r#"failed calling webhook "{NAME}"; no further details available"#
+        )),
         failed("no further details available")
     );
     for spelling in ["Canceled", "canceled"] {
@@ -102,9 +125,14 @@ fn failures_without_a_request_and_nested_quotes() {
 #[test]
 fn denials_and_lookalikes_are_no_failures() {
     let quoting = format!(r#"failed calling webhook "{NAME}": EOF"#);
-    let denial = Evidence::Denial { webhook: "other.test.io".into(), message: quoting.clone() };
+    let denial = Evidence::Denial {
+        webhook: "other.test.io".into(),
+        message: quoting.clone(),
+    };
     assert_eq!(
-        in_client_error(&format!(r#"admission webhook "other.test.io" denied the request: {quoting}"#)),
+        in_client_error(&format!(
+            r#"admission webhook "other.test.io" denied the request: {quoting}"#
+        )),
         Some(denial)
     );
     for text in [
@@ -115,7 +143,9 @@ fn denials_and_lookalikes_are_no_failures() {
         assert_eq!(in_client_error(text), None, "{text}");
     }
     assert_eq!(
-        in_dispatcher_message(&format!("userAgent=Failed calling webhook, failing closed {NAME}: EOF")),
+        in_dispatcher_message(&format!(
+            "userAgent=Failed calling webhook, failing closed {NAME}: EOF"
+        )),
         None
     );
     for (text, expected) in [
@@ -131,12 +161,18 @@ fn denials_and_lookalikes_are_no_failures() {
             "ValidatingAdmissionPolicy 'X' with binding 'Y' denied request: not yet synced to use for admission",
             Lookalike::AdmissionPolicy,
         ),
-        ("Timeout: request did not complete within allowed duration", Lookalike::NamelessTimeout),
+        (
+            "Timeout: request did not complete within allowed duration",
+            Lookalike::NamelessTimeout,
+        ),
         (
             "Timeout: request did not complete within requested timeout - context deadline exceeded",
             Lookalike::NamelessTimeout,
         ),
-        ("request did not complete within the allotted timeout", Lookalike::NamelessTimeout),
+        (
+            "request did not complete within the allotted timeout",
+            Lookalike::NamelessTimeout,
+        ),
     ] {
         assert!(
             matches!(in_client_error(text), Some(Evidence::Lookalike(kind, _)) if kind == expected),
@@ -152,6 +188,9 @@ fn only_denials_count_in_the_rejection_metric() {
             r#"apiserver_admission_webhook_rejection_count{{error_type="{kind}",name="a.b.c",operation="CREATE"}} 1.2e+06"#
         )
     };
-    assert_eq!(denials_in_metric(&line("no_error")), Some(("a.b.c", 1_200_000)));
+    assert_eq!(
+        denials_in_metric(&line("no_error")),
+        Some(("a.b.c", 1_200_000))
+    );
     assert_eq!(denials_in_metric(&line("calling_webhook_error")), None);
 }

@@ -24,44 +24,103 @@ fn services(maps: &Maps, format: &str) -> Ran {
 }
 
 fn route(maps: &Maps, address: &str) -> Route {
-    let reader = unwedge::observe::bpf::Maps { bpffs: maps.bpffs.clone(), bpftool: tool("bpftool") };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(reader.route(address.parse().unwrap())).unwrap()
+    let reader = unwedge::observe::bpf::Maps {
+        bpffs: maps.bpffs.clone(),
+        bpftool: tool("bpftool"),
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    runtime
+        .block_on(reader.route(address.parse().unwrap()))
+        .unwrap()
 }
 
 fn fill(maps: &Maps, name: &str, entries: &[(&str, &str)]) {
-    maps.create(name, entries[0].0.split(' ').count(), entries[0].1.split(' ').count());
-    maps.batch(entries.iter().map(|(key, value)| maps.update(name, key, value)));
+    maps.create(
+        name,
+        entries[0].0.split(' ').count(),
+        entries[0].1.split(' ').count(),
+    );
+    maps.batch(
+        entries
+            .iter()
+            .map(|(key, value)| maps.update(name, key, value)),
+    );
 }
 
 fn summary(maps: &Maps) -> Vec<Value> {
     let brief = |service: &Value| {
-        json!([service["address"], service["port"], service["protocol"], service["backends"]])
+        json!([
+            service["address"],
+            service["port"],
+            service["protocol"],
+            service["backends"]
+        ])
     };
-    lab::api::items(&services(maps, "json").exits(0).json(), "/services").iter().map(brief).collect()
+    lab::api::items(&services(maps, "json").exits(0).json(), "/services")
+        .iter()
+        .map(brief)
+        .collect()
 }
 
 #[test]
 fn current_layouts_with_every_kind_of_entry() {
     let Some(maps) = maps() else { return };
-    services(&maps, "json").exits(3).says("no Cilium maps under");
+    services(&maps, "json")
+        .exits(3)
+        .says("no Cilium maps under");
     let services4 = [
         // A master whose first word is its algorithm, its slot, and a quarantined slot beyond the count.
-        ("0a 60 00 01 01 bb 00 00 06 00 00 00", "00 00 00 01 01 00 01 97 00 00 01 00"),
-        ("0a 60 00 01 01 bb 01 00 06 00 00 00", "e3 03 00 00 00 00 01 97 00 00 00 00"),
-        ("0a 60 00 01 01 bb 02 00 06 00 00 00", "e4 03 00 00 00 00 01 97 00 40 00 00"),
+        (
+            "0a 60 00 01 01 bb 00 00 06 00 00 00",
+            "00 00 00 01 01 00 01 97 00 00 01 00",
+        ),
+        (
+            "0a 60 00 01 01 bb 01 00 06 00 00 00",
+            "e3 03 00 00 00 00 01 97 00 00 00 00",
+        ),
+        (
+            "0a 60 00 01 01 bb 02 00 06 00 00 00",
+            "e4 03 00 00 00 00 01 97 00 40 00 00",
+        ),
         // Its wildcard.
-        ("0a 60 00 01 00 00 00 00 00 00 00 00", "00 00 00 00 00 00 00 00 00 00 00 00"),
+        (
+            "0a 60 00 01 00 00 00 00 00 00 00 00",
+            "00 00 00 00 00 00 00 00 00 00 00 00",
+        ),
         // TCP has no backends; UDP has a terminating one.
-        ("0a 60 00 0a 00 35 00 00 06 00 00 00", "00 00 00 01 00 00 00 02 00 00 00 00"),
-        ("0a 60 00 0a 00 35 00 00 11 00 00 00", "00 00 00 01 01 00 00 03 00 00 00 00"),
-        ("0a 60 00 0a 00 35 01 00 11 00 00 00", "e5 03 00 00 00 00 00 03 00 00 00 00"),
+        (
+            "0a 60 00 0a 00 35 00 00 06 00 00 00",
+            "00 00 00 01 00 00 00 02 00 00 00 00",
+        ),
+        (
+            "0a 60 00 0a 00 35 00 00 11 00 00 00",
+            "00 00 00 01 01 00 00 03 00 00 00 00",
+        ),
+        (
+            "0a 60 00 0a 00 35 01 00 11 00 00 00",
+            "e5 03 00 00 00 00 00 03 00 00 00 00",
+        ),
         // An L7 load balancer.
-        ("0a 60 00 14 00 50 00 00 06 00 00 00", "3a 98 00 00 00 00 00 04 00 04 00 00"),
+        (
+            "0a 60 00 14 00 50 00 00 06 00 00 00",
+            "3a 98 00 00 00 00 00 04 00 04 00 00",
+        ),
         // Two scopes: none for outside traffic, and one whose backend is missing for this node's own.
-        ("0a 60 00 1e 00 50 00 00 06 00 00 00", "00 00 00 01 00 00 00 05 24 20 00 00"),
-        ("0a 60 00 1e 00 50 00 00 06 01 00 00", "00 00 00 01 01 00 00 06 24 20 00 00"),
-        ("0a 60 00 1e 00 50 01 00 06 01 00 00", "ff 00 00 00 00 00 00 06 00 00 00 00"),
+        (
+            "0a 60 00 1e 00 50 00 00 06 00 00 00",
+            "00 00 00 01 00 00 00 05 24 20 00 00",
+        ),
+        (
+            "0a 60 00 1e 00 50 00 00 06 01 00 00",
+            "00 00 00 01 01 00 00 06 24 20 00 00",
+        ),
+        (
+            "0a 60 00 1e 00 50 01 00 06 01 00 00",
+            "ff 00 00 00 00 00 00 06 00 00 00 00",
+        ),
     ];
     fill(&maps, "lb4_services_v2", &services4);
     let backends4 = [
@@ -71,13 +130,23 @@ fn current_layouts_with_every_kind_of_entry() {
     ];
     fill(&maps, "lb4_backends_v3", &backends4);
     let ip = |last: &str| format!("fd 00{} {last}", " 00".repeat(13));
-    let (master, slot) = (ip("01 01 bb 00 00 06 00 00 00"), ip("01 01 bb 01 00 06 00 00 00"));
+    let (master, slot) = (
+        ip("01 01 bb 00 00 06 00 00 00"),
+        ip("01 01 bb 01 00 06 00 00 00"),
+    );
     fill(
         &maps,
         "lb6_services_v2",
-        &[(&master, "00 00 00 01 01 00 00 07 00 00 00 00"), (&slot, "e3 03 00 00 00 00 00 07 00 00 00 00")],
+        &[
+            (&master, "00 00 00 01 01 00 00 07 00 00 00 00"),
+            (&slot, "e3 03 00 00 00 00 00 07 00 00 00 00"),
+        ],
     );
-    fill(&maps, "lb6_backends_v3", &[("e3 03 00 00", &ip("99 19 2b 06 00 00 00 00 00"))]);
+    fill(
+        &maps,
+        "lb6_backends_v3",
+        &[("e3 03 00 00", &ip("99 19 2b 06 00 00 00 00 00"))],
+    );
 
     let expected = [
         json!(["10.96.0.1", 443, "TCP", [{"address": "172.16.109.127", "port": 6443, "state": "active"}]]),
@@ -94,8 +163,14 @@ fn current_layouts_with_every_kind_of_entry() {
         .says("[fd00::99]:6443 (active)")
         .says("L7 proxy")
         .says("1 missing from the backend map");
-    let addresses =
-        ["10.96.0.1:443", "10.96.0.10:53", "10.96.0.20:80", "10.96.0.30:80", "10.96.0.1:80", "[fd00::1]:443"];
+    let addresses = [
+        "10.96.0.1:443",
+        "10.96.0.10:53",
+        "10.96.0.20:80",
+        "10.96.0.30:80",
+        "10.96.0.1:80",
+        "[fd00::1]:443",
+    ];
     let routes = [
         Route::Backends(1),
         Route::Backends(0),
@@ -111,17 +186,35 @@ fn current_layouts_with_every_kind_of_entry() {
 fn old_layouts_without_protocols_and_an_unknown_one() {
     let Some(maps) = maps() else { return };
     let entries = [
-        ("0a 60 00 0a 00 35 00 00 00 00 00 00", "00 00 00 00 01 00 00 01 00 00 00 00"),
-        ("0a 60 00 0a 00 35 01 00 00 00 00 00", "07 00 00 00 00 00 00 01 00 00 00 00"),
+        (
+            "0a 60 00 0a 00 35 00 00 00 00 00 00",
+            "00 00 00 00 01 00 00 01 00 00 00 00",
+        ),
+        (
+            "0a 60 00 0a 00 35 01 00 00 00 00 00",
+            "07 00 00 00 00 00 00 01 00 00 00 00",
+        ),
     ];
     fill(&maps, "lb4_services_v2", &entries);
-    fill(&maps, "lb4_backends_v2", &[("07 00 00 00", "0a f4 00 09 00 35 00 00")]);
+    fill(
+        &maps,
+        "lb4_backends_v2",
+        &[("07 00 00 00", "0a f4 00 09 00 35 00 00")],
+    );
     assert_eq!(
         summary(&maps),
-        [json!(["10.96.0.10", 53, "ANY", [{"address": "10.244.0.9", "port": 53, "state": "active"}]])]
+        [
+            json!(["10.96.0.10", 53, "ANY", [{"address": "10.244.0.9", "port": 53, "state": "active"}]])
+        ]
     );
     assert_eq!(route(&maps, "10.96.0.10:53"), Route::Backends(1));
 
-    fill(&maps, "lb4_backends_v3", &[("07 00 00 00", "0a f4 00 09 00 35 00 00 00 00")]);
-    services(&maps, "json").exits(3).says("a layout that no known Cilium version uses");
+    fill(
+        &maps,
+        "lb4_backends_v3",
+        &[("07 00 00 00", "0a f4 00 09 00 35 00 00 00 00")],
+    );
+    services(&maps, "json")
+        .exits(3)
+        .says("a layout that no known Cilium version uses");
 }

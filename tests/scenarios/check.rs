@@ -20,13 +20,18 @@ use crate::{
 };
 
 fn report(lab: &Lab, flags: &[&str]) -> Value {
-    lab.unwedge(&[&["check", "-o", "json"], flags].concat()).json()
+    lab.unwedge(&[&["check", "-o", "json"], flags].concat())
+        .json()
 }
 
 #[test]
 fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
-    lab.unwedge(&["check", "--strict"]).exits(0).says("no admission webhooks");
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
+    lab.unwedge(&["check", "--strict"])
+        .exits(0)
+        .says("no admission webhooks");
     let (engine, _) = lab.install_kyverno(&GUARDED);
     engine.behaviour().tls = engine.certificate(10).tls(None);
     scale(&lab, 2);
@@ -41,9 +46,17 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
 
     let connections = engine.behaviour().connections;
     let row = report(&lab, &[])["webhooks"][0].clone();
-    assert_eq!(engine.behaviour().connections, connections, "a laptop must not dial a ClusterIP");
+    assert_eq!(
+        engine.behaviour().connections,
+        connections,
+        "a laptop must not dial a ClusterIP"
+    );
     let expected = json!({"kind": VALIDATING, "configuration": CONFIGURATION, "name": WEBHOOK, "state": "healthy", "readyReplicas": 2, "sharedNode": "cp1", "expiresSoon": false});
-    expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&row[field], value, "{field}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(field, value)| assert_eq!(&row[field], value, "{field}"));
     assert!(row["caBundleExpiry"].is_string() && row["certificateExpiry"].is_null());
     let on_node = [
         format!("--pod-logs={}", lab.plane.hosts[0].pod_logs().display()),
@@ -53,23 +66,42 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
     assert_eq!(report(&lab, &on_node)["webhooks"][0]["expiresSoon"], true);
 
     lab.deadlock();
-    let version = lab.admin.current(&kyverno_configuration(Hook(json!({})))).unwrap();
+    let version = lab
+        .admin
+        .current(&kyverno_configuration(Hook(json!({}))))
+        .unwrap();
     for flags in [&[][..], &on_node] {
-        let failing =
-            || Some(report(&lab, flags)["webhooks"][0].clone()).filter(|row| row["agentWould"] == "exempt");
+        let failing = || {
+            Some(report(&lab, flags)["webhooks"][0].clone())
+                .filter(|row| row["agentWould"] == "exempt")
+        };
         assert_eq!(wait::some("a verdict", failing)["state"], "failing");
     }
-    assert_eq!(report(&lab, &["--protect=kyverno-*"])["webhooks"][0]["agentWould"], Value::Null);
-    lab.unwedge(&["check"]).exits(1).says("the agent would: exempt");
+    assert_eq!(
+        report(&lab, &["--protect=kyverno-*"])["webhooks"][0]["agentWould"],
+        Value::Null
+    );
+    lab.unwedge(&["check"])
+        .exits(1)
+        .says("the agent would: exempt");
     assert_eq!(lab.admin.current(&version).unwrap(), version);
-    lab.unwedge(&["check", "--server=https://127.0.0.1:1"]).exits(3).says("cannot connect to 127.0.0.1:1");
+    lab.unwedge(&["check", "--server=https://127.0.0.1:1"])
+        .exits(3)
+        .says("cannot connect to 127.0.0.1:1");
     let tenant = lab.kubeconfig("tenant", None, &lab.admin.server);
-    lab.unwedge(&["check", "--kubeconfig", tenant.to_str().unwrap()]).exits(3).says("cannot list resource");
+    lab.unwedge(&["check", "--kubeconfig", tenant.to_str().unwrap()])
+        .exits(3)
+        .says("cannot list resource");
 }
 
 /// Cold-starts the cluster under each set of webhooks, and compares what happens with what `check` said.
 fn cold_starts_go_as_predicted(cases: impl Fn(&Engine) -> Vec<(Option<&'static str>, Vec<Hook>)>) {
-    let Some(mut lab) = Lab::start(Setup { leader_election: true, ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        leader_election: true,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     // Like a real engine, it needs the API and DNS Services.
     let admin = lab.admin.clone();
@@ -84,9 +116,15 @@ fn cold_starts_go_as_predicted(cases: impl Fn(&Engine) -> Vec<(Option<&'static s
         lab.restore(&healthy);
         lab.plane.hosts[0].boot();
         lab.admin.ensure(&configuration(VALIDATING, "case", &hooks));
-        let predicted =
-            wait::some("check", || lab.unwedge(&["check", "-o", "json"]).stdout.parse::<Value>().ok());
-        let risk = items(&predicted, "/webhooks").iter().find_map(|row| row["coldStart"]["write"].as_str());
+        let predicted = wait::some("check", || {
+            lab.unwedge(&["check", "-o", "json"])
+                .stdout
+                .parse::<Value>()
+                .ok()
+        });
+        let risk = items(&predicted, "/webhooks")
+            .iter()
+            .find_map(|row| row["coldStart"]["write"].as_str());
         assert_eq!(risk, blocked_write);
 
         lab.restore_without(&[&ALL_RUNTIME_STATE[..], &["minions"]].concat());
@@ -103,10 +141,19 @@ fn what_it_calls_a_deadlock_deadlocks() {
     cold_starts_go_as_predicted(|engine| {
         let hook = |resources: &[&str]| Hook::new(WEBHOOK, engine, resources);
         vec![
-            (Some("create pods in kube-system"), vec![hook(&["pods"]).except_in(&["kyverno"])]),
-            (Some("create leases in kube-system"), vec![hook(&["leases"])]),
+            (
+                Some("create pods in kube-system"),
+                vec![hook(&["pods"]).except_in(&["kyverno"])],
+            ),
+            (
+                Some("create leases in kube-system"),
+                vec![hook(&["leases"])],
+            ),
             // Kyverno's default exclusions, with a policy on every kind.
-            (Some("create nodes"), vec![hook(&["*"]).except_in(&["kyverno", "kube-system"])]),
+            (
+                Some("create nodes"),
+                vec![hook(&["*"]).except_in(&["kyverno", "kube-system"])],
+            ),
             (
                 Some("create endpoints in default"),
                 vec![hook(&["endpoints"]).except_in(&["kyverno", "kube-system"])],
@@ -119,21 +166,28 @@ fn what_it_calls_a_deadlock_deadlocks() {
 fn what_it_calls_safe_comes_back() {
     cold_starts_go_as_predicted(|engine| {
         let hook = |name: &str, resources: &[&str]| Hook::new(name, engine, resources);
-        let kyverno = hook(WEBHOOK, &["pods", "deployments"]).except_in(&["kyverno", "kube-system"]);
+        let kyverno =
+            hook(WEBHOOK, &["pods", "deployments"]).except_in(&["kyverno", "kube-system"]);
         let gatekeeper = [
-            hook("validation.gatekeeper.test", &["*", "pods/binding", "pods/eviction"])
-                .except_in(&["kyverno"])
-                .with("failurePolicy", json!("Ignore")),
+            hook(
+                "validation.gatekeeper.test",
+                &["*", "pods/binding", "pods/eviction"],
+            )
+            .except_in(&["kyverno"])
+            .with("failurePolicy", json!("Ignore")),
             hook("check-ignore-label.gatekeeper.test", &["namespaces"]).except_in(&["kyverno"]),
         ];
-        let deletions = hook("deletions.lab.test", &[]).with("rules", json!([rule(&["DELETE"], &["pods"])]));
+        let deletions =
+            hook("deletions.lab.test", &[]).with("rules", json!([rule(&["DELETE"], &["pods"])]));
         vec![(None, [&[kyverno, deletions][..], &gatekeeper].concat())]
     });
 }
 
 #[test]
 fn drains_go_as_predicted() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     for (resource, blocked) in [("pods/eviction", true), ("pods", false)] {
         let stored = lab.register(&kyverno_configuration(
@@ -142,7 +196,11 @@ fn drains_go_as_predicted() {
         let risk = report(&lab, &[])["webhooks"][0]["drain"].clone();
         assert_eq!(
             risk["fix"],
-            if blocked { json!("take create pods/eviction out of its rules") } else { Value::Null }
+            if blocked {
+                json!("take create pods/eviction out of its rules")
+            } else {
+                Value::Null
+            }
         );
         evict_the_engine(&lab);
         drain(&lab).exits(blocked.into());
@@ -154,13 +212,20 @@ fn drains_go_as_predicted() {
 
 #[test]
 fn it_counts_thousands_of_kyverno_policies() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     assert_eq!(report(&lab, &[])["kyverno"], Value::Null);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     for (group, plural, kind, scope) in [
         ("kyverno.io", "policies", "Policy", "Namespaced"),
         ("kyverno.io", "clusterpolicies", "ClusterPolicy", "Cluster"),
-        ("policies.kyverno.io", "validatingpolicies", "ValidatingPolicy", "Cluster"),
+        (
+            "policies.kyverno.io",
+            "validatingpolicies",
+            "ValidatingPolicy",
+            "Cluster",
+        ),
     ] {
         let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
         let spec = json!({"spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": versions}});
@@ -171,8 +236,14 @@ fn it_counts_thousands_of_kyverno_policies() {
             spec,
         ));
     }
-    let ready = |status: &str| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
-    lab.admin.ensure(&object("kyverno.io/v1", "ClusterPolicy", "broken", ready("False")));
+    let ready =
+        |status: &str| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+    lab.admin.ensure(&object(
+        "kyverno.io/v1",
+        "ClusterPolicy",
+        "broken",
+        ready("False"),
+    ));
     lab.admin.ensure(&object(
         "policies.kyverno.io/v1",
         "ValidatingPolicy",
@@ -181,7 +252,12 @@ fn it_counts_thousands_of_kyverno_policies() {
     ));
     lab.admin.ensure(&objects::namespace("tools"));
     lab.create_many(3100, |number| {
-        object("kyverno.io/v1", "Policy", &format!("tools/p{number}"), ready("True"))
+        object(
+            "kyverno.io/v1",
+            "Policy",
+            &format!("tools/p{number}"),
+            ready("True"),
+        )
     });
     assert_eq!(
         report(&lab, &[])["kyverno"],

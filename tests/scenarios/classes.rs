@@ -20,7 +20,9 @@ use crate::outage::lose_pods;
 
 /// Guards the tenant's pods, in scenarios whose deadlock is about something else.
 fn tenant_guard(engine: &Engine) -> Hook {
-    Hook::new("tenants.policy.test", engine, &["pods"]).only_in(&["tenant"]).with("timeoutSeconds", json!(1))
+    Hook::new("tenants.policy.test", engine, &["pods"])
+        .only_in(&["tenant"])
+        .with("timeoutSeconds", json!(1))
 }
 
 /// Returns the agent's log.
@@ -35,26 +37,43 @@ fn agent_heals(lab: &Lab, flags: &[&str], originals: &[&Value]) -> String {
 
 #[test]
 fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy("istio-system", "injector", "StatefulSet");
     let first = lab.register(&configuration(
         MUTATING,
         "injector",
         &[Hook::new("inject.mesh.test", &engine, &["pods"])],
     ));
-    let hidden =
-        lab.register(&configuration(VALIDATING, "mesh", &[Hook::new("check.mesh.test", &engine, &["pods"])]));
+    let hidden = lab.register(&configuration(
+        VALIDATING,
+        "mesh",
+        &[Hook::new("check.mesh.test", &engine, &["pods"])],
+    ));
     lose_pods(&lab, &engine);
     lab.assert_stuck(&engine.name());
-    assert!(lab.failed_calls().iter().all(|line| !line.contains("check.mesh.test")));
+    assert!(
+        lab.failed_calls()
+            .iter()
+            .all(|line| !line.contains("check.mesh.test"))
+    );
     // The cycle is visible, so not even a long hold applies.
     let log = agent_heals(&lab, &["--hold=1h"], &[&first, &hidden]);
-    assert!(log.contains("blocks what it needs: create pods in istio-system"), "{log}");
+    assert!(
+        log.contains("blocks what it needs: create pods in istio-system"),
+        "{log}"
+    );
 }
 
 #[test]
 fn c2_a_webhook_blocks_a_cni_outside_kube_system() {
-    let Some(lab) = Lab::start(Setup { cni_namespace: Some("cilium"), ..Setup::default() }) else { return };
+    let Some(lab) = Lab::start(Setup {
+        cni_namespace: Some("cilium"),
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     let original = lab.register(&kyverno_configuration(
         Hook::new(WEBHOOK, &engine, &["pods"]).except_in(&["kyverno", "kube-system"]),
@@ -68,42 +87,67 @@ fn c2_a_webhook_blocks_a_cni_outside_kube_system() {
 
     let uninformed = lab.agent(&["--hold=1s"]);
     uninformed.says(&[WEBHOOK, "blocks nothing vital"]);
-    lab.unwedge(&["check"]).exits(1).says("Consider --recovery-namespace cilium");
+    lab.unwedge(&["check"])
+        .exits(1)
+        .says("Consider --recovery-namespace cilium");
     drop(uninformed);
-    agent_heals(&lab, &["--hold=2s", "--recovery-namespace=cilium"], &[&original]);
+    agent_heals(
+        &lab,
+        &["--hold=2s", "--recovery-namespace=cilium"],
+        &[&original],
+    );
 }
 
 #[test]
 fn c5_a_hanging_fail_open_webhook_starves_leader_election() {
-    let Some(mut lab) = Lab::start(Setup { leader_election: true, ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        leader_election: true,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let engine = lab.deploy("gatekeeper-system", "gatekeeper", "Deployment");
     let slow = Hook::new("validation.gatekeeper.test", &engine, &["leases"])
         .only_in(&["kube-system"])
         .with("failurePolicy", json!("Ignore"));
-    let original = lab.register(&configuration(VALIDATING, "gatekeeper", &[slow, tenant_guard(&engine)]));
+    let original = lab.register(&configuration(
+        VALIDATING,
+        "gatekeeper",
+        &[slow, tenant_guard(&engine)],
+    ));
 
     // The pod's node vanishes while no controller is looking, so its address stays published and swallows calls.
     lab.plane.controllers.clear();
     let address = SocketAddr::new(
-        text(&lab.pods("gatekeeper-system")[0], "/status/podIP").parse().unwrap(),
+        text(&lab.pods("gatekeeper-system")[0], "/status/podIP")
+            .parse()
+            .unwrap(),
         engine::PORT,
     );
     lab.kill_pods("gatekeeper-system");
     let void = Engine::new("void", "void");
     void.behaviour().hangs = true;
     let _black_hole = void.listen(address);
-    lab.admin.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases").unwrap();
+    lab.admin
+        .delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")
+        .unwrap();
     lab.plane.start_controllers();
     lab.assert_stuck_while(|| lab.pods("gatekeeper-system").is_empty());
 
     let log = agent_heals(&lab, &["--hold=2s"], &[&original]);
-    let opened = "opened validation.gatekeeper.test for recovery writes only; tenants are still sent to it";
-    assert!(log.contains(opened) && !log.contains("opened tenants"), "{log}");
+    let opened =
+        "opened validation.gatekeeper.test for recovery writes only; tenants are still sent to it";
+    assert!(
+        log.contains(opened) && !log.contains("opened tenants"),
+        "{log}"
+    );
 }
 
 #[test]
 fn c6_an_expired_certificate_blocks_its_own_renewal() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods", "secrets"]);
     engine.behaviour().tls = engine.certificate(-1).tls(None);
     engine.behaviour().crashed = true;
@@ -112,7 +156,10 @@ fn c6_an_expired_certificate_blocks_its_own_renewal() {
 
     let (admin, renewed) = (lab.admin.clone(), engine.clone());
     let _cert_manager = wait::every(300, move || {
-        if admin.create(&object("v1", "Secret", "kyverno/serving", json!({}))).is_ok() {
+        if admin
+            .create(&object("v1", "Secret", "kyverno/serving", json!({})))
+            .is_ok()
+        {
             renewed.behaviour().tls = renewed.certificate(90).tls(None);
         }
     });
@@ -123,16 +170,36 @@ fn c6_an_expired_certificate_blocks_its_own_renewal() {
 
 #[test]
 fn c7_a_backend_needs_the_reviews_that_it_blocks() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
-    lab.admin.ensure(&objects::binding("system:auth-delegator", "ServiceAccount", "engine", Some("kyverno")));
+    lab.admin.ensure(&objects::binding(
+        "system:auth-delegator",
+        "ServiceAccount",
+        "engine",
+        Some("kyverno"),
+    ));
     let reviews = Hook::new(WEBHOOK, &engine, &["tokenreviews", "subjectaccessreviews"]);
-    let original = lab.register(&configuration(VALIDATING, "reviews", &[reviews, tenant_guard(&engine)]));
+    let original = lab.register(&configuration(
+        VALIDATING,
+        "reviews",
+        &[reviews, tenant_guard(&engine)],
+    ));
     let own = lab.admin.as_account("kyverno", "engine");
     engine.behaviour().starts_if = Arc::new(move || {
         let access = json!({"spec": {"user": "someone", "nonResourceAttributes": {"path": "/metrics", "verb": "get"}}});
-        own.post("/apis/authentication.k8s.io/v1/tokenreviews", &json!({"spec": {"token": "some"}})).is_ok()
-            && own.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &access).is_ok()
+        own.post(
+            "/apis/authentication.k8s.io/v1/tokenreviews",
+            &json!({"spec": {"token": "some"}}),
+        )
+        .is_ok()
+            && own
+                .post(
+                    "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                    &access,
+                )
+                .is_ok()
     });
     lose_pods(&lab, &engine);
     lab.assert_stuck(KYVERNO);
@@ -144,14 +211,26 @@ fn c9_a_new_api_server_has_no_route_until_its_node_joins() {
     if !lab::sandbox::has_root_for("a datapath for each node") {
         return;
     }
-    let Some(lab) = Lab::start(Setup { servers: 2, ..Setup::default() }) else { return };
+    let Some(lab) = Lab::start(Setup {
+        servers: 2,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     lab.datapaths[1].set_blind(true);
-    let original = lab.register(&kyverno_configuration(Hook::new(WEBHOOK, &engine, &["pods", "nodes"])));
+    let original = lab.register(&kyverno_configuration(Hook::new(
+        WEBHOOK,
+        &engine,
+        &["pods", "nodes"],
+    )));
     let _kubelet = lab::kubelet::start(&lab.plane.hosts[1].admin, "cp2", &lab.runtime);
     let joined = || lab.admin.get("/api/v1/nodes/cp2").is_ok();
     lab.assert_stuck_while(|| !joined());
-    assert!(lab.policy_answers(), "the backend is healthy, seen from the first node");
+    assert!(
+        lab.policy_answers(),
+        "the backend is healthy, seen from the first node"
+    );
 
     let (intruder, agent) = (lab.intruder(), lab.agent_on(1, &["--hold=1h"]));
     wait::until("the node to join", joined);
@@ -163,11 +242,20 @@ fn c9_a_new_api_server_has_no_route_until_its_node_joins() {
 
 #[test]
 fn c10_two_webhooks_block_each_others_pods() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
-    let engines = [lab.deploy("alpha", "policy", "Deployment"), lab.deploy("beta", "policy", "DaemonSet")];
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
+    let engines = [
+        lab.deploy("alpha", "policy", "Deployment"),
+        lab.deploy("beta", "policy", "DaemonSet"),
+    ];
     let originals = engines.each_ref().map(|engine| {
-        let hook = Hook::new(&format!("{}.policy.test", engine.namespace), engine, &["pods"])
-            .except_in(&[&engine.namespace, "kube-system"]);
+        let hook = Hook::new(
+            &format!("{}.policy.test", engine.namespace),
+            engine,
+            &["pods"],
+        )
+        .except_in(&[&engine.namespace, "kube-system"]);
         lab.register(&configuration(MUTATING, &engine.namespace, &[hook]))
     });
     engines[1].behaviour().works_if = Arc::new(|| false);
@@ -179,7 +267,9 @@ fn c10_two_webhooks_block_each_others_pods() {
 
 #[test]
 fn a_url_webhook_needs_the_lease_that_it_blocks() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     lab.wait_for_services(&[lab::cluster::DNS, lab::cluster::SHOP]);
     let engine = Engine::new("outside", "policy");
     let client = json!({"url": "https://10.5.0.200:9443/validate", "caBundle": engine.ca.base64()});
@@ -190,7 +280,12 @@ fn a_url_webhook_needs_the_lease_that_it_blocks() {
     let (admin, listener) = (lab.admin.clone(), Mutex::new(None));
     let _server = wait::every(300, move || {
         if admin
-            .create(&object("coordination.k8s.io/v1", "Lease", "kube-system/outside-leader", json!({})))
+            .create(&object(
+                "coordination.k8s.io/v1",
+                "Lease",
+                "kube-system/outside-leader",
+                json!({}),
+            ))
             .is_ok()
         {
             *listener.lock().unwrap() = Some(engine.listen("10.5.0.200:9443".parse().unwrap()));
@@ -202,7 +297,9 @@ fn a_url_webhook_needs_the_lease_that_it_blocks() {
 
 #[test]
 fn a_backend_that_hangs_blocks_its_replacement() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     let original = lab.register(&kyverno_configuration(
         Hook::new(WEBHOOK, &engine, &["pods"]).with("timeoutSeconds", json!(1)),
@@ -214,7 +311,8 @@ fn a_backend_that_hangs_blocks_its_replacement() {
         replaced.behaviour().hangs = false;
         true
     });
-    lab.kubectl(&["-n", "kyverno", "rollout", "restart", "deployment/engine"]).exits(0);
+    lab.kubectl(&["-n", "kyverno", "rollout", "restart", "deployment/engine"])
+        .exits(0);
     lab.assert_stuck_while(|| !lab.policy_answers());
     let log = agent_heals(&lab, &["--hold=2s"], &[&original]);
     assert!(log.contains("no answer within 2s"), "{log}");
@@ -222,15 +320,24 @@ fn a_backend_that_hangs_blocks_its_replacement() {
 
 #[test]
 fn a_backend_passes_the_probe_but_needs_the_api_service() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&lab::incident::GUARDED);
-    lab.restore_without(&["endpointslices/default", "services/endpoints/default", "masterleases"]);
+    lab.restore_without(&[
+        "endpointslices/default",
+        "services/endpoints/default",
+        "masterleases",
+    ]);
     engine.behaviour().works_if = Arc::new(|| TcpStream::connect("10.96.0.1:443").is_ok());
     lab.plane.start();
     lab.wait_for_services(&[KYVERNO]);
     let _traffic = lab.intruder();
     lab.assert_stuck(API);
     let log = agent_heals(&lab, &["--hold=3s"], &[&original]);
-    assert!(log.contains("deadlock: default/kubernetes has no endpoints"), "{log}");
+    assert!(
+        log.contains("deadlock: default/kubernetes has no endpoints"),
+        "{log}"
+    );
     assert_eq!(log.matches("WARN  opened").count(), 1, "{log}");
 }

@@ -13,16 +13,32 @@ use serde_json::{Value, json};
 
 use crate::outage::lose_pods;
 
-pub const ALL_RUNTIME_STATE: [&str; 5] =
-    [ENDPOINT_KEYS[0], ENDPOINT_KEYS[1], ENDPOINT_KEYS[2], "leases", "pods"];
+pub const ALL_RUNTIME_STATE: [&str; 5] = [
+    ENDPOINT_KEYS[0],
+    ENDPOINT_KEYS[1],
+    ENDPOINT_KEYS[2],
+    "leases",
+    "pods",
+];
 
 fn allow_joining(lab: &Lab) {
-    for role in
-        ["system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"]
-    {
-        lab.admin.ensure(&objects::binding(role, "Group", "system:bootstrappers", None));
+    for role in [
+        "system:node-bootstrapper",
+        "system:certificates.k8s.io:certificatesigningrequests:nodeclient",
+    ] {
+        lab.admin.ensure(&objects::binding(
+            role,
+            "Group",
+            "system:bootstrappers",
+            None,
+        ));
     }
-    lab.admin.ensure(&objects::binding("cluster-admin", "User", "provisioner", None));
+    lab.admin.ensure(&objects::binding(
+        "cluster-admin",
+        "User",
+        "provisioner",
+        None,
+    ));
 }
 
 fn create_bootstrap_token(admin: &Api) -> bool {
@@ -39,39 +55,73 @@ fn create_bootstrap_token(admin: &Api) -> bool {
 /// What a new kubelet does with the token: it asks for a certificate, which the real controllers issue.
 fn join(lab: &mut Lab, name: &str) {
     let mut subject = rcgen::CertificateParams::default();
-    subject.distinguished_name.push(rcgen::DnType::CommonName, format!("system:node:{name}"));
-    subject.distinguished_name.push(rcgen::DnType::OrganizationName, "system:nodes");
-    let request = subject.serialize_request(&rcgen::KeyPair::generate().unwrap()).unwrap().pem().unwrap();
+    subject
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, format!("system:node:{name}"));
+    subject
+        .distinguished_name
+        .push(rcgen::DnType::OrganizationName, "system:nodes");
+    let request = subject
+        .serialize_request(&rcgen::KeyPair::generate().unwrap())
+        .unwrap()
+        .pem()
+        .unwrap();
     let spec = json!({
         "request": unwedge::input::to_base64(request.as_bytes()),
         "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
         "usages": ["digital signature", "client auth"],
     });
-    let request = object("certificates.k8s.io/v1", "CertificateSigningRequest", name, json!({"spec": spec}));
-    lab.admin.with_token("abcdef.0123456789abcdef").ensure(&request);
+    let request = object(
+        "certificates.k8s.io/v1",
+        "CertificateSigningRequest",
+        name,
+        json!({"spec": spec}),
+    );
+    lab.admin
+        .with_token("abcdef.0123456789abcdef")
+        .ensure(&request);
     wait::until("a certificate", || {
-        lab.admin.current(&request).is_ok_and(|request| request["status"]["certificate"].is_string())
+        lab.admin
+            .current(&request)
+            .is_ok_and(|request| request["status"]["certificate"].is_string())
     });
     lab.add_node(name);
 }
 
 #[test]
 fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     allow_joining(&lab);
     let engine = lab.deploy("cattle-system", "rancher-webhook", "Deployment");
     let secrets = Hook::new("rancher.cattle.io.secrets", &engine, &["secrets"]);
     let tenants = Hook::new("rancher.cattle.io.pods", &engine, &["pods"]).only_in(&["tenant"]);
-    let mutating =
-        lab.register(&configuration(MUTATING, "rancher.cattle.io", std::slice::from_ref(&secrets)));
-    let validating = lab.register(&configuration(VALIDATING, "rancher.cattle.io", &[secrets, tenants]));
-    lab.kubectl(&["taint", "node", "cp1", "node-role.kubernetes.io/control-plane:NoSchedule"]).exits(0);
+    let mutating = lab.register(&configuration(
+        MUTATING,
+        "rancher.cattle.io",
+        std::slice::from_ref(&secrets),
+    ));
+    let validating = lab.register(&configuration(
+        VALIDATING,
+        "rancher.cattle.io",
+        &[secrets, tenants],
+    ));
+    lab.kubectl(&[
+        "taint",
+        "node",
+        "cp1",
+        "node-role.kubernetes.io/control-plane:NoSchedule",
+    ])
+    .exits(0);
     lose_pods(&lab, &engine);
 
     assert!(!create_bootstrap_token(&lab.admin));
     wait::until("the one log line", || lab.failed_calls().len() == 1);
     assert!(
-        !Value::from(lab.admin.list("/api/v1/events").unwrap()).to_string().contains("rancher.cattle.io")
+        !Value::from(lab.admin.list("/api/v1/events").unwrap())
+            .to_string()
+            .contains("rancher.cattle.io")
     );
     let agent = lab.agent(&["--hold=2s", "--drop-after=1s"]);
     lab.wait_until_open(&mutating);
@@ -80,28 +130,50 @@ fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
     wait::until("the token", || create_bootstrap_token(&lab.admin));
 
     // Workers take minutes to come. It stays open through a heartbeat, and is not dropped, which cannot help.
-    wait::until("a heartbeat", || objects::opening(&lab.admin.current(&mutating).unwrap())["beat"] == 1);
-    assert_eq!((agent.count("INFO  closed"), agent.count("dropped")), (0, 0));
+    wait::until("a heartbeat", || {
+        objects::opening(&lab.admin.current(&mutating).unwrap())["beat"] == 1
+    });
+    assert_eq!(
+        (agent.count("INFO  closed"), agent.count("dropped")),
+        (0, 0)
+    );
     join(&mut lab, "worker");
     lab.assert_healed(&[&mutating, &validating]);
     for kind in ["mutating", "validating"] {
-        assert_eq!(agent.count(&format!("opened rancher.cattle.io.secrets ({kind} rancher.cattle.io)")), 1);
+        assert_eq!(
+            agent.count(&format!(
+                "opened rancher.cattle.io.secrets ({kind} rancher.cattle.io)"
+            )),
+            1
+        );
     }
     intruder.assert_kept_out();
 }
 
 #[test]
 fn a_cold_start_under_dead_wildcard_webhooks_with_a_new_node() {
-    let Some(mut lab) = Lab::start(Setup { leader_election: true, ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        leader_election: true,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     allow_joining(&lab);
     let engine = lab.deploy("kyverno", "kyverno-svc", "DaemonSet");
-    let originals = [MUTATING, VALIDATING]
-        .map(|kind| configuration(kind, "everything", &[Hook::on_everything("all.kyverno.test", &engine)]));
+    let originals = [MUTATING, VALIDATING].map(|kind| {
+        configuration(
+            kind,
+            "everything",
+            &[Hook::on_everything("all.kyverno.test", &engine)],
+        )
+    });
     let originals = originals.map(|configuration| lab.register(&configuration));
     lab.kubelets.clear();
     lab.restore_without(&[&ALL_RUNTIME_STATE[..], &["minions"]].concat());
     lab.plane.start();
-    lab.assert_stuck_while(|| !create_bootstrap_token(&lab.admin) && lab.pods("kyverno").is_empty());
+    lab.assert_stuck_while(|| {
+        !create_bootstrap_token(&lab.admin) && lab.pods("kyverno").is_empty()
+    });
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     // The test of permissions is no write, so the dead webhooks cannot block it.
@@ -112,13 +184,19 @@ fn a_cold_start_under_dead_wildcard_webhooks_with_a_new_node() {
     intruder.assert_kept_out();
     // The Events about the opening could not be written until the webhooks answered.
     wait::until("the Events", || {
-        lab.admin.list("/api/v1/namespaces/default/events?fieldSelector=source=unwedge").unwrap().len() >= 4
+        lab.admin
+            .list("/api/v1/namespaces/default/events?fieldSelector=source=unwedge")
+            .unwrap()
+            .len()
+            >= 4
     });
 }
 
 #[test]
 fn c8_the_api_server_cannot_finish_starting_without_its_ip_addresses() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     let original = lab.register(&configuration(
         VALIDATING,
@@ -129,14 +207,24 @@ fn c8_the_api_server_cannot_finish_starting_without_its_ip_addresses() {
     lab.plane.start();
     let exits = || lab.plane.hosts[0].running.as_ref().unwrap().restarts();
     wait::until("the API server to give up", || {
-        assert!(lab.admin.get("/readyz").is_err(), "it became ready without the agent");
+        assert!(
+            lab.admin.get("/readyz").is_err(),
+            "it became ready without the agent"
+        );
         exits() == 1
     });
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    wait::within(Duration::from_secs(240), "the API server to be ready", || lab.admin.get("/readyz").ok());
+    wait::within(
+        Duration::from_secs(240),
+        "the API server to be ready",
+        || lab.admin.get("/readyz").ok(),
+    );
     lab.assert_healed(&[&original]);
-    assert!(exits() <= 2, "it exited more than once with the agent there");
+    assert!(
+        exits() <= 2,
+        "it exited more than once with the agent there"
+    );
     assert_eq!(agent.count("opened "), 1);
     intruder.assert_kept_out();
 }

@@ -17,7 +17,11 @@ const SERVER: &str = "https://127.0.0.1:6443";
 
 fn kubeconfig(cluster: &Value, user: &Value) -> String {
     let mut full = json!({"server": SERVER, "certificate-authority": "ca.crt"});
-    cluster.as_object().unwrap().iter().for_each(|(key, value)| full[key] = value.clone());
+    cluster
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| full[key] = value.clone());
     let context = json!({"name": "c", "context": {"cluster": "c", "user": "u"}});
     let file = json!({"apiVersion": "v1", "kind": "Config", "current-context": "c", "contexts": [context], "clusters": [{"name": "c", "cluster": full}], "users": [{"name": "u", "user": user}]});
     serde_json::to_string_pretty(&file).unwrap()
@@ -42,18 +46,26 @@ fn mint_with_openssl(directory: &Path) {
 
 #[test]
 fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (home, ca) = (lab.directory.join("configs"), &lab.plane.ca);
     write(home.join("ca.crt"), &ca.certificate);
     write(home.join("ca.key"), &ca.key);
     write(home.join("token"), format!("{ADMIN_TOKEN}\r\n"));
-    write(home.join("stranger.crt"), Pair::authority("stranger", 9).certificate);
+    write(
+        home.join("stranger.crt"),
+        Pair::authority("stranger", 9).certificate,
+    );
     mint_with_openssl(&home);
     let issued = |status: Value| {
         json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status})
             .to_string()
     };
-    write(home.join("token.json"), issued(json!({"token": ADMIN_TOKEN})));
+    write(
+        home.join("token.json"),
+        issued(json!({"token": ADMIN_TOKEN})),
+    );
     write(
         home.join("pair.json"),
         issued(
@@ -65,8 +77,9 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
     let plain = ca.kubeconfig(SERVER, &admin);
     let (proxy, token) = (lab.proxy(), json!({"token": ADMIN_TOKEN}));
     let user = |user: Value| kubeconfig(&json!({}), &user);
-    let pair =
-        |certificate: &str, key: &str| user(json!({"client-certificate": certificate, "client-key": key}));
+    let pair = |certificate: &str, key: &str| {
+        user(json!({"client-certificate": certificate, "client-key": key}))
+    };
     let plugin = |command: &str, file: &str| {
         let env = json!([{"name": "DIR", "value": home}]);
         user(
@@ -80,15 +93,25 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
          contexts:\n- {{name: wrong, context: {{cluster: other, user: *user}}}}\n- {{name: \"2024\", context: {{cluster: right, user: *user, namespace: x}}}}\n"
     );
     write(home.join("plain"), &plain);
-    let from_kubectl =
-        lab.kubectl(&["config", "view", "--raw", "--kubeconfig=configs/plain"]).exits(0).stdout;
+    let from_kubectl = lab
+        .kubectl(&["config", "view", "--raw", "--kubeconfig=configs/plain"])
+        .exits(0)
+        .stdout;
     let version = "kubeadm.k8s.io/v1beta4";
     let init = json!({"apiVersion": version, "kind": "InitConfiguration", "localAPIEndpoint": {"advertiseAddress": "10.5.0.1"}});
     let cluster = json!({"apiVersion": version, "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3", "certificatesDir": home});
     let mut kubeadm = std::process::Command::new(tool("kubeadm"));
-    kubeadm.args(["kubeconfig", "user", "--client-name=unwedge", "--validity-period=1h", "--config"]);
-    let from_kubeadm =
-        tools::ok(kubeadm.arg(write(home.join("kubeadm.yaml"), format!("{init}\n---\n{cluster}"))));
+    kubeadm.args([
+        "kubeconfig",
+        "user",
+        "--client-name=unwedge",
+        "--validity-period=1h",
+        "--config",
+    ]);
+    let from_kubeadm = tools::ok(kubeadm.arg(write(
+        home.join("kubeadm.yaml"),
+        format!("{init}\n---\n{cluster}"),
+    )));
     let mut good: Vec<Vec<u8>> = [
         plain.replace('\n', "\r\n"),
         format!("\u{feff}{plain}"),
@@ -101,7 +124,10 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
         user(json!({"tokenFile": "../configs/token", "token": "stale"})),
         kubeconfig(&json!({"server": "https://[::1]:6443"}), &token),
         kubeconfig(&json!({"server": "https://localhost:6443"}), &token),
-        kubeconfig(&json!({"server": "https://10.5.0.77:6443", "tls-server-name": "kubernetes"}), &token),
+        kubeconfig(
+            &json!({"server": "https://10.5.0.77:6443", "tls-server-name": "kubernetes"}),
+            &token,
+        ),
         kubeconfig(
             &json!({"server": format!("https://{}/k8s/clusters/local", proxy.listener.address)}),
             &token,
@@ -112,14 +138,31 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
     ]
     .map(String::into_bytes)
     .into();
-    good.push(format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect());
-    let keys = ["rsa-pkcs1", "rsa-pkcs8", "ec-sec1", "ec-pkcs8", "p384-sec1", "ed25519", "chain"];
+    good.push(
+        format!("\u{feff}{plain}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect(),
+    );
+    let keys = [
+        "rsa-pkcs1",
+        "rsa-pkcs8",
+        "ec-sec1",
+        "ec-pkcs8",
+        "p384-sec1",
+        "ed25519",
+        "chain",
+    ];
     good.extend(keys.map(|name| pair(&format!("{name}.crt"), &format!("{name}.key")).into_bytes()));
 
     let both = |files: &str| -> [Ran; 2] {
-        let with =
-            |program: &Path, words: &[&str]| run(lab.laptop(program).env("KUBECONFIG", files).args(words));
-        [with(&tool("kubectl"), &["get", "--raw=/api/v1/nodes"]), with(tools::unwedge(), &["close", "--all"])]
+        let with = |program: &Path, words: &[&str]| {
+            run(lab.laptop(program).env("KUBECONFIG", files).args(words))
+        };
+        [
+            with(&tool("kubectl"), &["get", "--raw=/api/v1/nodes"]),
+            with(tools::unwedge(), &["close", "--all"]),
+        ]
     };
     let try_file = |contents: &[u8]| both(write(home.join("config"), contents).to_str().unwrap());
     for contents in good {
@@ -137,33 +180,51 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
     );
     write(
         home.join("second"),
-        user(json!({"token": "wrong"})).replace(r#""current-context": "c""#, r#""current-context": "x""#),
+        user(json!({"token": "wrong"}))
+            .replace(r#""current-context": "c""#, r#""current-context": "x""#),
     );
-    both("missing:first::configs/second").into_iter().for_each(|ran| _ = ran.exits(0));
+    both("missing:first::configs/second")
+        .into_iter()
+        .for_each(|ran| _ = ran.exits(0));
 
     for (contents, cause) in [
         (
             plain.replace("current-context: lab", "current-context: gone"),
             r#"no context "gone" (it has: lab)"#,
         ),
-        (plain.replace("clusters:\n", "clusters: [\n"), "is malformed"),
+        (
+            plain.replace("clusters:\n", "clusters: [\n"),
+            "is malformed",
+        ),
         (plain.replace(&admin.base64(), "DATA+OMITTED"), "redacted"),
         (
             ca.kubeconfig(SERVER, &ca.client("admin", Some("system:masters"), -2)),
             "the client certificate expired on",
         ),
         (
-            ca.kubeconfig(SERVER, &Pair::authority("other", 9).client("admin", None, 9)),
+            ca.kubeconfig(
+                SERVER,
+                &Pair::authority("other", 9).client("admin", None, 9),
+            ),
             "rejected the credential",
         ),
         (
             kubeconfig(&json!({"certificate-authority": "stranger.crt"}), &token),
             "signed by an unknown authority",
         ),
-        (kubeconfig(&json!({"server": "https://10.5.0.77:6443"}), &token), "not valid for name"),
+        (
+            kubeconfig(&json!({"server": "https://10.5.0.77:6443"}), &token),
+            "not valid for name",
+        ),
         (pair("ec-sec1.crt", "ed25519.key"), "does not belong to"),
-        (pair("ec-pkcs8.crt", "locked.key"), "encrypted with a passphrase"),
-        (pair("ec-pkcs8.crt", "absent.key"), "client-key: cannot read"),
+        (
+            pair("ec-pkcs8.crt", "locked.key"),
+            "encrypted with a passphrase",
+        ),
+        (
+            pair("ec-pkcs8.crt", "absent.key"),
+            "client-key: cannot read",
+        ),
         (plugin("not-installed", "x"), "cannot run not-installed"),
         (plugin("./plugin", "ca.crt"), "printed no credential"),
     ] {
@@ -171,7 +232,9 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
         assert_ne!(kubectl.code, Some(0), "{cause}");
         let message = unwedge.exits(1).says(cause).stderr;
         assert!(
-            message.lines().count() == 1 && !message.contains("LS0t") && !message.contains("PRIVATE"),
+            message.lines().count() == 1
+                && !message.contains("LS0t")
+                && !message.contains("PRIVATE"),
             "{message}"
         );
     }
@@ -179,17 +242,29 @@ fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
 
 #[test]
 fn run_names_each_credential_problem_once_and_recovers_from_it() {
-    let Some(lab) = Lab::start(Setup { rbac: false, ..Setup::default() }) else { return };
+    let Some(lab) = Lab::start(Setup {
+        rbac: false,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let (path, ca) = (lab.directory.join("late.kubeconfig"), &lab.plane.ca);
     let mut agent = lab.agent(&["--kubeconfig", path.to_str().unwrap()]);
-    let replace =
-        |contents: &str| std::fs::rename(write(lab.directory.join("next"), contents), &path).unwrap();
+    let replace = |contents: &str| {
+        std::fs::rename(write(lab.directory.join("next"), contents), &path).unwrap()
+    };
     agent.says(&["ERROR kubeconfig: cannot read", "No such file"]);
     for (contents, cause) in [
         ("clusters: [".to_owned(), "is malformed"),
-        (ca.kubeconfig(SERVER, &ca.client("unwedge", None, -2)), "the client certificate expired on"),
         (
-            ca.kubeconfig(SERVER, &Pair::authority("other", 9).client("unwedge", None, 9)),
+            ca.kubeconfig(SERVER, &ca.client("unwedge", None, -2)),
+            "the client certificate expired on",
+        ),
+        (
+            ca.kubeconfig(
+                SERVER,
+                &Pair::authority("other", 9).client("unwedge", None, 9),
+            ),
             "rejected the credential",
         ),
         (
@@ -208,11 +283,26 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
 
     let role = objects::object(objects::RBAC, "ClusterRole", "unwedge", json!({}));
     let removal = json!([{"op": "test", "path": "/rules/5/resources/0", "value": "services/status"}, {"op": "remove", "path": "/rules/5"}]);
-    lab.admin.call("PATCH", &path_of(&role), "application/json-patch+json", &removal).unwrap();
-    let write =
-        || lab.admin.as_user("unwedge", &[]).merge("/api/v1/namespaces/x/services/x/status", &json!({}));
-    let refusal = wait::some("the permission to go", || write().err().filter(|refusal| refusal.0 == 403));
-    assert!(ApiError::from_status(403, refusal.1.as_bytes()).lacks_permission(), "{refusal:?}");
+    lab.admin
+        .call(
+            "PATCH",
+            &path_of(&role),
+            "application/json-patch+json",
+            &removal,
+        )
+        .unwrap();
+    let write = || {
+        lab.admin
+            .as_user("unwedge", &[])
+            .merge("/api/v1/namespaces/x/services/x/status", &json!({}))
+    };
+    let refusal = wait::some("the permission to go", || {
+        write().err().filter(|refusal| refusal.0 == 403)
+    });
+    assert!(
+        ApiError::from_status(403, refusal.1.as_bytes()).lacks_permission(),
+        "{refusal:?}"
+    );
     lab.agent(&["--uncordon"])
         .says(&["ERROR permissions missing: patch services/status, patch nodes, list pods. Next"]);
 }

@@ -29,15 +29,26 @@ use crate::outage::Outage;
 /// An agent that the kernel stops if it allocates more than 64 MiB.
 fn capped(lab: &Lab, flags: &[&str]) -> Agent {
     let agent = lab.agent_program(tools::unwedge(), 0, flags);
-    let words = ["--data=67108864".into(), agent.path.clone().into_os_string()]
-        .into_iter()
-        .chain(agent.arguments.clone());
-    Agent::start(&Program { cgroup: agent.cgroup, ..Program::new("prlimit", words) }, &lab.directory)
+    let words = [
+        "--data=67108864".into(),
+        agent.path.clone().into_os_string(),
+    ]
+    .into_iter()
+    .chain(agent.arguments.clone());
+    Agent::start(
+        &Program {
+            cgroup: agent.cgroup,
+            ..Program::new("prlimit", words)
+        },
+        &lab.directory,
+    )
 }
 
 #[test]
 fn a_failing_api_server_costs_nothing_but_time() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     let proxy = lab.proxy();
@@ -49,7 +60,10 @@ fn a_failing_api_server_costs_nothing_but_time() {
         (|| Fault::Status(409, ""), "injected fault (409)"),
         (|| Fault::CutMidBody, "connection to the API server broke"),
         (|| Fault::Body(b"{}".to_vec()), "reply is unusable"),
-        (|| Fault::Body(br#"{"metadata":{}}"#.to_vec()), "missing field `items`"),
+        (
+            || Fault::Body(br#"{"metadata":{}}"#.to_vec()),
+            "missing field `items`",
+        ),
         (
             || Fault::Body([br#"{"metadata":{},"items":"#.to_vec(), vec![b'['; 100_000]].concat()),
             "reply is unusable",
@@ -69,12 +83,21 @@ fn a_failing_api_server_costs_nothing_but_time() {
     let arrivals: Arc<Mutex<Vec<Instant>>> = Arc::default();
     let noted = arrivals.clone();
     proxy.inject(move |request| {
-        noted.lock().unwrap().extend(request.path.contains("mutating").then(Instant::now));
+        noted
+            .lock()
+            .unwrap()
+            .extend(request.path.contains("mutating").then(Instant::now));
         Fault::Status(429, "retry-after: 3\r\n")
     });
     let mut agent = capped(&lab, &[&proxy.flag()]);
     wait::until("three tries", || arrivals.lock().unwrap().len() >= 3);
-    assert!(arrivals.lock().unwrap().windows(2).all(|pair| pair[1] - pair[0] >= Duration::from_secs(3)));
+    assert!(
+        arrivals
+            .lock()
+            .unwrap()
+            .windows(2)
+            .all(|pair| pair[1] - pair[0] >= Duration::from_secs(3))
+    );
 
     // One request in five fails, reads and writes alike, and some writes succeed without saying so.
     let mut rng = fastrand::Rng::with_seed(1);
@@ -94,7 +117,11 @@ fn a_failing_api_server_costs_nothing_but_time() {
     proxy.inject(|_| Fault::None);
     lab.assert_healed(&[&original]);
     wait::until("no nudge to be left", || {
-        !lab.admin.get("/api/v1/services").unwrap().to_string().contains("unwedge/nudge")
+        !lab.admin
+            .get("/api/v1/services")
+            .unwrap()
+            .to_string()
+            .contains("unwedge/nudge")
     });
     assert!(agent.process.is_running());
     intruder.assert_kept_out();
@@ -103,7 +130,9 @@ fn a_failing_api_server_costs_nothing_but_time() {
 /// A real server does this too briefly to be hit at will.
 #[test]
 fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let (proxy, mut asked_for_version, mut seen) = (lab.proxy(), 0, BTreeSet::new());
@@ -114,7 +143,11 @@ fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final() {
             && !request.path.contains("dryRun")
             && asked_for_version > 3
             && seen.insert((request.path.clone(), request.body.ends_with(b"null}}}")));
-        if asked_for_version <= 3 || first_of_its_kind { Fault::Forbidden } else { Fault::None }
+        if asked_for_version <= 3 || first_of_its_kind {
+            Fault::Forbidden
+        } else {
+            Fault::None
+        }
     });
     let agent = lab.agent(&[&proxy.flag()]);
     agent.says(&["permissions ok"]);
@@ -123,13 +156,17 @@ fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final() {
     wait::until("the opening's Event", || {
         listed("/api/v1/namespaces/default/events").contains("WebhookOpened")
     });
-    wait::until("no nudge to be left", || !listed("/api/v1/services").contains("unwedge/nudge"));
+    wait::until("no nudge to be left", || {
+        !listed("/api/v1/services").contains("unwedge/nudge")
+    });
     assert_eq!(agent.count("permissions missing"), 0);
 }
 
 #[test]
 fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&GUARDED);
     let void = Engine::new("void", "void");
     void.behaviour().hangs = true;
@@ -139,13 +176,16 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
         .with("clientConfig", json!({"url": "https://10.5.0.200:9443/"}));
     // The agent will try to scale these back, and each try will hang.
     for number in 0..40 {
-        lab.tenant().ensure(&objects::posing_as_stopped(&format!("bait-{number}"), 0));
+        lab.tenant()
+            .ensure(&objects::posing_as_stopped(&format!("bait-{number}"), 0));
     }
     let neighbour = lab.register(&configuration(VALIDATING, "neighbour", &[hangs]));
     lab.deadlock();
 
     let mut log = std::fs::File::create(write(
-        lab.plane.hosts[0].pod_logs().join("kube-system_kube-apiserver-cp1_flood/kube-apiserver/0.log"),
+        lab.plane.hosts[0]
+            .pod_logs()
+            .join("kube-system_kube-apiserver-cp1_flood/kube-apiserver/0.log"),
         "",
     ))
     .unwrap();
@@ -162,8 +202,10 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
             .map(|number| line(&format!("n{round}-{number}.flood.test")))
             .chain([line("hangs.lab.test")])
             .collect();
-        log.write_all(&[lines.as_bytes(), &[0xff; 100_000]].concat()).unwrap();
-        log.write_all(if round % 10 == 0 { b"\n" } else { b"" }).unwrap();
+        log.write_all(&[lines.as_bytes(), &[0xff; 100_000]].concat())
+            .unwrap();
+        log.write_all(if round % 10 == 0 { b"\n" } else { b"" })
+            .unwrap();
         for number in 0..5 {
             let _ = tenant.create(&objects::warning(&format!(
                 "failed calling webhook \"e{round}-{number}.flood.test\": {}",
@@ -180,10 +222,20 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
 
 #[test]
 fn a_broken_bpftool_and_a_closed_stdout_do_not_stop_a_recovery() {
-    let Some(mut lab) = Lab::start(Setup { bpf: false, ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        bpf: false,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
-    write(lab.plane.hosts[0].bpffs().join("tc/globals/cilium_lb4_services_v2"), "");
+    write(
+        lab.plane.hosts[0]
+            .bpffs()
+            .join("tc/globals/cilium_lb4_services_v2"),
+        "",
+    );
     let script = |name: &str, body: &str| {
         let path = write(lab.directory.join(name), format!("#!/bin/sh\n{body}\n"));
         shell(&format!("chmod +x {}", path.display()));
@@ -192,7 +244,10 @@ fn a_broken_bpftool_and_a_closed_stdout_do_not_stop_a_recovery() {
     let hanging = script("hangs", "exec sleep 1000");
     for (flag, message) in [
         (hanging.clone(), "did not finish within 2s"),
-        (script("rubbish", "echo '<html>'"), "printed something unexpected"),
+        (
+            script("rubbish", "echo '<html>'"),
+            "printed something unexpected",
+        ),
         (script("endless", "exec yes"), "printed more than 64 KiB"),
         ("--bpftool=/nonexistent".into(), "cannot run /nonexistent"),
     ] {
@@ -201,8 +256,16 @@ fn a_broken_bpftool_and_a_closed_stdout_do_not_stop_a_recovery() {
         agent.says(&["would open it"]);
     }
 
-    let mut command = lab.agent_program(tools::unwedge(), 0, &[&hanging]).command();
-    let mut agent = Process(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+    let mut command = lab
+        .agent_program(tools::unwedge(), 0, &[&hanging])
+        .command();
+    let mut agent = Process(
+        command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
     drop((agent.0.stdout.take(), agent.0.stderr.take()));
     lab.assert_healed(&[&original]);
     assert!(agent.is_running());

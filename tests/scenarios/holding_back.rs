@@ -13,14 +13,22 @@ use crate::outage::lose_pods;
 
 #[test]
 fn a_tenant_cannot_get_a_healthy_webhook_opened() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, _) = lab.install_kyverno(&GUARDED);
     let agent = lab.agent(&["--hold=1s", "--remedy=drop"]);
 
     let mut forbidden = objects::workload("Deployment", "tenant/forbidden", "forbidden", 1);
     forbidden["spec"]["template"]["metadata"]["labels"]["forbidden"] = json!("true");
     lab.tenant().ensure(&forbidden);
-    agent.says(&[WEBHOOK, "denied", lab::engine::FORBIDDEN, "a denial is no failure", "unwedge bounce"]);
+    agent.says(&[
+        WEBHOOK,
+        "denied",
+        lab::engine::FORBIDDEN,
+        "a denial is no failure",
+        "unwedge bounce",
+    ]);
 
     // A slow answer lets a short ?timeout= put real failures into the API server's log.
     engine.behaviour().works_if = std::sync::Arc::new(|| {
@@ -45,9 +53,13 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened() {
     // A backend that demands a client certificate cannot be probed. That is not the same as down.
     engine.behaviour().tls = engine.certificate(30).tls(Some(&lab.plane.ca));
     lab.let_agent_reconsider();
-    lab.unwedge(&["check", "--probe=always"]).exits(0).says("asks for a client certificate");
+    lab.unwedge(&["check", "--probe=always"])
+        .exits(0)
+        .says("asks for a client certificate");
     // Nor is a certificate that only the probe rejects, whatever an Event claims.
-    engine.behaviour().tls = Engine::new("kyverno", "kyverno-svc").certificate(30).tls(None);
+    engine.behaviour().tls = Engine::new("kyverno", "kyverno-svc")
+        .certificate(30)
+        .tls(None);
     lab.tenant().ensure(&objects::warning(&format!(
         "failed calling webhook \"{WEBHOOK}\": x509: certificate signed by unknown authority"
     )));
@@ -61,7 +73,9 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened() {
 
 #[test]
 fn a_short_restart_and_lookalikes_are_only_reported() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, _) = lab.install_kyverno(&["pods"]);
     let agent = lab.agent(&["--hold=10m"]);
     engine.behaviour().crashed = true;
@@ -86,10 +100,20 @@ fn a_short_restart_and_lookalikes_are_only_reported() {
     ));
     let refused = objects::pod("kube-system/refused", &json!({"refused": "true"}));
     wait::until("the policy", || {
-        lab.admin.post("/api/v1/namespaces/kube-system/pods?dryRun=All", &refused).is_err()
+        lab.admin
+            .post("/api/v1/namespaces/kube-system/pods?dryRun=All", &refused)
+            .is_err()
     });
-    lab.admin.ensure(&objects::workload("Deployment", "kube-system/refused", "refused", 1));
-    agent.says(&["an admission policy denies", "Next: kubectl get validatingadmissionpolicybindings"]);
+    lab.admin.ensure(&objects::workload(
+        "Deployment",
+        "kube-system/refused",
+        "refused",
+        1,
+    ));
+    agent.says(&[
+        "an admission policy denies",
+        "Next: kubectl get validatingadmissionpolicybindings",
+    ]);
 
     let version = |name: &str, storage: bool| json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let converter = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"namespace": "kyverno", "name": "gone"}}});
@@ -103,14 +127,20 @@ fn a_short_restart_and_lookalikes_are_only_reported() {
         "widgets.lab.test",
         widgets,
     ));
-    lab.admin.ensure(&object("lab.test/v1", "Widget", "one", json!({})));
+    lab.admin
+        .ensure(&object("lab.test/v1", "Widget", "one", json!({})));
     agent.says(&["a conversion webhook fails", "Next: restore the converter"]);
 
     let metrics = json!({"spec": {
         "group": "metrics.lab.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
         "insecureSkipTLSVerify": true, "service": {"namespace": "kube-system", "name": "kube-dns", "port": 53},
     }});
-    lab.admin.ensure(&object("apiregistration.k8s.io/v1", "APIService", "v1.metrics.lab.test", metrics));
+    lab.admin.ensure(&object(
+        "apiregistration.k8s.io/v1",
+        "APIService",
+        "v1.metrics.lab.test",
+        metrics,
+    ));
     agent.says(&["an APIService fails", "Next: kubectl get apiservices"]);
     lab.assert_agent_wrote_nothing();
 }
@@ -118,8 +148,11 @@ fn a_short_restart_and_lookalikes_are_only_reported() {
 /// Registers a webhook on ConfigMaps that carry its name as a label, and makes one call to it fail.
 fn fail_one_call(lab: &Lab, hook: Hook, namespace: &str, annotations: &Value) -> Value {
     let name = lab::api::text(&hook.0, "/name").to_owned();
-    let mut configuration =
-        configuration(VALIDATING, &name, &[hook.with("objectSelector", json!({"matchLabels": {&name: ""}}))]);
+    let mut configuration = configuration(
+        VALIDATING,
+        &name,
+        &[hook.with("objectSelector", json!({"matchLabels": {&name: ""}}))],
+    );
     configuration["metadata"]["annotations"] = annotations.clone();
     let stored = lab.register(&configuration);
     let _ = lab.admin.create(&object(
@@ -133,14 +166,22 @@ fn fail_one_call(lab: &Lab, hook: Hook, namespace: &str, annotations: &Value) ->
 
 #[test]
 fn dead_webhooks_that_must_stay_closed() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     engine.behaviour().crashed = true;
     let hook = |name: &str| Hook::new(name, &engine, &["configmaps"]);
-    let full: Vec<Value> =
-        (0..64).map(|number| json!({"name": format!("c{number}"), "expression": "true"})).collect();
+    let full: Vec<Value> = (0..64)
+        .map(|number| json!({"name": format!("c{number}"), "expression": "true"}))
+        .collect();
     let originals = [
-        fail_one_call(&lab, hook("tenants.lab.test").only_in(&["tenant"]), "tenant", &json!({})),
+        fail_one_call(
+            &lab,
+            hook("tenants.lab.test").only_in(&["tenant"]),
+            "tenant",
+            &json!({}),
+        ),
         fail_one_call(
             &lab,
             hook("fail-open.lab.test").with("failurePolicy", json!("Ignore")),
@@ -148,7 +189,12 @@ fn dead_webhooks_that_must_stay_closed() {
             &json!({}),
         ),
         fail_one_call(&lab, hook("vault.lab.test"), "kube-system", &json!({})),
-        fail_one_call(&lab, hook("annotated.lab.test"), "kube-system", &json!({"unwedge/remedy": "none"})),
+        fail_one_call(
+            &lab,
+            hook("annotated.lab.test"),
+            "kube-system",
+            &json!({"unwedge/remedy": "none"}),
+        ),
         fail_one_call(
             &lab,
             hook("full.lab.test").with("matchConditions", full.into()),
@@ -157,19 +203,39 @@ fn dead_webhooks_that_must_stay_closed() {
         ),
     ];
     let agent = lab.agent(&["--hold=1s", "--protect=vault.*"]);
-    agent.says(&["tenants.lab.test", "blocks nothing vital", "Next: kubectl -n kyverno get pods"]);
+    agent.says(&[
+        "tenants.lab.test",
+        "blocks nothing vital",
+        "Next: kubectl -n kyverno get pods",
+    ]);
     agent.says(&["fail-open.lab.test", "fails open without hanging", "Next"]);
     agent.says(&["vault.lab.test", "protected by --protect", "Next"]);
-    agent.says(&["annotated.lab.test", "protected by the annotation unwedge/remedy", "Next"]);
-    agent.says(&["cannot-open: full.lab.test", "at most 64", "--remedy delete"]);
+    agent.says(&[
+        "annotated.lab.test",
+        "protected by the annotation unwedge/remedy",
+        "Next",
+    ]);
+    agent.says(&[
+        "cannot-open: full.lab.test",
+        "at most 64",
+        "--remedy delete",
+    ]);
     lab.let_agent_reconsider();
-    originals.iter().for_each(|original| assert_eq!(&lab.admin.current(original).unwrap(), original));
-    assert!(lab.agent_writes().iter().all(|call| call.code == 422), "{:?}", lab.agent_writes());
+    originals
+        .iter()
+        .for_each(|original| assert_eq!(&lab.admin.current(original).unwrap(), original));
+    assert!(
+        lab.agent_writes().iter().all(|call| call.code == 422),
+        "{:?}",
+        lab.agent_writes()
+    );
 }
 
 #[test]
 fn a_backend_in_default_is_exempted_only_by_flag() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy("default", "policy", "Deployment");
     let original = lab.register(&configuration(
         VALIDATING,
@@ -193,30 +259,43 @@ fn a_backend_in_default_is_exempted_only_by_flag() {
 
 #[test]
 fn a_leftover_is_exempted_and_reported_but_never_dropped() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     lab.wait_for_services(&[lab::cluster::DNS, lab::cluster::SHOP]);
     let original = lab.register(&configuration(
         VALIDATING,
         "leftover",
-        &[Hook::new("gone.lab.test", &Engine::new("uninstalled", "gone"), &["pods"])],
+        &[Hook::new(
+            "gone.lab.test",
+            &Engine::new("uninstalled", "gone"),
+            &["pods"],
+        )],
     ));
     lab.kill_pods("kube-system");
     lab.assert_stuck(lab::cluster::DNS);
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1s", "--drop-after=1s"]));
-    agent.says(&["orphaned: gone.lab.test", "kubectl delete validatingwebhookconfigurations/leftover"]);
+    agent.says(&[
+        "orphaned: gone.lab.test",
+        "kubectl delete validatingwebhookconfigurations/leftover",
+    ]);
     lab.wait_for_services(&[lab::cluster::DNS]);
     lab.let_agent_reconsider();
     let now = lab.admin.current(&original).unwrap();
     // Anyone who may create namespaces could create that one.
     assert!(
-        condition(&now).is_some_and(
-            |expression| expression.contains("kube-system") && !expression.contains("uninstalled")
-        ),
+        condition(&now)
+            .is_some_and(|expression| expression.contains("kube-system")
+                && !expression.contains("uninstalled")),
         "{now}"
     );
-    assert_eq!(lab.unwedge(&["check", "-o", "json"]).exits(1).json()["webhooks"][0]["state"], "orphaned");
+    assert_eq!(
+        lab.unwedge(&["check", "-o", "json"]).exits(1).json()["webhooks"][0]["state"],
+        "orphaned"
+    );
     intruder.assert_kept_out();
-    lab.kubectl(&["delete", "validatingwebhookconfigurations/leftover"]).exits(0);
+    lab.kubectl(&["delete", "validatingwebhookconfigurations/leftover"])
+        .exits(0);
     agent.says(&["Nothing is open"]);
 }

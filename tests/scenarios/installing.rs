@@ -23,11 +23,16 @@ fn heals_when_installed(binary: &str, install: impl FnOnce(&Path)) {
         std::fs::create_dir_all(&home).unwrap();
         install(&home);
     }
-    let Some(mut lab) = Lab::start(Setup::default()) else { return std::fs::remove_dir_all(home).unwrap() };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return std::fs::remove_dir_all(home).unwrap();
+    };
     std::env::set_current_dir(&home).unwrap();
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
-    let agent = Agent::start(&lab.agent_program(&home.join(binary), 0, &[]), &lab.directory);
+    let agent = Agent::start(
+        &lab.agent_program(&home.join(binary), 0, &[]),
+        &lab.directory,
+    );
     lab.assert_healed(&[&original]);
     agent.says(&["recovered"]);
 }
@@ -37,7 +42,11 @@ fn from_cargo_install() {
     heals_when_installed("bin/unwedge", |home| {
         // Sharing the build directory saves compiling most crates again, but replaces the debug binary.
         let debug_binary_is_unused = std::env::var_os("UNWEDGE_BIN").is_some();
-        let builds = if debug_binary_is_unused { "target" } else { "target/install" };
+        let builds = if debug_binary_is_unused {
+            "target"
+        } else {
+            "target/install"
+        };
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args([
             "install",
@@ -62,7 +71,11 @@ fn from_the_release_archive() {
     heals_when_installed("unwedge", |home| {
         let (dist, archive) = (
             repository().join("dist"),
-            format!("unwedge-{}-linux-{}.tar.gz", env!("CARGO_PKG_VERSION"), architecture()),
+            format!(
+                "unwedge-{}-linux-{}.tar.gz",
+                env!("CARGO_PKG_VERSION"),
+                architecture()
+            ),
         );
         shell(&format!(
             "cd {}; sha256sum -c SHA256SUMS; tar -C {} --strip-components=1 -xf {archive}",
@@ -70,9 +83,13 @@ fn from_the_release_archive() {
             home.display()
         ));
         assert!(
-            ["LICENSE", "licenses/crates.txt", "talos-patches/rescue.yaml"]
-                .iter()
-                .all(|file| home.join(file).exists())
+            [
+                "LICENSE",
+                "licenses/crates.txt",
+                "talos-patches/rescue.yaml"
+            ]
+            .iter()
+            .all(|file| home.join(file).exists())
         );
     });
 }

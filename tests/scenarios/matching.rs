@@ -33,10 +33,22 @@ struct Trial {
 
 impl Trial {
     fn send(&self, api: &Api) -> Reply {
-        let content_type =
-            if self.method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let query = if self.operation == "CONNECT" { "" } else { "?dryRun=All" };
-        api.call(self.method, &format!("{}{query}", self.path), content_type, &self.body)
+        let content_type = if self.method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let query = if self.operation == "CONNECT" {
+            ""
+        } else {
+            "?dryRun=All"
+        };
+        api.call(
+            self.method,
+            &format!("{}{query}", self.path),
+            content_type,
+            &self.body,
+        )
     }
 }
 
@@ -49,10 +61,20 @@ fn trials(lab: &Lab) -> Vec<Trial> {
                         mut stored: Value,
                         status: Option<&'static str>| {
         lab.admin.ensure(&stored);
-        let (path, touch) =
-            (objects::path_of(&stored), json!({"metadata": {"annotations": {"touched": "yes"}}}));
+        let (path, touch) = (
+            objects::path_of(&stored),
+            json!({"metadata": {"annotations": {"touched": "yes"}}}),
+        );
         let mut add = |operation, resource, method, path: String, body: &Value| {
-            trials.push(Trial { operation, group, resource, namespace, method, path, body: body.clone() });
+            trials.push(Trial {
+                operation,
+                group,
+                resource,
+                namespace,
+                method,
+                path,
+                body: body.clone(),
+            });
         };
         add("UPDATE", resource, "PATCH", path.clone(), &touch);
         status
@@ -69,20 +91,41 @@ fn trials(lab: &Lab) -> Vec<Trial> {
                 format!("{path}/eviction"),
                 &object("policy/v1", "Eviction", "one", json!({})),
             );
-            add("CONNECT", "pods/exec", "POST", format!("{path}/exec"), &Value::Null);
+            add(
+                "CONNECT",
+                "pods/exec",
+                "POST",
+                format!("{path}/exec"),
+                &Value::Null,
+            );
         }
         if resource != "namespaces" {
             stored["metadata"]["name"] = json!("two");
-            add("CREATE", resource, "POST", path.rsplit_once('/').unwrap().0.into(), &stored);
+            add(
+                "CREATE",
+                resource,
+                "POST",
+                path.rsplit_once('/').unwrap().0.into(),
+                &stored,
+            );
         }
     };
     for name in NAMESPACES {
-        let labels = if ["red", "blue"].contains(&name) { json!({"colour": name}) } else { json!({}) };
+        let labels = if ["red", "blue"].contains(&name) {
+            json!({"colour": name})
+        } else {
+            json!({})
+        };
         existing(
             "",
             "namespaces",
             Some(name),
-            object("v1", "Namespace", name, json!({"metadata": {"labels": labels}})),
+            object(
+                "v1",
+                "Namespace",
+                name,
+                json!({"metadata": {"labels": labels}}),
+            ),
             None,
         );
         let mut pod = objects::pod(&format!("{name}/one"), &json!({}));
@@ -92,11 +135,22 @@ fn trials(lab: &Lab) -> Vec<Trial> {
             "coordination.k8s.io",
             "leases",
             Some(name),
-            object("coordination.k8s.io/v1", "Lease", &format!("{name}/one"), json!({})),
+            object(
+                "coordination.k8s.io/v1",
+                "Lease",
+                &format!("{name}/one"),
+                json!({}),
+            ),
             None,
         );
     }
-    existing("", "nodes", None, object("v1", "Node", "one", json!({})), Some("nodes/status"));
+    existing(
+        "",
+        "nodes",
+        None,
+        object("v1", "Node", "one", json!({})),
+        Some("nodes/status"),
+    );
     existing(
         "rbac.authorization.k8s.io",
         "clusterroles",
@@ -115,7 +169,8 @@ fn quieten(lab: &mut Lab) -> Engine {
 }
 
 fn by_url(name: &str, engine: &Engine) -> Hook {
-    let client = json!({"url": format!("https://10.5.0.200:9443/{name}"), "caBundle": engine.ca.base64()});
+    let client =
+        json!({"url": format!("https://10.5.0.200:9443/{name}"), "caBundle": engine.ca.base64()});
     let only_trials = json!({"name": "trial", "expression": "has(request.dryRun) && request.dryRun || request.operation == 'CONNECT'"});
     Hook::on_everything(name, engine)
         .with("clientConfig", client)
@@ -123,7 +178,12 @@ fn by_url(name: &str, engine: &Engine) -> Hook {
 }
 
 fn called(engine: &Engine) -> BTreeSet<String> {
-    engine.behaviour().calls.drain(..).map(|path| path[1..].to_owned()).collect()
+    engine
+        .behaviour()
+        .calls
+        .drain(..)
+        .map(|path| path[1..].to_owned())
+        .collect()
 }
 
 fn generate(rng: &mut Rng, name: &str, engine: &Engine) -> Hook {
@@ -161,11 +221,16 @@ fn generate(rng: &mut Rng, name: &str, engine: &Engine) -> Hook {
     let requirement = |rng: &mut Rng| {
         let (key, operator) = (
             rng.choice(["colour", "kubernetes.io/metadata.name"]),
-            rng.choice(["In", "NotIn", "Exists", "DoesNotExist"]).unwrap(),
+            rng.choice(["In", "NotIn", "Exists", "DoesNotExist"])
+                .unwrap(),
         );
         json!({"key": key, "operator": operator, "values": operator.ends_with("In").then(|| rng.choose_multiple(NAMESPACES, 2))})
     };
-    let labels = if rng.usize(..6) == 0 { json!({"colour": "red"}) } else { json!({}) };
+    let labels = if rng.usize(..6) == 0 {
+        json!({"colour": "red"})
+    } else {
+        json!({})
+    };
     let selector = json!({"matchLabels": labels, "matchExpressions": (0..rng.usize(..3)).map(|_| requirement(rng)).collect::<Value>()});
     by_url(name, engine)
         .with("rules", (0..rng.usize(1..4)).map(|_| rule(rng)).collect())
@@ -175,21 +240,24 @@ fn generate(rng: &mut Rng, name: &str, engine: &Engine) -> Hook {
 
 #[test]
 fn rules_and_selectors_match_as_on_the_real_server() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let trials = trials(&lab);
     let engine = quieten(&mut lab);
     let _server = engine.listen("10.5.0.200:9443".parse().unwrap());
     let mut rng = Rng::with_seed(7);
-    let hooks: Vec<Hook> =
-        (0..150).map(|number| generate(&mut rng, &format!("h{number}.lab.test"), &engine)).collect();
+    let hooks: Vec<Hook> = (0..150)
+        .map(|number| generate(&mut rng, &format!("h{number}.lab.test"), &engine))
+        .collect();
     let stored = lab.register(&configuration(VALIDATING, "generated", &hooks));
     let webhooks: Vec<Webhook> = serde_json::from_value(stored["webhooks"].clone()).unwrap();
 
     let mut matches = 0;
     for trial in &trials {
-        let labels = trial
-            .namespace
-            .map(|name| lab.admin.current(&objects::namespace(name)).unwrap()["metadata"]["labels"].clone());
+        let labels = trial.namespace.map(|name| {
+            lab.admin.current(&objects::namespace(name)).unwrap()["metadata"]["labels"].clone()
+        });
         let labels: Option<Labels> = labels.map(|labels| serde_json::from_value(labels).unwrap());
         let place = trial
             .namespace
@@ -219,17 +287,30 @@ fn rules_and_selectors_match_as_on_the_real_server() {
 }
 
 fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) {
-    let Some(mut lab) = Lab::start(Setup { version, ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        version,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let trials = trials(&lab);
     for group in ["system:authenticated", "system:unauthenticated"] {
-        lab.admin.ensure(&objects::binding("cluster-admin", "Group", group, None));
+        lab.admin
+            .ensure(&objects::binding("cluster-admin", "Group", group, None));
     }
     let engine = quieten(&mut lab);
     let _server = engine.listen("10.5.0.200:9443".parse().unwrap());
     let hook = |name: &str, passing: bool| {
-        let namespaces = ["kube-system", "kube-public", "red"].map(|name| name.parse().unwrap()).into();
+        let namespaces = ["kube-system", "kube-public", "red"]
+            .map(|name| name.parse().unwrap())
+            .into();
         let mut hook = by_url(name, &engine);
-        let expression = Exemption { namespaces, drain: passing, uncordon: passing }.expression();
+        let expression = Exemption {
+            namespaces,
+            drain: passing,
+            uncordon: passing,
+        }
+        .expression();
         hook.0["matchConditions"]
             .as_array_mut()
             .unwrap()
@@ -239,7 +320,11 @@ fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) 
     lab.register(&configuration(
         VALIDATING,
         "exempted",
-        &[hook("usual.lab.test", false), hook("draining.lab.test", true), by_url("all.lab.test", &engine)],
+        &[
+            hook("usual.lab.test", false),
+            hook("draining.lab.test", true),
+            by_url("all.lab.test", &engine),
+        ],
     ));
 
     let identities: [(&str, &[&str], &str); 11] = [
@@ -248,21 +333,31 @@ fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) 
         ("system:serviceaccount:blue:default", &[], "nobody"),
         ("system:serviceaccount:red-herring:default", &[], "nobody"),
         ("system:serviceaccount:red:default", &[], "component"),
-        ("system:serviceaccount:kube-system:replicaset-controller", &[], "component"),
+        (
+            "system:serviceaccount:kube-system:replicaset-controller",
+            &[],
+            "component",
+        ),
         ("system:kube-scheduler", &[], "component"),
         ("kubelet", &["system:nodes"], "node"),
         ("unwedge", &[], "agent"),
         ("admin", &["system:masters"], "admin"),
-        ("system:serviceaccount:kube-system:pod-garbage-collector", &[], "always"),
+        (
+            "system:serviceaccount:kube-system:pod-garbage-collector",
+            &[],
+            "always",
+        ),
     ];
-    for ((user, groups, role), trial) in
-        identities.iter().flat_map(|identity| trials.iter().map(move |trial| (identity, trial)))
+    for ((user, groups, role), trial) in identities
+        .iter()
+        .flat_map(|identity| trials.iter().map(move |trial| (identity, trial)))
     {
         let on_nodes = trial.resource.starts_with("nodes");
         let usual = trial.operation != "CONNECT"
             && (matches!(trial.namespace, Some("red" | "kube-public"))
                 || *role == "always"
-                || *role == "admin" && (trial.namespace.is_none() || trial.resource == "namespaces")
+                || *role == "admin"
+                    && (trial.namespace.is_none() || trial.resource == "namespaces")
                 || matches!(*role, "component" | "node") && on_nodes);
         let draining = usual
             || *role == "admin" && trial.resource == "pods/eviction"
@@ -279,7 +374,13 @@ fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) 
         called(&engine);
         // An error in a condition would refuse the request before any webhook is called.
         let reply = trial.send(&lab.admin.as_user(user, groups));
-        assert_eq!(called(&engine), expected, "{user}: {} {}: {reply:?}", trial.method, trial.path);
+        assert_eq!(
+            called(&engine),
+            expected,
+            "{user}: {} {}: {reply:?}",
+            trial.method,
+            trial.path
+        );
     }
 }
 

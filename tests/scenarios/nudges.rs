@@ -6,15 +6,20 @@ use lab::{Lab, Setup, api::text, cluster::SHOP, incident::KYVERNO, objects, wait
 use crate::outage::Outage;
 
 fn woke(lab: &Lab, path: &str) -> bool {
-    lab.agent_writes().iter().any(|call| call.uri.contains(path))
+    lab.agent_writes()
+        .iter()
+        .any(|call| call.uri.contains(path))
 }
 
 #[test]
 fn a_stale_slice_is_woken_and_a_sound_one_is_left_alone() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     lab.admin.ensure(&objects::namespace("calm"));
     lab.admin.ensure(&objects::service("calm/calm", "calm", 80));
-    lab.admin.ensure(&objects::workload("Deployment", "calm/calm", "calm", 1));
+    lab.admin
+        .ensure(&objects::workload("Deployment", "calm/calm", "calm", 1));
     lab.wait_for_services(&["calm/calm"]);
     lab.install_kyverno(&["endpointslices"]);
     lab.restore_without(&["endpointslices/kyverno"]);
@@ -39,23 +44,37 @@ fn a_stale_slice_is_woken_and_a_sound_one_is_left_alone() {
     }
 
     let _agent = lab.agent(&[]);
-    wait::until("the nudge", || woke(&lab, "/tenant/services/shop/") && is_published());
-    assert!(!woke(&lab, "namespaces/calm/") && !woke(&lab, ".."), "{:?}", lab.agent_writes());
+    wait::until("the nudge", || {
+        woke(&lab, "/tenant/services/shop/") && is_published()
+    });
+    assert!(
+        !woke(&lab, "namespaces/calm/") && !woke(&lab, ".."),
+        "{:?}",
+        lab.agent_writes()
+    );
 }
 
 #[test]
 fn a_workload_that_cannot_report_its_lost_pods_is_woken() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods", "replicasets/status"]);
     let sets = || lab.admin.list("/apis/apps/v1/replicasets").unwrap();
-    let all_look_well = || sets().iter().all(|set| set["status"]["readyReplicas"] == set["spec"]["replicas"]);
+    let all_look_well = || {
+        sets()
+            .iter()
+            .all(|set| set["status"]["readyReplicas"] == set["spec"]["replicas"])
+    };
     wait::until("every ReplicaSet to be ready", all_look_well);
     let outage = Outage::begin(&lab, &engine);
     lab.kill_pods("tenant");
     assert!(all_look_well());
 
     let _agent = lab.agent(&[]);
-    wait::until("the backend's nudge", || woke(&lab, "/kyverno/replicasets/"));
+    wait::until("the backend's nudge", || {
+        woke(&lab, "/kyverno/replicasets/")
+    });
     outage.end();
     wait::until("the tenant's nudge", || {
         woke(&lab, "/tenant/replicasets/") && woke(&lab, "/tenant/services/")

@@ -22,12 +22,15 @@ fn scrape() -> String {
     let page = ureq::Agent::new_with_config(ureq::Agent::config_builder().proxy(None).build())
         .get("http://127.0.0.1:9772/metrics")
         .call();
-    page.and_then(|mut page| page.body_mut().read_to_string()).unwrap_or_default()
+    page.and_then(|mut page| page.body_mut().read_to_string())
+        .unwrap_or_default()
 }
 
 #[test]
 fn metrics_events_and_json_logs_tell_of_an_opening() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods", "events"]);
     let outage = Outage::begin(&lab, &engine);
     let taken = std::net::TcpListener::bind("127.0.0.1:9772").unwrap();
@@ -39,9 +42,14 @@ fn metrics_events_and_json_logs_tell_of_an_opening() {
         r#"unwedge_webhook_state{{kind="validating",configuration="{CONFIGURATION}",name="{WEBHOOK}",state="open"}} 1"#
     );
     let page = wait::some("the metrics", || {
-        Some(scrape()).filter(|page| page.contains(&open) && page.contains("unwedge_permissions_ok 1"))
+        Some(scrape())
+            .filter(|page| page.contains(&open) && page.contains("unwedge_permissions_ok 1"))
     });
-    run_with_input(Command::new(tool("promtool")).args(["check", "metrics"]), page.as_bytes()).exits(0);
+    run_with_input(
+        Command::new(tool("promtool")).args(["check", "metrics"]),
+        page.as_bytes(),
+    )
+    .exits(0);
     let alerts = read(repository().join("manifests/alerts.yaml"));
     for name in alerts
         .split(|c: char| !c.is_ascii_lowercase() && c != '_')
@@ -53,30 +61,59 @@ fn metrics_events_and_json_logs_tell_of_an_opening() {
         );
     }
 
-    let events = || lab.admin.list("/api/v1/namespaces/default/events?fieldSelector=source=unwedge").unwrap();
+    let events = || {
+        lab.admin
+            .list("/api/v1/namespaces/default/events?fieldSelector=source=unwedge")
+            .unwrap()
+    };
     assert!(events().is_empty());
     outage.end();
     wait::until("both Events", || events().len() == 2);
-    assert!(events().iter().all(|event| event["involvedObject"]["uid"] == original["metadata"]["uid"]));
+    assert!(
+        events()
+            .iter()
+            .all(|event| event["involvedObject"]["uid"] == original["metadata"]["uid"])
+    );
     lab.kubectl(&["describe", "validatingwebhookconfiguration", CONFIGURATION])
         .says("WebhookOpened")
         .says("WebhookClosed");
     wait::until("the counters", || {
-        ["unwedge_openings_total 1", "unwedge_closings_total 1"].iter().all(|line| scrape().contains(line))
+        ["unwedge_openings_total 1", "unwedge_closings_total 1"]
+            .iter()
+            .all(|line| scrape().contains(line))
     });
 
-    let lines: Vec<Value> = agent.log().lines().map(|line| line.parse().unwrap()).collect();
-    assert!(lines.iter().all(|line| line["node"] == "cp1" && line["time"].is_string()));
-    assert!(lines.iter().any(|line| line["level"] == "warn" && text(line, "/message").starts_with("opened")));
+    let lines: Vec<Value> = agent
+        .log()
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    assert!(
+        lines
+            .iter()
+            .all(|line| line["node"] == "cp1" && line["time"].is_string())
+    );
+    assert!(
+        lines
+            .iter()
+            .any(|line| line["level"] == "warn" && text(line, "/message").starts_with("opened"))
+    );
 }
 
 #[test]
 fn every_shipped_permission_is_used() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     lab.apply_file(&repository().join("manifests/rbac-uncordon.yaml"));
     let engine = lab.deploy_kyverno();
-    let originals = [MUTATING, VALIDATING]
-        .map(|kind| lab.register(&configuration(kind, "policy", &[Hook::new(WEBHOOK, &engine, &["pods"])])));
+    let originals = [MUTATING, VALIDATING].map(|kind| {
+        lab.register(&configuration(
+            kind,
+            "policy",
+            &[Hook::new(WEBHOOK, &engine, &["pods"])],
+        ))
+    });
     evict_the_engine(&lab);
     for kind in ["DaemonSet", "StatefulSet"] {
         let mut short = objects::workload(kind, "kyverno/helper", &kind.to_lowercase(), 1);
@@ -86,7 +123,9 @@ fn every_shipped_permission_is_used() {
     pretend_to_have_rebooted(&lab);
     let agent = lab.agent(&["--remedy=delete", "--uncordon"]);
     agent.says(&["recovered"]);
-    originals.iter().for_each(|original| lab.assert_recreated(original));
+    originals
+        .iter()
+        .for_each(|original| lab.assert_recreated(original));
     lab.unwedge(&["open", "policy", "--stop-backend", "--for=2s", "--yes"]);
     agent.says(&["scaled kyverno/engine back"]);
 
@@ -96,13 +135,20 @@ fn every_shipped_permission_is_used() {
     for rule in roles.iter().flat_map(|role| items(role, "/rules")) {
         for resource in items(rule, "/resources") {
             granted.extend(
-                items(rule, "/verbs").iter().map(|verb| format!("{} {}", text(verb, ""), text(resource, ""))),
+                items(rule, "/verbs")
+                    .iter()
+                    .map(|verb| format!("{} {}", text(verb, ""), text(resource, ""))),
             );
         }
     }
     let calls = lab.agent_calls();
-    let used =
-        calls.iter().filter(|call| call.code < 300 && !call.is_self_test() && !call.resource.is_empty());
-    assert_eq!(used.map(|call| format!("{} {}", call.verb, call.resource)).collect::<BTreeSet<_>>(), granted);
+    let used = calls
+        .iter()
+        .filter(|call| call.code < 300 && !call.is_self_test() && !call.resource.is_empty());
+    assert_eq!(
+        used.map(|call| format!("{} {}", call.verb, call.resource))
+            .collect::<BTreeSet<_>>(),
+        granted
+    );
     assert!(calls.iter().all(|call| call.code != 403), "{calls:?}");
 }

@@ -31,6 +31,8 @@ impl Outage {
 pub fn lose_pods(lab: &Lab, engine: &Engine) {
     engine.behaviour().works_if = Arc::new(|| false);
     lab.kill_pods(&engine.namespace);
-    lab::wait::until("the engine's pods to go", || lab.backends(&engine.name()) == 0);
+    lab::wait::until("the engine's pods to go", || {
+        lab.backends(&engine.name()) == 0
+    });
     engine.behaviour().works_if = Arc::new(|| true);
 }

@@ -42,12 +42,19 @@ pub fn guard_like_kyverno(lab: &Lab, original: &Value) -> Arc<AtomicBool> {
 
 #[test]
 fn an_owner_that_reverts_at_once_is_reported_and_retried() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     let owner = guard_like_kyverno(&lab, &original);
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    agent.says(&["ERROR contested", WEBHOOK, "once a minute", "--stop-backend"]);
+    agent.says(&[
+        "ERROR contested",
+        WEBHOOK,
+        "once a minute",
+        "--stop-backend",
+    ]);
     lab.let_agent_reconsider();
     assert_eq!(agent.count("WARN  opened"), 3);
 
@@ -62,7 +69,9 @@ fn an_owner_that_reverts_at_once_is_reported_and_retried() {
 
 #[test]
 fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
@@ -70,25 +79,44 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept() {
 
     // Rancher replaces the list alone, so our record outlives our condition, and positions move.
     let added = Hook::new("added.lab.test", &engine, &["ingresses"]).0;
-    lab.admin.merge(&path_of(&original), &json!({"webhooks": [added, original["webhooks"][0]]})).unwrap();
+    lab.admin
+        .merge(
+            &path_of(&original),
+            &json!({"webhooks": [added, original["webhooks"][0]]}),
+        )
+        .unwrap();
     wait::until("a second opening", || agent.count("WARN  opened") == 2);
 
     // And the other way round: the condition outlives the record.
-    lab.admin.merge(&path_of(&original), &json!({"metadata": {"annotations": null}})).unwrap();
+    lab.admin
+        .merge(
+            &path_of(&original),
+            &json!({"metadata": {"annotations": null}}),
+        )
+        .unwrap();
     agent.says(&["took over", WEBHOOK]);
 
     let ca = Pair::authority("rotated", 3650);
     engine.behaviour().tls = ca.server(&["kyverno-svc.kyverno.svc"], 90).tls(None);
-    let rotation =
-        json!([{"op": "replace", "path": "/webhooks/1/clientConfig/caBundle", "value": ca.base64()}]);
-    lab.admin.call("PATCH", &path_of(&original), "application/json-patch+json", &rotation).unwrap();
+    let rotation = json!([{"op": "replace", "path": "/webhooks/1/clientConfig/caBundle", "value": ca.base64()}]);
+    lab.admin
+        .call(
+            "PATCH",
+            &path_of(&original),
+            "application/json-patch+json",
+            &rotation,
+        )
+        .unwrap();
     outage.end();
     agent.says(&["recovered"]);
     lab.assert_healed(&[]);
     let now = lab.admin.current(&original).unwrap();
     assert!(!now.to_string().contains("unwedge"), "{now}");
     assert_eq!(
-        (text(&now, "/webhooks/0/name"), text(&now, "/webhooks/1/clientConfig/caBundle")),
+        (
+            text(&now, "/webhooks/0/name"),
+            text(&now, "/webhooks/1/clientConfig/caBundle")
+        ),
         ("added.lab.test", ca.base64().as_str())
     );
     intruder.assert_kept_out();
@@ -96,7 +124,9 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept() {
 
 #[test]
 fn a_product_that_is_uninstalled_while_open_is_not_resurrected() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let _outage = Outage::begin(&lab, &engine);
     let exempting = lab.agent(&[]);
@@ -109,7 +139,9 @@ fn a_product_that_is_uninstalled_while_open_is_not_resurrected() {
     lab.register(&without(original.clone(), &["uid", "resourceVersion"]));
     let deleting = lab.agent(&["--remedy=delete", "--max-drop=1h"]);
     deleting.says(&["opened", "by deleting"]);
-    lab.admin.delete("/api/v1/namespaces/kyverno/services/kyverno-svc").unwrap();
+    lab.admin
+        .delete("/api/v1/namespaces/kyverno/services/kyverno-svc")
+        .unwrap();
     deleting.says(&[
         "orphaned",
         &format!("kubectl delete validatingwebhookconfigurations/unwedge-backup-{CONFIGURATION}"),
@@ -118,13 +150,17 @@ fn a_product_that_is_uninstalled_while_open_is_not_resurrected() {
     drop(deleting);
     let _out_of_time = lab.agent(&["--remedy=delete", "--max-drop=1s"]);
     lab.let_agent_reconsider();
-    lab.unwedge(&["close", "--all"]).exits(0).says("was not re-created");
+    lab.unwedge(&["close", "--all"])
+        .exits(0)
+        .says("was not re-created");
     assert!(lab.admin.current(&original).is_err() && lab.backups().len() == 1);
 }
 
 /// `deploy` applies a manifest as some tool does. It runs before, during and after an opening by each remedy.
 fn coexists_with(deploy: impl Fn(&Lab, &Value)) {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let engine = lab.deploy_kyverno();
     let mut timeout = 10;
     let mut upgrade = || {
@@ -169,16 +205,30 @@ fn coexists_with(deploy: impl Fn(&Lab, &Value)) {
 fn server_side_apply_works_during_and_after() {
     coexists_with(|lab, manifest| {
         write(lab.directory.join("webhook.json"), manifest.to_string());
-        lab.kubectl(&["apply", "--server-side", "-f", "webhook.json"]).exits(0);
+        lab.kubectl(&["apply", "--server-side", "-f", "webhook.json"])
+            .exits(0);
     });
 }
 
 #[test]
 fn helm_upgrade_works_during_and_after() {
     coexists_with(|lab, manifest| {
-        write(lab.directory.join("chart/Chart.yaml"), "apiVersion: v2\nname: policy\nversion: 1.0.0\n");
-        write(lab.directory.join("chart/templates/webhook.yaml"), manifest.to_string());
-        run(lab.laptop(&tool("helm")).args(["upgrade", "--install", "-n", "kyverno", "policy", "./chart"]))
-            .exits(0);
+        write(
+            lab.directory.join("chart/Chart.yaml"),
+            "apiVersion: v2\nname: policy\nversion: 1.0.0\n",
+        );
+        write(
+            lab.directory.join("chart/templates/webhook.yaml"),
+            manifest.to_string(),
+        );
+        run(lab.laptop(&tool("helm")).args([
+            "upgrade",
+            "--install",
+            "-n",
+            "kyverno",
+            "policy",
+            "./chart",
+        ]))
+        .exits(0);
     });
 }

@@ -15,21 +15,29 @@ use crate::outage::Outage;
 
 #[test]
 fn a_patch_that_an_owner_overtakes_touches_no_other_webhook() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let _outage = Outage::begin(&lab, &engine);
     let bystander = Hook::new("bystander.lab.test", &engine, &["ingresses"]).0;
     let mut shift = Some(json!({"webhooks": [bystander, original["webhooks"][0]]}));
     let (proxy, owner, path) = (lab.proxy(), lab.admin.clone(), path_of(&original));
     proxy.inject(move |request| {
-        if let Some(shift) = shift.take_if(|_| request.method == "PATCH" && request.path.starts_with(&path)) {
+        if let Some(shift) =
+            shift.take_if(|_| request.method == "PATCH" && request.path.starts_with(&path))
+        {
             owner.merge(&path, &shift).unwrap();
         }
         Fault::None
     });
 
     let agent = lab.agent(&[&proxy.flag()]);
-    let edits = || lab.agent_writes().into_iter().filter(|call| call.uri.contains(CONFIGURATION));
+    let edits = || {
+        lab.agent_writes()
+            .into_iter()
+            .filter(|call| call.uri.contains(CONFIGURATION))
+    };
     wait::until("two patches", || edits().count() >= 2);
     assert_eq!(edits().filter(|call| call.code == 422).count(), 1);
     agent.says(&["opened"]);
@@ -40,10 +48,13 @@ fn a_patch_that_an_owner_overtakes_touches_no_other_webhook() {
 
 #[test]
 fn a_deletion_that_arrives_after_its_backup_is_gone_fails() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
-    let (proxy, path, (hold, held), mut holding) = (lab.proxy(), path_of(&original), mpsc::channel(), false);
+    let (proxy, path, (hold, held), mut holding) =
+        (lab.proxy(), path_of(&original), mpsc::channel(), false);
     proxy.inject(move |request| match request.method.as_str() {
         "DELETE" if request.path.starts_with(&path) => {
             holding = true;
@@ -58,7 +69,9 @@ fn a_deletion_that_arrives_after_its_backup_is_gone_fails() {
     let agent = lab.agent(&[&proxy.flag(), "--remedy=delete"]);
     let options = wait::some("the deletion", || held.try_recv().ok());
     wait::until("the unused backup to go", || lab.backups().is_empty());
-    let late = lab.admin.call("DELETE", &path_of(&original), "application/json", &options);
+    let late = lab
+        .admin
+        .call("DELETE", &path_of(&original), "application/json", &options);
     assert_eq!(late.err().map(|refusal| refusal.0), Some(409));
     lab.assert_restored(&original);
 

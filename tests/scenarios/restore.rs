@@ -14,15 +14,23 @@ fn heals(lab: &mut Lab, resources: &[&str], flags: &[&str]) -> String {
     lab.deadlock();
     let (intruder, agent) = (lab.intruder(), lab.agent(flags));
     lab.assert_healed(&[&original]);
-    agent.says(&["recovered in", "API 1 backend, DNS 2, kyverno-svc 1. Nothing is open"]);
+    agent.says(&[
+        "recovered in",
+        "API 1 backend, DNS 2, kyverno-svc 1. Nothing is open",
+    ]);
     intruder.assert_kept_out();
-    assert_eq!((agent.count("opened "), agent.count("closed validate")), (1, 1));
+    assert_eq!(
+        (agent.count("opened "), agent.count("closed validate")),
+        (1, 1)
+    );
     agent.log()
 }
 
 #[test]
 fn c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let log = heals(&mut lab, &GUARDED, &[]);
     let mut story = vec![
         "INFO  unwedge 0.1.0 on cp1, remedy exempt, credential valid for 365 days; waiting for 127.0.0.1:6443",
@@ -31,46 +39,79 @@ fn c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in() {
         "WARN  opened validate.kyverno.svc-fail for recovery writes only; tenants are still refused.",
         "INFO  closed validate.kyverno.svc-fail after ",
     ];
-    assert!(story.iter().map(|line| log.find(line).expect(line)).is_sorted(), "{log}");
-    story = vec!["INFO  API server v1.34.", "; permissions ok; 1 fail-closed webhook"];
+    assert!(
+        story
+            .iter()
+            .map(|line| log.find(line).expect(line))
+            .is_sorted(),
+        "{log}"
+    );
+    story = vec![
+        "INFO  API server v1.34.",
+        "; permissions ok; 1 fail-closed webhook",
+    ];
     if lab.has_maps {
         story.push("dial 10.109.202.249:443: operation not permitted; the probe agrees");
     }
-    story.iter().for_each(|line| assert!(log.contains(line), "{line}\n{log}"));
+    story
+        .iter()
+        .for_each(|line| assert!(log.contains(line), "{line}\n{log}"));
     let services = Value::from(lab.admin.list("/api/v1/services").unwrap());
-    assert!(!services.to_string().contains("unwedge"), "a nudge left a trace: {services}");
+    assert!(
+        !services.to_string().contains("unwedge"),
+        "a nudge left a trace: {services}"
+    );
 }
 
 #[test]
 fn the_log_alone_is_enough() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     // With Events blocked too, none can name the webhook.
-    heals(&mut lab, &["pods", "endpointslices", "endpoints", "events"], &[]);
+    heals(
+        &mut lab,
+        &["pods", "endpointslices", "endpoints", "events"],
+        &[],
+    );
     assert!(lab.failed_calls().len() > 3);
 }
 
 #[test]
 fn events_alone_are_enough() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let log = heals(&mut lab, &GUARDED, &["--pod-logs=/nonexistent"]);
     assert_eq!(log.matches("cannot read /nonexistent").count(), 1, "{log}");
 }
 
 #[test]
 fn it_heals_without_bpf_maps() {
-    let Some(mut lab) = Lab::start(Setup { bpf: false, ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        bpf: false,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let log = heals(&mut lab, &GUARDED, &[]);
     assert_eq!(log.matches("bpf: no Cilium maps under").count(), 1, "{log}");
 }
 
 #[test]
 fn it_heals_an_ipv6_cluster() {
-    let Some(mut lab) = Lab::start(Setup { ipv6: true, ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        ipv6: true,
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     if lab.has_maps {
-        lab.agent(&["--remedy=none"])
-            .says(&["bpf: no backends for [fd00:96::1]:443 (API), [fd00:96::a]:53 (DNS), [fd00:96::"]);
+        lab.agent(&["--remedy=none"]).says(&[
+            "bpf: no backends for [fd00:96::1]:443 (API), [fd00:96::a]:53 (DNS), [fd00:96::",
+        ]);
     }
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     agent.says(&["recovered in", "API 1 backend, DNS 2, kyverno-svc 1"]);
@@ -80,15 +121,27 @@ fn it_heals_an_ipv6_cluster() {
 
 #[test]
 fn it_heals_kubernetes_1_29_from_a_json_log() {
-    let setup = Setup { version: "1.29", api_flags: &["--logging-format=json"], ..Setup::default() };
-    let Some(mut lab) = Lab::start(setup) else { return };
-    let log = heals(&mut lab, &["pods", "endpointslices", "endpoints", "events"], &[]);
+    let setup = Setup {
+        version: "1.29",
+        api_flags: &["--logging-format=json"],
+        ..Setup::default()
+    };
+    let Some(mut lab) = Lab::start(setup) else {
+        return;
+    };
+    let log = heals(
+        &mut lab,
+        &["pods", "endpointslices", "endpoints", "events"],
+        &[],
+    );
     assert!(log.contains("API server v1.29."), "{log}");
 }
 
 #[test]
 fn it_may_start_before_the_api_server() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&["pods", "endpointslices", "endpoints", "events"]);
     lab.deadlock();
     lab.restore_without(&ENDPOINT_KEYS);
@@ -105,7 +158,9 @@ fn it_may_start_before_the_api_server() {
 
 #[test]
 fn none_writes_nothing_and_drop_heals() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let watcher = lab.agent(&["--remedy=none"]);
@@ -126,11 +181,21 @@ fn none_writes_nothing_and_drop_heals() {
 
 #[test]
 fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
-    let Some(mut lab) = Lab::start(Setup { version: "1.25", ..Setup::default() }) else { return };
+    let Some(mut lab) = Lab::start(Setup {
+        version: "1.25",
+        ..Setup::default()
+    }) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let exempting = lab.agent(&[]);
-    exempting.says(&["ERROR cannot-open", WEBHOOK, "drops match conditions", "--remedy delete"]);
+    exempting.says(&[
+        "ERROR cannot-open",
+        WEBHOOK,
+        "drops match conditions",
+        "--remedy delete",
+    ]);
     lab.assert_restored(&original);
     assert!(!lab.is_serving(KYVERNO));
     drop(exempting);
@@ -139,7 +204,9 @@ fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
 
 #[test]
 fn delete_backs_up_heals_and_re_creates() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     delete_heals(&lab, &original);
@@ -149,9 +216,17 @@ fn delete_heals(lab: &Lab, original: &Value) {
     let agent = lab.agent(&["--remedy=delete"]);
     wait::until("the deletion", || lab.admin.current(original).is_err());
     let backup = lab.backups().remove(0);
-    assert!(backup["webhooks"].is_null() && backup["metadata"]["labels"].is_null(), "{backup}");
-    let saved = backup["metadata"]["annotations"]["unwedge/backup"].as_str().unwrap();
-    assert_eq!(serde_json::from_str::<Value>(saved).unwrap()["webhooks"], original["webhooks"]);
+    assert!(
+        backup["webhooks"].is_null() && backup["metadata"]["labels"].is_null(),
+        "{backup}"
+    );
+    let saved = backup["metadata"]["annotations"]["unwedge/backup"]
+        .as_str()
+        .unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(saved).unwrap()["webhooks"],
+        original["webhooks"]
+    );
     agent.says(&["recovered"]);
     lab.assert_healed(&[]);
     lab.assert_recreated(original);
@@ -159,18 +234,29 @@ fn delete_heals(lab: &Lab, original: &Value) {
 
 #[test]
 fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&["pods"]);
     let mut agent = lab.agent(&["--hold=0s"]);
     agent.says(&["permissions ok; 1 fail-closed webhook, none open"]);
     // A watch that keeps failing would turn into polling.
-    let watches =
-        || lab.agent_calls().into_iter().filter(|call| call.verb == "watch" && !call.is_self_test());
+    let watches = || {
+        lab.agent_calls()
+            .into_iter()
+            .filter(|call| call.verb == "watch" && !call.is_self_test())
+    };
     wait::until("four watches", || watches().count() >= 4);
-    assert!(watches().all(|watch| !watch.ended), "{:?}", watches().collect::<Vec<_>>());
+    assert!(
+        watches().all(|watch| !watch.ended),
+        "{:?}",
+        watches().collect::<Vec<_>>()
+    );
 
     lab.plane.hosts[0].boot();
-    wait::until("the agent to reconnect", || agent.count("permissions ok") == 2);
+    wait::until("the agent to reconnect", || {
+        agent.count("permissions ok") == 2
+    });
     wait::until("the policy to answer", || lab.policy_answers());
     assert_eq!(agent.terminate(), Some(0));
     lab.assert_agent_wrote_nothing();

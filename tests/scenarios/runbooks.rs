@@ -15,11 +15,22 @@ use serde_json::{Value, json};
 use crate::{outage::Outage, owners::guard_like_kyverno};
 
 pub fn deployment(lab: &Lab, name: &str) -> Value {
-    lab.admin.get(&format!("/apis/apps/v1/namespaces/kyverno/deployments/{name}")).unwrap()
+    lab.admin
+        .get(&format!(
+            "/apis/apps/v1/namespaces/kyverno/deployments/{name}"
+        ))
+        .unwrap()
 }
 
 pub fn scale(lab: &Lab, replicas: usize) {
-    lab.kubectl(&["-n", "kyverno", "scale", "deployment/engine", &format!("--replicas={replicas}")]).exits(0);
+    lab.kubectl(&[
+        "-n",
+        "kyverno",
+        "scale",
+        "deployment/engine",
+        &format!("--replicas={replicas}"),
+    ])
+    .exits(0);
     wait::until("the replicas", || lab.endpoints(KYVERNO) == replicas);
 }
 
@@ -27,8 +38,13 @@ pub fn scale(lab: &Lab, replicas: usize) {
 pub fn own_configuration_like_kyverno(lab: &Lab, engine: &Engine, original: &Value) {
     let (admin, path) = (lab.admin.clone(), path_of(original));
     engine.behaviour().on_stop = Arc::new(move || _ = admin.delete(&path));
-    let (admin, fresh) =
-        (lab.admin.clone(), without(original.clone(), &["uid", "resourceVersion", "managedFields"]));
+    let (admin, fresh) = (
+        lab.admin.clone(),
+        without(
+            original.clone(),
+            &["uid", "resourceVersion", "managedFields"],
+        ),
+    );
     engine.behaviour().starts_if =
         Arc::new(move || !admin.create(&fresh).is_err_and(|refusal| refusal.0 != 409));
 }
@@ -36,14 +52,22 @@ pub fn own_configuration_like_kyverno(lab: &Lab, engine: &Engine, original: &Val
 fn at_a_terminal(lab: &Lab, arguments: &str, typed: &str) -> Ran {
     let command = format!("{} {arguments}", tools::unwedge().display());
     run_with_input(
-        lab.laptop("script".as_ref()).args(["--quiet", "--return", "--command", &command, "/dev/null"]),
+        lab.laptop("script".as_ref()).args([
+            "--quiet",
+            "--return",
+            "--command",
+            &command,
+            "/dev/null",
+        ]),
         typed.as_bytes(),
     )
 }
 
 #[test]
 fn the_emergency_runbook_asks_stops_and_is_undone() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods", "deployments"]);
     let neighbour = lab.register(&configuration(
         MUTATING,
@@ -52,10 +76,20 @@ fn the_emergency_runbook_asks_stops_and_is_undone() {
     ));
     scale(&lab, 2);
     let owner = guard_like_kyverno(&lab, &original);
-    lab.unwedge(&["open", CONFIGURATION, "--yes"]).exits(1).says("has reverted it. Next: --stop-backend");
+    lab.unwedge(&["open", CONFIGURATION, "--yes"])
+        .exits(1)
+        .says("has reverted it. Next: --stop-backend");
     engine.behaviour().on_stop = Arc::new(move || owner.store(false, Relaxed));
 
-    let words = ["open", "kyverno-*", "--remedy", "drop", "--stop-backend", "--for", "30m"];
+    let words = [
+        "open",
+        "kyverno-*",
+        "--remedy",
+        "drop",
+        "--stop-backend",
+        "--for",
+        "30m",
+    ];
     lab.unwedge(&["open", "kyvern0-*", "--yes"])
         .exits(1)
         .says("no configuration or webhook is named kyvern0-*");
@@ -66,30 +100,51 @@ fn the_emergency_runbook_asks_stops_and_is_undone() {
         .says("mutate.kyverno.svc-fail")
         .says("no terminal");
     let typed = words.map(|word| format!("'{word}'")).join(" ");
-    at_a_terminal(&lab, &typed, "\n").exits(1).says("kyverno/engine (now 2)").says("not confirmed");
+    at_a_terminal(&lab, &typed, "\n")
+        .exits(1)
+        .says("kyverno/engine (now 2)")
+        .says("not confirmed");
     assert!(lab.policy_answers() && !lab.is_open(&neighbour));
 
-    at_a_terminal(&lab, &typed, "y\n").exits(0).says("No agent has answered, so nothing will undo this");
+    at_a_terminal(&lab, &typed, "y\n")
+        .exits(0)
+        .says("No agent has answered, so nothing will undo this");
     lab.unwedge(&[&words[..], &["--yes"]].concat()).exits(0);
     assert!(lab.pods("kyverno").is_empty());
-    lab.tenant().ensure(&objects::pod("tenant/slipped-in", &json!({"forbidden": "yes"})));
+    lab.tenant().ensure(&objects::pod(
+        "tenant/slipped-in",
+        &json!({"forbidden": "yes"}),
+    ));
     let report = lab.unwedge(&["check", "-o", "json"]).exits(1).json();
     assert_eq!(
-        (&report["webhooks"][1]["state"], &report["stopped"][0]["replicas"]),
+        (
+            &report["webhooks"][1]["state"],
+            &report["stopped"][0]["replicas"]
+        ),
         (&json!("open"), &json!(2))
     );
 
-    lab.unwedge(&["close", "kyverno-*"]).exits(0).says("back to 2").says("tenant/slipped-in");
+    lab.unwedge(&["close", "kyverno-*"])
+        .exits(0)
+        .says("back to 2")
+        .says("tenant/slipped-in");
     assert!(lab.endpoints(KYVERNO) > 0);
     lab.assert_healed(&[&neighbour]);
-    assert_eq!(lab.admin.current(&original).unwrap()["webhooks"], original["webhooks"]);
+    assert_eq!(
+        lab.admin.current(&original).unwrap()["webhooks"],
+        original["webhooks"]
+    );
     assert!(!deployment(&lab, "engine").to_string().contains("unwedge/"));
-    lab.unwedge(&["close", "--all"]).exits(0).says("nothing is open or stopped");
+    lab.unwedge(&["close", "--all"])
+        .exits(0)
+        .says("nothing is open or stopped");
 }
 
 #[test]
 fn a_running_agent_honours_the_end_time() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&["pods", "deployments"]);
     let agent = lab.agent(&[]);
     agent.says(&["permissions ok"]);
@@ -98,7 +153,9 @@ fn a_running_agent_honours_the_end_time() {
         lab.unwedge(&[&["open", WEBHOOK, "--for=20s", "--yes"], flags].concat())
             .exits(0)
             .says("The agent on cp1 will undo this");
-        let until = opening(&lab.admin.current(&original).unwrap())["until"].as_i64().unwrap();
+        let until = opening(&lab.admin.current(&original).unwrap())["until"]
+            .as_i64()
+            .unwrap();
         wait::until("the drop to end", || {
             objects::condition(&lab.admin.current(&original).unwrap()) != Some("false")
         });
@@ -110,16 +167,21 @@ fn a_running_agent_honours_the_end_time() {
 
 #[test]
 fn delete_writes_a_backup_that_kubectl_applies() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&["pods"]);
     let words = ["open", "kyverno-*", "--remedy=delete", "--yes"];
-    lab.unwedge(&[&words[..], &["--backup-dir=/nonexistent"]].concat()).exits(1).says("nothing was deleted");
+    lab.unwedge(&[&words[..], &["--backup-dir=/nonexistent"]].concat())
+        .exits(1)
+        .says("nothing was deleted");
     assert!(lab.policy_answers());
 
     // From one remedy to another, and back, nothing of ours may end up in the backup.
     lab.unwedge(&["open", "kyverno-*", "--yes"]).exits(0);
     lab.unwedge(&words).exits(0);
-    lab.unwedge(&["open", "kyverno-*", "--remedy=drop", "--yes"]).exits(0);
+    lab.unwedge(&["open", "kyverno-*", "--remedy=drop", "--yes"])
+        .exits(0);
     lab.unwedge(&["close", "--all"]).exits(0);
     lab.assert_recreated(&original);
 
@@ -133,41 +195,68 @@ fn delete_writes_a_backup_that_kubectl_applies() {
         .split("```")
         .next()
         .unwrap();
-    let script =
-        script.replace("NAME", CONFIGURATION).replace("kubectl", tools::tool("kubectl").to_str().unwrap());
+    let script = script
+        .replace("NAME", CONFIGURATION)
+        .replace("kubectl", tools::tool("kubectl").to_str().unwrap());
     tools::ok(lab.laptop("sh".as_ref()).args(["-ec", &script]));
     lab.unwedge(&["close", "--all"]).exits(0);
     wait::until("the policy to answer", || lab.policy_answers());
 
     let printed = lab.unwedge(&words).exits(0).stdout;
     lab.unwedge(&words).exits(0);
-    let file = printed.lines().find_map(|line| line.split_once("kubectl apply -f ")).unwrap().1;
+    let file = printed
+        .lines()
+        .find_map(|line| line.split_once("kubectl apply -f "))
+        .unwrap()
+        .1;
     wait::until("the deletion", || lab.try_forbidden_pod().is_ok());
     lab.kubectl(&["apply", "-f", file]).exits(0);
     lab.kubectl(&["apply", "-f", file]).exits(0);
     lab.unwedge(&["close", "--all"]).exits(0);
     assert!(lab.backups().is_empty() && lab.policy_answers());
-    assert_eq!(lab.admin.current(&original).unwrap()["webhooks"], original["webhooks"]);
+    assert_eq!(
+        lab.admin.current(&original).unwrap()["webhooks"],
+        original["webhooks"]
+    );
 }
 
 #[test]
 fn bounce_cures_a_webhook_that_is_up_but_broken() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     engine.behaviour().broken = true;
     let agent = lab.agent(&["--hold=0s"]);
-    lab.admin.ensure(&objects::workload("StatefulSet", "tenant/postgres", "postgres", 1));
+    lab.admin.ensure(&objects::workload(
+        "StatefulSet",
+        "tenant/postgres",
+        "postgres",
+        1,
+    ));
     agent.says(&["denied", BROKEN]);
-    let has_database = || lab.admin.get("/api/v1/namespaces/tenant/pods/postgres-0").is_ok();
+    let has_database = || {
+        lab.admin
+            .get("/api/v1/namespaces/tenant/pods/postgres-0")
+            .is_ok()
+    };
     wait::until("more denials", || {
-        lab.unwedge(&["check", "-o", "json"]).json()["webhooks"][0]["denials"]["count"].as_u64() > Some(5)
+        lab.unwedge(&["check", "-o", "json"]).json()["webhooks"][0]["denials"]["count"].as_u64()
+            > Some(5)
     });
-    lab.unwedge(&["check"]).exits(0).says(BROKEN).says(&format!("unwedge bounce {CONFIGURATION}"));
+    lab.unwedge(&["check"])
+        .exits(0)
+        .says(BROKEN)
+        .says(&format!("unwedge bounce {CONFIGURATION}"));
     lab.assert_agent_wrote_nothing();
     assert!(!has_database());
 
     let intruder = lab.intruder();
-    lab.unwedge(&["bounce", "kyverno-*", "--yes"]).exits(0).says("[1/2]").says("[2/2]").says("bounced");
+    lab.unwedge(&["bounce", "kyverno-*", "--yes"])
+        .exits(0)
+        .says("[1/2]")
+        .says("[2/2]")
+        .says("bounced");
     wait::until("the database", has_database);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
@@ -175,42 +264,71 @@ fn bounce_cures_a_webhook_that_is_up_but_broken() {
 
 #[test]
 fn bounce_says_what_is_left_open_and_close_finishes_it() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     lab.unwedge(&["bounce", WEBHOOK, "--yes", "--timeout=3s"])
         .exits(1)
         .says("waiting for")
         .says(&format!("Left open: {WEBHOOK}"));
-    lab.unwedge(&["close", "--all", "--timeout=1s"]).exits(1).says("--force");
+    lab.unwedge(&["close", "--all", "--timeout=1s"])
+        .exits(1)
+        .says("--force");
     assert!(lab.is_open(&original));
     outage.end();
     lab.unwedge(&["close", "--all"]).exits(0);
     lab.assert_healed(&[&original]);
 
     // A tenant cannot keep a webhook open by making close wait for a Deployment of its own.
-    lab.unwedge(&["open", WEBHOOK, "--remedy=drop", "--yes"]).exits(0);
+    lab.unwedge(&["open", WEBHOOK, "--remedy=drop", "--yes"])
+        .exits(0);
     lab.tenant().ensure(&objects::posing_as_stopped("bait", 1));
-    lab.unwedge(&["close", "--all", "--timeout=1s"]).exits(1).says("tenant/bait");
+    lab.unwedge(&["close", "--all", "--timeout=1s"])
+        .exits(1)
+        .says("tenant/bait");
     assert!(!lab.is_open(&original));
 
     // The undo that the docs give for someone who has only kubectl.
     lab.unwedge(&["open", WEBHOOK, "--yes"]).exits(0);
     let docs = tools::read(tools::repository().join("docs/operating.md"));
-    let patch =
-        docs.split("--patch '").nth(1).unwrap().split('\'').next().unwrap().replace("WEBHOOK", WEBHOOK);
-    lab.kubectl(&["patch", "validatingwebhookconfiguration", CONFIGURATION, "--patch", &patch]).exits(0);
+    let patch = docs
+        .split("--patch '")
+        .nth(1)
+        .unwrap()
+        .split('\'')
+        .next()
+        .unwrap()
+        .replace("WEBHOOK", WEBHOOK);
+    lab.kubectl(&[
+        "patch",
+        "validatingwebhookconfiguration",
+        CONFIGURATION,
+        "--patch",
+        &patch,
+    ])
+    .exits(0);
     lab.assert_restored(&original);
 }
 
 #[test]
 fn an_interrupted_open_is_repeated_or_undone() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = lab.install_kyverno(&["pods"]);
     scale(&lab, 2);
-    lab.admin.ensure(&objects::binding("cluster-admin", "User", "unwedge", None));
+    lab.admin
+        .ensure(&objects::binding("cluster-admin", "User", "unwedge", None));
     let proxy = lab.proxy();
-    for (remedy, writes) in [("drop", 1), ("drop", 2), ("delete", 1), ("delete", 2), ("delete", 3)] {
+    for (remedy, writes) in [
+        ("drop", 1),
+        ("drop", 2),
+        ("delete", 1),
+        ("delete", 2),
+        ("delete", 3),
+    ] {
         // The laptop loses its connection for good, just after one of its writes has gone in.
         let mut left = writes;
         proxy.inject(move |request| match left {
@@ -218,16 +336,32 @@ fn an_interrupted_open_is_repeated_or_undone() {
             _ if request.method == "GET" => lab::proxy::Fault::None,
             _ => {
                 left -= 1;
-                if left == 0 { lab::proxy::Fault::LoseReply(Box::new(drop)) } else { lab::proxy::Fault::None }
+                if left == 0 {
+                    lab::proxy::Fault::LoseReply(Box::new(drop))
+                } else {
+                    lab::proxy::Fault::None
+                }
             }
         });
-        let words = ["open", "kyverno-*", "--remedy", remedy, "--stop-backend", "--yes"];
-        lab.unwedge(&[&words[..], &[&proxy.flag()]].concat()).exits(1);
+        let words = [
+            "open",
+            "kyverno-*",
+            "--remedy",
+            remedy,
+            "--stop-backend",
+            "--yes",
+        ];
+        lab.unwedge(&[&words[..], &[&proxy.flag()]].concat())
+            .exits(1);
         if writes == 2 {
             lab.unwedge(&words).exits(0);
         }
         lab.unwedge(&["close", "--all"]).exits(0);
         lab.assert_recreated(&original);
-        assert_eq!(deployment(&lab, "engine")["spec"]["replicas"], 2, "{remedy} {writes}");
+        assert_eq!(
+            deployment(&lab, "engine")["spec"]["replicas"],
+            2,
+            "{remedy} {writes}"
+        );
     }
 }

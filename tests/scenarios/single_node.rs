@@ -16,7 +16,9 @@ fn install(lab: &Lab) -> (Engine, Value) {
     let engine = lab.deploy_kyverno();
     let rules = json!([rule(&["CREATE", "DELETE"], &["pods", "pods/eviction"])]);
     let original = lab.register(&kyverno_configuration(
-        Hook::new(WEBHOOK, &engine, &[]).with("rules", rules).except_in(&["kyverno", "kube-system"]),
+        Hook::new(WEBHOOK, &engine, &[])
+            .with("rules", rules)
+            .except_in(&["kyverno", "kube-system"]),
     ));
     (engine, original)
 }
@@ -27,7 +29,14 @@ pub fn drain(lab: &Lab) -> Ran {
 
 /// A drain that happens to reach the engine first.
 pub fn evict_the_engine(lab: &Lab) {
-    lab.kubectl(&["drain", "cp1", "--timeout=2m", "--pod-selector", lab::engine::LABEL]).exits(0);
+    lab.kubectl(&[
+        "drain",
+        "cp1",
+        "--timeout=2m",
+        "--pod-selector",
+        lab::engine::LABEL,
+    ])
+    .exits(0);
     wait::until("the engine to be gone", || lab.backends(KYVERNO) == 0);
 }
 
@@ -50,27 +59,46 @@ fn is_cordoned(lab: &Lab) -> bool {
 
 #[test]
 fn a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = install(&lab);
     scale(&lab, 2);
-    lab.admin.ensure(&objects::workload("Deployment", "kyverno/reports", "reports", 3));
+    lab.admin.ensure(&objects::workload(
+        "Deployment",
+        "kyverno/reports",
+        "reports",
+        3,
+    ));
     own_configuration_like_kyverno(&lab, &engine, &original);
 
     for _retry in 0..2 {
-        lab.unwedge(&["open", "kyverno-*", "--stop-backend", "--whole-namespace", "--for=2h", "--yes"])
-            .exits(0);
+        lab.unwedge(&[
+            "open",
+            "kyverno-*",
+            "--stop-backend",
+            "--whole-namespace",
+            "--for=2h",
+            "--yes",
+        ])
+        .exits(0);
         assert!(lab.pods("kyverno").is_empty() && lab.admin.current(&original).is_err());
     }
     drain(&lab).exits(0);
     lab.kubectl(&["uncordon", "cp1"]).exits(0);
     lab.unwedge(&["close", "kyverno-*"]).exits(0);
-    assert_eq!(["engine", "reports"].map(|name| deployment(&lab, name)["spec"]["replicas"].clone()), [2, 3]);
+    assert_eq!(
+        ["engine", "reports"].map(|name| deployment(&lab, name)["spec"]["replicas"].clone()),
+        [2, 3]
+    );
     lab.assert_healed(&[]);
 }
 
 #[test]
 fn an_unprepared_drain_finishes_and_the_cordon_is_reported() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (_, original) = install(&lab);
     evict_the_engine(&lab);
     drain(&lab).exits(1).says("failed calling webhook");
@@ -84,9 +112,17 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported() {
         lab::api::text(&lab.pods("tenant")[0], "/metadata/name"),
         json!({}),
     );
-    let path =
-        format!("/api/v1/namespaces/tenant/pods/{}/eviction", lab::api::text(&eviction, "/metadata/name"));
-    assert!(lab.tenant().post(&path, &eviction).unwrap_err().1.contains("failed calling webhook"));
+    let path = format!(
+        "/api/v1/namespaces/tenant/pods/{}/eviction",
+        lab::api::text(&eviction, "/metadata/name")
+    );
+    assert!(
+        lab.tenant()
+            .post(&path, &eviction)
+            .unwrap_err()
+            .1
+            .contains("failed calling webhook")
+    );
     drain(&lab).exits(0);
     agent.says(&[
         "ERROR needs you",
@@ -103,11 +139,17 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported() {
 
 #[test]
 fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     lab.apply_file(&repository().join("manifests/rbac-uncordon.yaml"));
     let engine = lab.deploy_kyverno();
     // It covers nodes, so it would refuse the uncordon too.
-    let original = lab.register(&kyverno_configuration(Hook::new(WEBHOOK, &engine, &["pods", "nodes"])));
+    let original = lab.register(&kyverno_configuration(Hook::new(
+        WEBHOOK,
+        &engine,
+        &["pods", "nodes"],
+    )));
     lab.kubectl(&["cordon", "cp1"]).exits(0);
     crate::outage::lose_pods(&lab, &engine);
     lab.assert_stuck(KYVERNO);
@@ -115,7 +157,9 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
     let agent = lab.agent(&["--uncordon"]);
     agent.says(&["needs you", "kubectl uncordon cp1"]);
     wait::until("a pending pod", || {
-        lab.pods("kyverno").iter().any(|pod| pod["status"]["phase"] == "Pending")
+        lab.pods("kyverno")
+            .iter()
+            .any(|pod| pod["status"]["phase"] == "Pending")
     });
     lab.let_agent_reconsider();
     assert!(is_cordoned(&lab), "a drain in progress was disturbed");
@@ -132,7 +176,10 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
     pretend_to_have_rebooted(&lab);
     let agent = lab.agent(&["--uncordon"]);
     lab.let_agent_reconsider();
-    assert!(is_cordoned(&lab), "a cordon in a working cluster was lifted");
+    assert!(
+        is_cordoned(&lab),
+        "a cordon in a working cluster was lifted"
+    );
 
     lab.kubelets.remove("other");
     lab.admin.delete("/api/v1/nodes/other").unwrap();

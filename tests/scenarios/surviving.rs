@@ -30,10 +30,21 @@ fn survives_a_kill_after_each_write(remedy: &str) -> Option<(Lab, Value, Vec<Str
             return Fault::None;
         }
         let body = String::from_utf8_lossy(&request.body);
-        let words = ["remove", "matchConditions", "managedFields", "unwedge/backup", "null"]
-            .map(|word| body.contains(word));
+        let words = [
+            "remove",
+            "matchConditions",
+            "managedFields",
+            "unwedge/backup",
+            "null",
+        ]
+        .map(|word| body.contains(word));
         let kind = format!("{} {} {words:?}", request.method, request.path);
-        let count = *kinds.lock().unwrap().entry(kind).and_modify(|count| *count += 1).or_insert(1);
+        let count = *kinds
+            .lock()
+            .unwrap()
+            .entry(kind)
+            .and_modify(|count| *count += 1)
+            .or_insert(1);
         // A backup is removed twice: when a crash leaves it unused, and after the restore.
         if count > if request.method == "DELETE" { 2 } else { 1 } {
             return Fault::None;
@@ -50,7 +61,10 @@ fn survives_a_kill_after_each_write(remedy: &str) -> Option<(Lab, Value, Vec<Str
     wait::until("a clean end", || {
         for _reply_is_held in killed.try_iter() {
             agent = None;
-            assert!(lab.admin.current(&original).is_ok() || lab.backups().len() == 1, "the webhook is lost");
+            assert!(
+                lab.admin.current(&original).is_ok() || lab.backups().len() == 1,
+                "the webhook is lost"
+            );
             agent = Some(start());
         }
         // It lasts until the agent has come to each kind of nudge.
@@ -60,7 +74,11 @@ fn survives_a_kill_after_each_write(remedy: &str) -> Option<(Lab, Value, Vec<Str
         {
             outage.end();
         }
-        let clean = |path: &str| lab.admin.get(path).is_ok_and(|all| !all.to_string().contains("unwedge"));
+        let clean = |path: &str| {
+            lab.admin
+                .get(path)
+                .is_ok_and(|all| !all.to_string().contains("unwedge"))
+        };
         lab.policy_answers()
             && clean("/api/v1/services")
             && clean("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations")
@@ -75,7 +93,9 @@ fn count(kinds: &[String], part: &str) -> usize {
 
 #[test]
 fn exempt_survives_a_kill_after_each_write() {
-    let Some((lab, original, kinds)) = survives_a_kill_after_each_write("exempt") else { return };
+    let Some((lab, original, kinds)) = survives_a_kill_after_each_write("exempt") else {
+        return;
+    };
     lab.assert_healed(&[&original]);
     assert!(
         count(&kinds, "webhookconfigurations") == 2
@@ -87,27 +107,35 @@ fn exempt_survives_a_kill_after_each_write() {
 
 #[test]
 fn drop_survives_a_kill_after_each_write() {
-    let Some((lab, original, kinds)) = survives_a_kill_after_each_write("drop") else { return };
+    let Some((lab, original, kinds)) = survives_a_kill_after_each_write("drop") else {
+        return;
+    };
     lab.assert_healed(&[&original]);
     assert_eq!(count(&kinds, "webhookconfigurations"), 2, "{kinds:#?}");
 }
 
 #[test]
 fn delete_survives_a_kill_after_each_write() {
-    let Some((lab, original, kinds)) = survives_a_kill_after_each_write("delete") else { return };
+    let Some((lab, original, kinds)) = survives_a_kill_after_each_write("delete") else {
+        return;
+    };
     lab.assert_recreated(&original);
     // Back up, fence, clean, delete, re-create, repair the field owners, and remove the backup.
     assert_eq!(count(&kinds, "webhookconfigurations"), 7, "{kinds:#?}");
 }
 
 fn survives_restarts_and_a_snapshot_taken_while_open(remedy: &str) {
-    let Some(mut lab) = Lab::start(Setup::default()) else { return };
+    let Some(mut lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     let mut agent = lab.agent(&["--remedy", remedy]);
     agent.says(&["opened"]);
     let is_open = |lab: &Lab| {
-        lab.admin.current(&original).map_or_else(|refusal| refusal.0 == 404, |now| condition(&now).is_some())
+        lab.admin
+            .current(&original)
+            .map_or_else(|refusal| refusal.0 == 404, |now| condition(&now).is_some())
     };
     assert_eq!(agent.terminate(), Some(0));
     assert!(is_open(&lab), "SIGTERM must close nothing");
@@ -139,15 +167,21 @@ fn delete_survives_restarts_and_a_snapshot_taken_while_open() {
 
 #[test]
 fn drop_after_widens_once_and_max_drop_narrows() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     let flags = ["--drop-after=2s", "--max-drop=5s"];
     let agent = lab.agent(&flags);
     agent.says(&["dropped", WEBHOOK]);
-    wait::until("the drop to let a tenant in", || lab.try_forbidden_pod().is_ok());
+    wait::until("the drop to let a tenant in", || {
+        lab.try_forbidden_pod().is_ok()
+    });
     agent.says(&["narrowed", WEBHOOK]);
-    wait::until("tenants to be refused again", || lab.try_forbidden_pod().is_err());
+    wait::until("tenants to be refused again", || {
+        lab.try_forbidden_pod().is_err()
+    });
 
     // The record remembers that the drop is spent.
     drop(agent);
@@ -161,21 +195,35 @@ fn drop_after_widens_once_and_max_drop_narrows() {
 
 #[test]
 fn max_drop_ends_a_delete_and_a_backend_at_zero_is_not_dropped() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(&lab, &engine);
     let agent = lab.agent(&["--remedy=delete", "--max-drop=3s"]);
     agent.says(&["narrowed", WEBHOOK]);
     assert!(
-        condition(&lab.wait_until_open(&original)).unwrap().contains("kyverno") && lab.backups().is_empty()
+        condition(&lab.wait_until_open(&original))
+            .unwrap()
+            .contains("kyverno")
+            && lab.backups().is_empty()
     );
     outage.end();
     agent.says(&["recovered"]);
     lab.assert_recreated(&original);
     drop(agent);
 
-    lab.kubectl(&["-n", "kyverno", "scale", "deployment/engine", "--replicas=0"]).exits(0);
-    wait::until("the backend to go", || lab.backends(KYVERNO) == 0 && !lab.policy_answers());
+    lab.kubectl(&[
+        "-n",
+        "kyverno",
+        "scale",
+        "deployment/engine",
+        "--replicas=0",
+    ])
+    .exits(0);
+    wait::until("the backend to go", || {
+        lab.backends(KYVERNO) == 0 && !lab.policy_answers()
+    });
     let agent = lab.agent(&["--drop-after=1s"]);
     agent.says(&["needs you", "kyverno/kyverno-svc is scaled to 0"]);
     lab.let_agent_reconsider();

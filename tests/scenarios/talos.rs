@@ -26,15 +26,33 @@ struct Site {
 fn site() -> Option<Site> {
     let sandbox = sandbox::has_root_for("a container runtime").then(sandbox::enter)??;
     real_node::make_room();
-    let (registry, talos) = (real_node::registry(&sandbox.directory), Talos::generate(&sandbox.directory));
-    let lab = Lab::inside(&sandbox, &Setup { ca: Some(talos.ca()), rbac: false, ..Setup::default() });
-    Some(Site { node: RealNode::new(&lab), lab, talos, _registry: registry })
+    let (registry, talos) = (
+        real_node::registry(&sandbox.directory),
+        Talos::generate(&sandbox.directory),
+    );
+    let lab = Lab::inside(
+        &sandbox,
+        &Setup {
+            ca: Some(talos.ca()),
+            rbac: false,
+            ..Setup::default()
+        },
+    );
+    Some(Site {
+        node: RealNode::new(&lab),
+        lab,
+        talos,
+        _registry: registry,
+    })
 }
 
 impl Site {
     fn install_wildcard_webhook(&self) -> Value {
         let engine = self.lab.deploy_kyverno();
-        self.lab.register(&kyverno_configuration(Hook::on_everything(WEBHOOK, &engine)))
+        self.lab
+            .register(&kyverno_configuration(Hook::on_everything(
+                WEBHOOK, &engine,
+            )))
     }
 
     fn restore_and_boot(&mut self, lost: &[&str]) {
@@ -67,7 +85,11 @@ impl Site {
 #[test]
 fn the_static_pod_heals_at_boot_with_its_minted_credential() {
     let Some(mut site) = site() else { return };
-    let patch = site.talos.unwedge_patch(&["--image", IMAGE, "--secrets=secrets.yaml"]).exits(0).stdout;
+    let patch = site
+        .talos
+        .unwedge_patch(&["--image", IMAGE, "--secrets=secrets.yaml"])
+        .exits(0)
+        .stdout;
     let config = site.talos.apply(&[&patch]);
     documents(text(&config, "/cluster/inlineManifests/0/contents"))
         .iter()
@@ -79,18 +101,32 @@ fn the_static_pod_heals_at_boot_with_its_minted_credential() {
     site.node.power_off();
     let file = &config["machine"]["files"][0];
     let path = write(text(file, "/path"), text(file, "/content"));
-    shell(&format!("chmod {:o} {}", file["permissions"].as_u64().unwrap(), path.display()));
+    shell(&format!(
+        "chmod {:o} {}",
+        file["permissions"].as_u64().unwrap(),
+        path.display()
+    ));
     site.node.add_static_pod(&config["machine"]["pods"][0]);
     site.restore_and_boot(&[]);
     site.assert_heals(&original);
-    assert!(!site.lab.agent_writes().is_empty(), "it did not act as the user unwedge");
-    assert_eq!(site.node.agent_log().matches("unwedge 0.1.0").count(), 1, "it restarted");
+    assert!(
+        !site.lab.agent_writes().is_empty(),
+        "it did not act as the user unwedge"
+    );
+    assert_eq!(
+        site.node.agent_log().matches("unwedge 0.1.0").count(),
+        1,
+        "it restarted"
+    );
 }
 
 #[test]
 fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     let Some(mut site) = site() else { return };
-    let (secrets, ca) = ("/system/secrets/kubernetes/kube-apiserver", &site.lab.plane.ca);
+    let (secrets, ca) = (
+        "/system/secrets/kubernetes/kube-apiserver",
+        &site.lab.plane.ca,
+    );
     let borrowed = ca.client("apiserver-kubelet-client", Some("system:masters"), 365);
     for (name, contents) in [
         ("ca.crt", &ca.certificate),
@@ -99,27 +135,48 @@ fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     ] {
         write(format!("{secrets}/{name}"), contents);
     }
-    shell(&format!("chown 65534:65534 {secrets}/*; chmod 400 {secrets}/*"));
+    shell(&format!(
+        "chown 65534:65534 {secrets}/*; chmod 400 {secrets}/*"
+    ));
     let original = site.install_wildcard_webhook();
     site.restore_and_boot(&[]);
     site.lab.assert_stuck(KYVERNO);
 
-    let patch = site.talos.unwedge_patch(&["--image", IMAGE, "--rescue"]).exits(0).stdout;
-    site.node.add_static_pod(&site.talos.apply(&[&patch])["machine"]["pods"][0]);
+    let patch = site
+        .talos
+        .unwedge_patch(&["--image", IMAGE, "--rescue"])
+        .exits(0)
+        .stdout;
+    site.node
+        .add_static_pod(&site.talos.apply(&[&patch])["machine"]["pods"][0]);
     site.assert_heals(&original);
-    assert!(site.lab.admin.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/unwedge").is_err());
+    assert!(
+        site.lab
+            .admin
+            .get("/apis/rbac.authorization.k8s.io/v1/clusterroles/unwedge")
+            .is_err()
+    );
 }
 
 #[test]
 fn the_daemon_set_heals_only_if_its_pod_is_in_the_snapshot() {
     let Some(mut site) = site() else { return };
-    shell(&format!("cp -r {}/manifests {}", repository().display(), site.lab.directory.display()));
+    shell(&format!(
+        "cp -r {}/manifests {}",
+        repository().display(),
+        site.lab.directory.display()
+    ));
     let (name, tag) = IMAGE.rsplit_once(':').unwrap();
     let overlay = json!({"resources": ["../manifests"], "images": [{"name": "example.invalid/unwedge", "newName": name, "newTag": tag}]});
-    write(site.lab.directory.join("overlay/kustomization.yaml"), overlay.to_string());
+    write(
+        site.lab.directory.join("overlay/kustomization.yaml"),
+        overlay.to_string(),
+    );
     site.lab.kubectl(&["apply", "-k", "overlay"]).exits(0);
     let is_placed = |pod: &Value| text(pod, "/spec/nodeName") == real_node::NAME;
-    wait::until("its pod", || site.lab.pods("kube-system").iter().any(is_placed));
+    wait::until("its pod", || {
+        site.lab.pods("kube-system").iter().any(is_placed)
+    });
     let original = site.install_wildcard_webhook();
 
     site.lab.plane.stop();
@@ -136,30 +193,67 @@ fn the_daemon_set_heals_only_if_its_pod_is_in_the_snapshot() {
 
 #[test]
 fn talosctl_and_the_api_server_accept_everything_that_ships() {
-    let Some(lab) = Lab::start(Setup::default()) else { return };
+    let Some(lab) = Lab::start(Setup::default()) else {
+        return;
+    };
     let talos = Talos::generate(&lab.directory);
     let generate = |arguments: &[&str]| talos.unwedge_patch(arguments).exits(0).stdout;
     let credential = generate(&["--secrets=controlplane.yaml", "--only-credential"]);
-    let flags =
-        ["--uncordon", "--protect", "vault-*", "--hold=1m", "--metrics-addr", ":9772", "--node-name", "on"];
-    let mut patches =
-        vec![generate(&[&["--image", IMAGE, "--secrets=secrets.yaml", "--"], &flags[..]].concat())];
-    patches.push(generate(&["--image", IMAGE, "--secrets=secrets.yaml", "--talos-version=1.14"]));
+    let flags = [
+        "--uncordon",
+        "--protect",
+        "vault-*",
+        "--hold=1m",
+        "--metrics-addr",
+        ":9772",
+        "--node-name",
+        "on",
+    ];
+    let mut patches = vec![generate(
+        &[
+            &["--image", IMAGE, "--secrets=secrets.yaml", "--"],
+            &flags[..],
+        ]
+        .concat(),
+    )];
+    patches.push(generate(&[
+        "--image",
+        IMAGE,
+        "--secrets=secrets.yaml",
+        "--talos-version=1.14",
+    ]));
     patches.extend(
-        repository().join("talos-patches").read_dir().unwrap().map(|file| read(file.unwrap().path())),
+        repository()
+            .join("talos-patches")
+            .read_dir()
+            .unwrap()
+            .map(|file| read(file.unwrap().path())),
     );
 
-    let (mut pods, mut manifests) =
-        (documents(&read(repository().join("manifests/static-pod.yaml"))), Vec::new());
+    let (mut pods, mut manifests) = (
+        documents(&read(repository().join("manifests/static-pod.yaml"))),
+        Vec::new(),
+    );
     for patch in &patches {
         if patch.contains("checked against Talos's source only") {
             // This talosctl predates these documents, so only what is inside them can be checked.
-            pods.extend(documents(patch).iter().filter_map(|document| document.get("pod").cloned()));
-            manifests
-                .extend(documents(patch).iter().flat_map(|document| documents(text(document, "/manifest"))));
+            pods.extend(
+                documents(patch)
+                    .iter()
+                    .filter_map(|document| document.get("pod").cloned()),
+            );
+            manifests.extend(
+                documents(patch)
+                    .iter()
+                    .flat_map(|document| documents(text(document, "/manifest"))),
+            );
         } else {
             let config = talos.apply(
-                &[patch.as_str(), &credential][..if patch.contains("--only-credential") { 2 } else { 1 }],
+                &[patch.as_str(), &credential][..if patch.contains("--only-credential") {
+                    2
+                } else {
+                    1
+                }],
             );
             pods.extend(items(&config, "/machine/pods").iter().cloned());
             manifests.extend(
@@ -180,15 +274,22 @@ fn talosctl_and_the_api_server_accept_everything_that_ships() {
             (json!("cp1"), json!({"kubernetes.io/config.mirror": "x"}));
     }
     let create = |object: &Value| {
-        let path =
-            format!("{}?dryRun=All&fieldValidation=Strict", path_of(object).rsplit_once('/').unwrap().0);
-        lab.admin
-            .post(&path, object)
-            .map(drop)
-            .or_else(|refusal| if refusal.0 == 409 { Ok(()) } else { Err(refusal) })
+        let path = format!(
+            "{}?dryRun=All&fieldValidation=Strict",
+            path_of(object).rsplit_once('/').unwrap().0
+        );
+        lab.admin.post(&path, object).map(drop).or_else(|refusal| {
+            if refusal.0 == 409 {
+                Ok(())
+            } else {
+                Err(refusal)
+            }
+        })
     };
     wait::until("the priority classes", || create(&pods[0]).is_ok());
-    pods.iter().chain(&manifests).for_each(|object| create(object).unwrap());
+    pods.iter()
+        .chain(&manifests)
+        .for_each(|object| create(object).unwrap());
     pods[0]["spec"]["hostNetwrok"] = json!(true);
     assert!(create(&pods[0]).is_err(), "the validation is not strict");
 }

@@ -26,22 +26,35 @@ impl Lab {
     }
 
     pub fn agent_on(&self, node: usize, flags: &[&str]) -> Agent {
-        Agent::start(&self.agent_program(tools::unwedge(), node, flags), &self.directory)
+        Agent::start(
+            &self.agent_program(tools::unwedge(), node, flags),
+            &self.directory,
+        )
     }
 
     pub fn agent_program(&self, binary: &Path, node: usize, flags: &[&str]) -> Program {
         let host = &self.plane.hosts[node];
         let own = [
             "run".to_owned(),
-            format!("--kubeconfig={}", self.kubeconfig("unwedge", None, &host.admin.server).display()),
+            format!(
+                "--kubeconfig={}",
+                self.kubeconfig("unwedge", None, &host.admin.server)
+                    .display()
+            ),
             format!("--node-name={}", host.name),
             format!("--pod-logs={}", host.pod_logs().display()),
             format!("--bpffs={}", host.bpffs().display()),
-            format!("--bpftool={}", repository().join("target/tools/bpftool").display()),
+            format!(
+                "--bpftool={}",
+                repository().join("target/tools/bpftool").display()
+            ),
         ];
         Program {
             cgroup: host.cgroup.clone(),
-            ..Program::new(binary, own.into_iter().chain(flags.iter().map(ToString::to_string)))
+            ..Program::new(
+                binary,
+                own.into_iter().chain(flags.iter().map(ToString::to_string)),
+            )
         }
     }
 }
@@ -52,7 +65,10 @@ impl Agent {
             .map(|number| directory.join(format!("agent-{number}.log")))
             .find(|log| !log.exists())
             .unwrap();
-        Self { process: program.spawn(&log), log }
+        Self {
+            process: program.spawn(&log),
+            log,
+        }
     }
 
     /// Without the lab's directory, whose name is the test's and could match what a test looks for.
@@ -61,14 +77,20 @@ impl Agent {
     }
 
     pub fn count(&self, text: &str) -> usize {
-        self.log().lines().filter(|line| line.contains(text) && !line.contains("still: ")).count()
+        self.log()
+            .lines()
+            .filter(|line| line.contains(text) && !line.contains("still: "))
+            .count()
     }
 
     /// Waits for a line that holds all these pieces, and returns it.
     #[track_caller]
     pub fn says(&self, pieces: &[&str]) -> String {
         let find = || {
-            self.log().lines().find(|line| pieces.iter().all(|piece| line.contains(piece))).map(String::from)
+            self.log()
+                .lines()
+                .find(|line| pieces.iter().all(|piece| line.contains(piece)))
+                .map(String::from)
         };
         wait::some(&format!("the agent to say {pieces:?}"), find)
     }
@@ -86,9 +108,13 @@ impl Agent {
     /// A line of `/proc/PID/status`, such as `VmHWM`, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
         let status = read(format!("/proc/{}/status", self.pid()));
-        let kib = status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+        let kib = status.lines().find_map(|line| {
+            line.strip_prefix(field)?
+                .split_whitespace()
+                .nth(1)?
+                .parse::<f64>()
+                .ok()
+        });
         kib.unwrap() / 1024.0
     }
 }

@@ -32,7 +32,9 @@ pub type Reply = Result<Value, Refusal>;
 
 impl Api {
     pub fn admin(server: &str, ca: &str) -> Self {
-        let roots = RootCerts::Specific(Arc::new(vec![Certificate::from_pem(ca.as_bytes()).unwrap()]));
+        let roots = RootCerts::Specific(Arc::new(vec![
+            Certificate::from_pem(ca.as_bytes()).unwrap(),
+        ]));
         let config = ureq::Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(roots).build())
             .http_status_as_error(false)
@@ -51,7 +53,11 @@ impl Api {
         let mut api = self.clone();
         api.headers.truncate(1);
         api.headers.push(("impersonate-user", user.into()));
-        api.headers.extend(groups.iter().map(|group| ("impersonate-group", group.to_string())));
+        api.headers.extend(
+            groups
+                .iter()
+                .map(|group| ("impersonate-group", group.to_string())),
+        );
         api
     }
 
@@ -64,7 +70,10 @@ impl Api {
     }
 
     pub fn with_token(&self, token: &str) -> Self {
-        Self { headers: vec![("authorization", format!("Bearer {token}"))], ..self.clone() }
+        Self {
+            headers: vec![("authorization", format!("Bearer {token}"))],
+            ..self.clone()
+        }
     }
 
     pub fn exchange(
@@ -74,10 +83,16 @@ impl Api {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Result<Response<Body>, Refusal> {
-        let own = self.headers.iter().map(|(name, value)| (*name, value.as_str()));
-        let head = Request::builder().method(method).uri(format!("{}{path}", self.server));
-        let head =
-            own.chain(headers.iter().copied()).fold(head, |head, (name, value)| head.header(name, value));
+        let own = self
+            .headers
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()));
+        let head = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.server));
+        let head = own
+            .chain(headers.iter().copied())
+            .fold(head, |head, (name, value)| head.header(name, value));
         let sent = if body.is_empty() {
             self.http.run(head.body(()).unwrap())
         } else {
@@ -87,8 +102,17 @@ impl Api {
     }
 
     pub fn call(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Reply {
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let response = self.exchange(method, path, &[("content-type", content_type)], body.as_bytes())?;
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        let response = self.exchange(
+            method,
+            path,
+            &[("content-type", content_type)],
+            body.as_bytes(),
+        )?;
         let code = response.status().as_u16();
         let text = std::io::read_to_string(response.into_body().into_reader())
             .map_err(|error| Refusal(0, error.to_string()))?;
@@ -96,7 +120,12 @@ impl Api {
         if code < 300 {
             Ok(value)
         } else {
-            Err(Refusal(code, value["message"].as_str().map_or(value.to_string(), String::from)))
+            Err(Refusal(
+                code,
+                value["message"]
+                    .as_str()
+                    .map_or(value.to_string(), String::from),
+            ))
         }
     }
 
@@ -113,7 +142,12 @@ impl Api {
     }
 
     pub fn delete(&self, path: &str) -> Reply {
-        self.call("DELETE", path, "application/json", &json!({"gracePeriodSeconds": 0}))
+        self.call(
+            "DELETE",
+            path,
+            "application/json",
+            &json!({"gracePeriodSeconds": 0}),
+        )
     }
 
     pub fn create(&self, object: &Value) -> Reply {
@@ -127,11 +161,14 @@ impl Api {
     /// Creates an object, waiting out a server that is starting or a permission that is still spreading.
     #[track_caller]
     pub fn ensure(&self, object: &Value) {
-        wait::until(&format!("the creation of {}", path_of(object)), || match self.create(object) {
-            Ok(_) | Err(Refusal(409, _)) => true,
-            Err(Refusal(400 | 422, message)) => panic!("{message}"),
-            Err(_) => false,
-        });
+        wait::until(
+            &format!("the creation of {}", path_of(object)),
+            || match self.create(object) {
+                Ok(_) | Err(Refusal(409, _)) => true,
+                Err(Refusal(400 | 422, message)) => panic!("{message}"),
+                Err(_) => false,
+            },
+        );
     }
 
     /// The object as the server has it now.
@@ -140,14 +177,21 @@ impl Api {
     }
 
     pub fn list(&self, path: &str) -> Result<Vec<Value>, Refusal> {
-        Ok(self.get(path)?["items"].as_array().cloned().unwrap_or_default())
+        Ok(self.get(path)?["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default())
     }
 
     /// The changes after a version, until the connection ends.
     pub fn watch(&self, path: &str, version: &str) -> impl Iterator<Item = Value> + use<> {
         let separator = if path.contains('?') { '&' } else { '?' };
-        let response =
-            self.exchange("GET", &format!("{path}{separator}watch=true&resourceVersion={version}"), &[], b"");
+        let response = self.exchange(
+            "GET",
+            &format!("{path}{separator}watch=true&resourceVersion={version}"),
+            &[],
+            b"",
+        );
         let lines = response
             .into_iter()
             .flat_map(|response| BufReader::new(response.into_body().into_reader()).lines());
@@ -157,10 +201,16 @@ impl Api {
 
 /// The string at a JSON pointer, or an empty one.
 pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    value
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 /// The elements at a JSON pointer, or none.
 pub fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
-    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    value
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }

@@ -27,9 +27,15 @@ impl Call {
 
 impl Lab {
     pub fn agent_calls(&self) -> Vec<Call> {
-        let log: String =
-            self.plane.hosts.iter().map(|host| read(host.directory.join("audit.log"))).collect();
-        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let log: String = self
+            .plane
+            .hosts
+            .iter()
+            .map(|host| read(host.directory.join("audit.log")))
+            .collect();
+        let entries = log
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let call = |entry: Value| Call {
             verb: text(&entry, "/verb").into(),
             resource: format!(
@@ -50,13 +56,21 @@ impl Lab {
     }
 
     pub fn agent_writes(&self) -> Vec<Call> {
-        self.agent_calls().into_iter().filter(Call::is_write).collect()
+        self.agent_calls()
+            .into_iter()
+            .filter(Call::is_write)
+            .collect()
     }
 
     /// Waits until an agent that is looking at some trouble has read the cluster's state several more times,
     /// which takes longer than a hold of two seconds.
     pub fn let_agent_reconsider(&self) {
-        let rounds = || self.agent_calls().iter().filter(|call| call.uri == "/readyz").count();
+        let rounds = || {
+            self.agent_calls()
+                .iter()
+                .filter(|call| call.uri == "/readyz")
+                .count()
+        };
         let before = rounds();
         wait::until("the agent to look again", || rounds() >= before + 7);
     }

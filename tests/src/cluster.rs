@@ -84,9 +84,14 @@ impl Lab {
             .cgroup
             .iter()
             .for_each(|cgroup| std::fs::write(cgroup.join("cgroup.procs"), "0").unwrap());
-        let datapath = |host: &Host| Datapath::start(&host.admin, &host.bpffs(), host.cgroup.as_deref());
-        let datapaths =
-            plane.hosts.iter().take(if cgroup.is_some() { setup.servers } else { 1 }).map(datapath).collect();
+        let datapath =
+            |host: &Host| Datapath::start(&host.admin, &host.bpffs(), host.cgroup.as_deref());
+        let datapaths = plane
+            .hosts
+            .iter()
+            .take(if cgroup.is_some() { setup.servers } else { 1 })
+            .map(datapath)
+            .collect();
         plane.start();
         let admin = plane.hosts[0].admin.clone();
         let pods = Mirror::new(&admin, "/api/v1/pods");
@@ -117,7 +122,11 @@ impl Lab {
         }
         let mut dns = objects::service(DNS, "dns", 53);
         dns["metadata"]["labels"] = json!({"k8s-app": "kube-dns"});
-        dns["spec"]["clusterIP"] = json!(if setup.ipv6 { "fd00:96::a" } else { "10.96.0.10" });
+        dns["spec"]["clusterIP"] = json!(if setup.ipv6 {
+            "fd00:96::a"
+        } else {
+            "10.96.0.10"
+        });
         dns["spec"]["ports"]
             .as_array_mut()
             .unwrap()
@@ -132,7 +141,12 @@ impl Lab {
             objects::workload("Deployment", SHOP, "shop", 1),
         ];
         if let Some(namespace) = setup.cni_namespace {
-            let mut cni = objects::workload("DaemonSet", &format!("{namespace}/cni"), kubelet::CNI_LABEL, 1);
+            let mut cni = objects::workload(
+                "DaemonSet",
+                &format!("{namespace}/cni"),
+                kubelet::CNI_LABEL,
+                1,
+            );
             cni["spec"]["template"]["spec"]["volumes"] =
                 json!([{"name": "conf", "hostPath": {"path": "/etc/cni/net.d"}}]);
             all.extend([objects::namespace(namespace), cni]);
@@ -153,14 +167,19 @@ impl Lab {
         std::thread::scope(|scope| {
             for first in 0..AT_ONCE {
                 scope.spawn(move || {
-                    (first..count).step_by(AT_ONCE).for_each(|number| admin.ensure(&make(number)))
+                    (first..count)
+                        .step_by(AT_ONCE)
+                        .for_each(|number| admin.ensure(&make(number)))
                 });
             }
         });
     }
 
     pub fn add_node(&mut self, name: &str) {
-        self.kubelets.insert(name.into(), kubelet::start(&self.admin, name, &self.runtime));
+        self.kubelets.insert(
+            name.into(),
+            kubelet::start(&self.admin, name, &self.runtime),
+        );
     }
 
     /// Runs an engine behind a Service, from a workload of this kind, and waits for the whole cluster.
@@ -172,7 +191,9 @@ impl Lab {
             front["spec"]["clusterIP"] = json!("10.109.202.249");
         }
         let workload = objects::workload(kind, &format!("{namespace}/engine"), engine::LABEL, 1);
-        [objects::namespace(namespace), front, workload].iter().for_each(|object| self.admin.ensure(object));
+        [objects::namespace(namespace), front, workload]
+            .iter()
+            .for_each(|object| self.admin.ensure(object));
         self.wait_for_services(&[API, DNS, SHOP, &engine.name()]);
         engine
     }
@@ -193,8 +214,12 @@ impl Lab {
         let template = json!({"metadata": {"name": "marker", "labels": {&name: ""}}, "template": {"spec": objects::pod("x", &json!({}))["spec"]}});
         self.admin.ensure(&marker);
         for host in &self.plane.hosts {
-            let attempt =
-                || host.admin.post("/api/v1/namespaces/kube-public/podtemplates?dryRun=All", &template);
+            let attempt = || {
+                host.admin.post(
+                    "/api/v1/namespaces/kube-public/podtemplates?dryRun=All",
+                    &template,
+                )
+            };
             wait::until("admission to see a marker", || {
                 attempt().is_err_and(|refusal| refusal.1.contains("failed calling webhook"))
             });
@@ -223,7 +248,8 @@ impl Lab {
 
     /// Whether a forbidden pod is denied by the policy itself, as opposed to a failed call.
     pub fn policy_answers(&self) -> bool {
-        self.try_forbidden_pod().is_err_and(|refusal| refusal.1.contains(engine::FORBIDDEN))
+        self.try_forbidden_pod()
+            .is_err_and(|refusal| refusal.1.contains(engine::FORBIDDEN))
     }
 
     pub fn try_forbidden_pod(&self) -> Result<Value, Refusal> {
@@ -234,8 +260,14 @@ impl Lab {
     }
 
     pub fn address(&self, service: &str) -> Option<SocketAddr> {
-        let service = self.admin.current(&object("v1", "Service", service, json!({}))).ok()?;
-        socket(text(&service, "/spec/clusterIP"), &service["spec"]["ports"][0])
+        let service = self
+            .admin
+            .current(&object("v1", "Service", service, json!({})))
+            .ok()?;
+        socket(
+            text(&service, "/spec/clusterIP"),
+            &service["spec"]["ports"][0],
+        )
     }
 
     /// Ready endpoints in the API.
@@ -254,7 +286,8 @@ impl Lab {
 
     /// Backends in the first node's datapath.
     pub fn backends(&self, service: &str) -> usize {
-        self.address(service).map_or(0, |address| self.datapaths[0].backends(address))
+        self.address(service)
+            .map_or(0, |address| self.datapaths[0].backends(address))
     }
 
     pub fn is_serving(&self, service: &str) -> bool {
@@ -264,19 +297,26 @@ impl Lab {
     #[track_caller]
     pub fn wait_for_services(&self, services: &[&str]) {
         for service in services {
-            wait::until(&format!("{service} to have backends"), || self.is_serving(service));
+            wait::until(&format!("{service} to have backends"), || {
+                self.is_serving(service)
+            });
         }
     }
 
     pub fn pods(&self, namespace: &str) -> Vec<Value> {
-        self.admin.list(&format!("/api/v1/namespaces/{namespace}/pods")).unwrap_or_default()
+        self.admin
+            .list(&format!("/api/v1/namespaces/{namespace}/pods"))
+            .unwrap_or_default()
     }
 
     /// Removes a namespace's pods at once, as the loss of their node does.
     pub fn kill_pods(&self, namespace: &str) {
         for pod in self.pods(namespace) {
             self.admin
-                .delete(&format!("/api/v1/namespaces/{namespace}/pods/{}", text(&pod, "/metadata/name")))
+                .delete(&format!(
+                    "/api/v1/namespaces/{namespace}/pods/{}",
+                    text(&pod, "/metadata/name")
+                ))
                 .unwrap();
         }
     }
@@ -284,9 +324,14 @@ impl Lab {
     /// The API servers' log lines about failed calls, but for the lab's own markers.
     pub fn failed_calls(&self) -> Vec<String> {
         let log: String = self.plane.hosts.iter().map(Host::log).collect();
-        let is_failure =
-            |line: &&str| line.contains("Failed calling webhook") || line.contains("when calling webhook");
-        log.lines().filter(is_failure).filter(|line| !line.contains("marker-")).map(String::from).collect()
+        let is_failure = |line: &&str| {
+            line.contains("Failed calling webhook") || line.contains("when calling webhook")
+        };
+        log.lines()
+            .filter(is_failure)
+            .filter(|line| !line.contains("marker-"))
+            .map(String::from)
+            .collect()
     }
 
     /// Shows that a Service stays without backends while the cluster keeps trying to mend itself.
@@ -306,7 +351,12 @@ impl Lab {
         let began = objects::now()[..19].to_owned();
         wait::until("the cluster to retry and fail", || {
             assert!(still_broken(), "the cluster healed without the agent");
-            self.failed_calls().iter().map(second).filter(|at| *at >= began).collect::<BTreeSet<_>>().len()
+            self.failed_calls()
+                .iter()
+                .map(second)
+                .filter(|at| *at >= began)
+                .collect::<BTreeSet<_>>()
+                .len()
                 >= 2
         });
     }
@@ -315,7 +365,8 @@ impl Lab {
     pub fn kubeconfig(&self, user: &str, group: Option<&str>, server: &str) -> PathBuf {
         let ca = &self.plane.ca;
         write(
-            self.directory.join(format!("{user}-{:x}.kubeconfig", fastrand::u32(..))),
+            self.directory
+                .join(format!("{user}-{:x}.kubeconfig", fastrand::u32(..))),
             ca.kubeconfig(server, &ca.client(user, group, 365)),
         )
     }
@@ -323,8 +374,13 @@ impl Lab {
     /// A program as an administrator runs it on a laptop.
     pub fn laptop(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.env("KUBECONFIG", self.kubeconfig("admin", Some("system:masters"), &self.admin.server));
-        command.env("HOME", &self.directory).current_dir(&self.directory);
+        command.env(
+            "KUBECONFIG",
+            self.kubeconfig("admin", Some("system:masters"), &self.admin.server),
+        );
+        command
+            .env("HOME", &self.directory)
+            .current_dir(&self.directory);
         command
     }
 
@@ -335,7 +391,12 @@ impl Lab {
     pub fn unwedge(&self, arguments: &[&str]) -> Ran {
         let mut command = self.laptop(tools::unwedge());
         // The machine that runs the tests may be a Kubernetes node itself.
-        let no_logs = ["--pod-logs", "/nonexistent"].into_iter().filter(|_| arguments[0] == "check");
-        run(command.arg(arguments[0]).args(no_logs).args(&arguments[1..]))
+        let no_logs = ["--pod-logs", "/nonexistent"]
+            .into_iter()
+            .filter(|_| arguments[0] == "check");
+        run(command
+            .arg(arguments[0])
+            .args(no_logs)
+            .args(&arguments[1..]))
     }
 }

@@ -43,7 +43,11 @@ impl Host {
 
     /// Each boot gets a new pod directory, and each restart a new file in it.
     pub fn boot(&mut self) {
-        let pod = format!("kube-system_kube-apiserver-{}_{:x}/kube-apiserver", self.name, fastrand::u64(..));
+        let pod = format!(
+            "kube-system_kube-apiserver-{}_{:x}/kube-apiserver",
+            self.name,
+            fastrand::u64(..)
+        );
         let (program, directory) = (self.api_server.clone(), self.pod_logs().join(pod));
         self.running = None;
         self.running = Some(Supervised::new(move |restarts| {
@@ -70,15 +74,31 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts etcd, and prepares the rest.
     pub fn new(directory: &Path, cgroup: Option<&Path>, setup: &Setup) -> Self {
-        let ca = setup.ca.clone().unwrap_or_else(|| Pair::authority("kubernetes", 3650));
+        let ca = setup
+            .ca
+            .clone()
+            .unwrap_or_else(|| Pair::authority("kubernetes", 3650));
         let file = |name: &str, contents: &str| {
-            write(directory.join("pki").join(name), contents).display().to_string()
+            write(directory.join("pki").join(name), contents)
+                .display()
+                .to_string()
         };
-        let names =
-            ["kubernetes", "localhost", "127.0.0.1", "::1", "10.96.0.1", "10.5.0.1", "10.5.0.2", "10.5.0.3"];
+        let names = [
+            "kubernetes",
+            "localhost",
+            "127.0.0.1",
+            "::1",
+            "10.96.0.1",
+            "10.5.0.1",
+            "10.5.0.2",
+            "10.5.0.3",
+        ];
         let serving = ca.server(&names, 365);
         let accounts = Pair::authority("accounts", 1);
-        let (ca_file, account_key) = (file("ca.crt", &ca.certificate), file("sa.key", &accounts.key));
+        let (ca_file, account_key) = (
+            file("ca.crt", &ca.certificate),
+            file("sa.key", &accounts.key),
+        );
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
             {"level": "None", "userGroups": ["system:masters", "system:serviceaccounts:kube-system", "system:nodes"]},
             {"level": "Metadata", "users": ["unwedge"], "omitStages": ["RequestReceived"]},
@@ -95,13 +115,23 @@ impl ControlPlane {
                     &format!("{ADMIN_TOKEN},admin,1,system:masters\n{AGENT_TOKEN},unwedge,2\n")
                 )
             ),
-            format!("--service-account-key-file={}", file("sa.crt", &accounts.certificate)),
+            format!(
+                "--service-account-key-file={}",
+                file("sa.crt", &accounts.certificate)
+            ),
             format!("--service-account-signing-key-file={account_key}"),
             format!(
                 "--service-cluster-ip-range={}",
-                if setup.ipv6 { "fd00:96::/112" } else { "10.96.0.0/12" }
+                if setup.ipv6 {
+                    "fd00:96::/112"
+                } else {
+                    "10.96.0.0/12"
+                }
             ),
-            format!("--audit-policy-file={}", file("audit.json", &audit.to_string())),
+            format!(
+                "--audit-policy-file={}",
+                file("audit.json", &audit.to_string())
+            ),
             "--service-account-issuer=https://kubernetes.default.svc".into(),
             "--authorization-mode=Node,RBAC".into(),
             "--enable-admission-plugins=NodeRestriction".into(),
@@ -111,14 +141,27 @@ impl ControlPlane {
         ];
         let host = |number: usize| {
             let (name, ip) = (format!("cp{number}"), format!("10.5.0.{number}"));
-            let (bind, dial) = if setup.servers == 1 { ("::", "127.0.0.1") } else { (&*ip, &*ip) };
+            let (bind, dial) = if setup.servers == 1 {
+                ("::", "127.0.0.1")
+            } else {
+                (&*ip, &*ip)
+            };
             let own = [
                 format!("--bind-address={bind}"),
-                format!("--advertise-address={}", if setup.ipv6 { "fd00:5::1" } else { &ip }),
-                format!("--audit-log-path={}", directory.join(&name).join("audit.log").display()),
+                format!(
+                    "--advertise-address={}",
+                    if setup.ipv6 { "fd00:5::1" } else { &ip }
+                ),
+                format!(
+                    "--audit-log-path={}",
+                    directory.join(&name).join("audit.log").display()
+                ),
             ];
-            let flags =
-                common.iter().cloned().chain(own).chain(setup.api_flags.iter().map(ToString::to_string));
+            let flags = common
+                .iter()
+                .cloned()
+                .chain(own)
+                .chain(setup.api_flags.iter().map(ToString::to_string));
             let cgroup = cgroup.map(|parent| parent.join(&name));
             [&directory.join(&name).join("pods")]
                 .into_iter()
@@ -139,14 +182,19 @@ impl ControlPlane {
         let hosts: Vec<Host> = (1..=setup.servers).map(host).collect();
 
         let controller = |name: &str, own: &[String]| {
-            let kubeconfig =
-                ca.kubeconfig(&hosts[0].admin.server, &ca.client(&format!("system:{name}"), None, 365));
+            let kubeconfig = ca.kubeconfig(
+                &hosts[0].admin.server,
+                &ca.client(&format!("system:{name}"), None, 365),
+            );
             let shared = [
                 format!("--kubeconfig={}", file(name, &kubeconfig)),
                 format!("--leader-elect={}", setup.leader_election),
                 "--secure-port=0".into(),
             ];
-            Program::new(tool(&format!("{name}-{}", setup.version)), shared.iter().chain(own))
+            Program::new(
+                tool(&format!("{name}-{}", setup.version)),
+                shared.iter().chain(own),
+            )
         };
         let manager = [
             format!("--controllers={CONTROLLERS}"),
@@ -156,8 +204,10 @@ impl ControlPlane {
             format!("--cluster-signing-key-file={}", file("ca.key", &ca.key)),
             "--use-service-account-credentials".into(),
         ];
-        let controller_programs =
-            [controller("kube-controller-manager", &manager), controller("kube-scheduler", &[])];
+        let controller_programs = [
+            controller("kube-controller-manager", &manager),
+            controller("kube-scheduler", &[]),
+        ];
         let mut plane = Self {
             ca,
             hosts,
@@ -178,7 +228,8 @@ impl ControlPlane {
             format!("--advertise-client-urls={ETCD}"),
             "--unsafe-no-fsync".into(),
         ];
-        let quick_election = ["--heartbeat-interval=20", "--election-timeout=100"].map(String::from);
+        let quick_election =
+            ["--heartbeat-interval=20", "--election-timeout=100"].map(String::from);
         self.etcd = Some(
             Program::new(tool("etcd"), flags.into_iter().chain(quick_election))
                 .spawn(&self.directory.join("etcd.log")),
@@ -198,13 +249,17 @@ impl ControlPlane {
     pub fn start_controllers(&mut self) {
         for host in &self.hosts {
             wait::until("the API server", || {
-                host.admin.get("/readyz/poststarthook/rbac/bootstrap-roles").is_ok()
+                host.admin
+                    .get("/readyz/poststarthook/rbac/bootstrap-roles")
+                    .is_ok()
             });
         }
         let supervise = |program: &Program| {
             let (program, log) = (
                 program.clone(),
-                self.directory.join(program.path.file_name().unwrap()).with_extension("log"),
+                self.directory
+                    .join(program.path.file_name().unwrap())
+                    .with_extension("log"),
             );
             Supervised::new(move |_| program.spawn(&log))
         };
@@ -225,7 +280,9 @@ impl ControlPlane {
     }
 
     pub fn snapshot(&self) -> PathBuf {
-        let path = self.directory.join(format!("snapshot-{:x}.db", fastrand::u32(..)));
+        let path = self
+            .directory
+            .join(format!("snapshot-{:x}.db", fastrand::u32(..)));
         ok(etcdctl().args(["snapshot", "save"]).arg(&path));
         path
     }
@@ -235,7 +292,11 @@ impl ControlPlane {
         let data = self.directory.join("etcd");
         self.etcd = None;
         std::fs::remove_dir_all(&data).unwrap();
-        ok(etcdctl().args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(data));
+        ok(etcdctl()
+            .args(["snapshot", "restore"])
+            .arg(snapshot)
+            .arg("--data-dir")
+            .arg(data));
         self.start_etcd();
     }
 }

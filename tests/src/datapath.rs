@@ -54,12 +54,22 @@ impl Datapath {
             }
         };
         // The benchmark writes its filler's entries itself, so that this simulation's speed is not what it measures.
-        let sources =
-            ["/api/v1/services?labelSelector=!lab/filler", "/apis/discovery.k8s.io/v1/endpointslices"]
-                .map(|path| Mirror::new(api, path));
-        let state = Arc::new(Mutex::new(State { plane, sources, blind: false, applied: None }));
+        let sources = [
+            "/api/v1/services?labelSelector=!lab/filler",
+            "/apis/discovery.k8s.io/v1/endpointslices",
+        ]
+        .map(|path| Mirror::new(api, path));
+        let state = Arc::new(Mutex::new(State {
+            plane,
+            sources,
+            blind: false,
+            applied: None,
+        }));
         let shared = state.clone();
-        Self { state, _agent: every(25, move || shared.lock().unwrap().reconcile()) }
+        Self {
+            state,
+            _agent: every(25, move || shared.lock().unwrap().reconcile()),
+        }
     }
 
     /// Empties the maps. Call it while the API server is down.
@@ -78,12 +88,16 @@ impl Datapath {
     pub fn backends(&self, service: SocketAddr) -> usize {
         match &self.state.lock().unwrap().plane {
             Plane::Bpf(maps) => maps.count(service),
-            Plane::Proxy(listeners) => listeners.get(&service).map_or(0, |(backends, _)| backends.len()),
+            Plane::Proxy(listeners) => listeners
+                .get(&service)
+                .map_or(0, |(backends, _)| backends.len()),
         }
     }
 
     pub fn with_maps(&self, edit: impl FnOnce(&Maps)) {
-        let Plane::Bpf(maps) = &self.state.lock().unwrap().plane else { panic!("this lab has no BPF maps") };
+        let Plane::Bpf(maps) = &self.state.lock().unwrap().plane else {
+            panic!("this lab has no BPF maps")
+        };
         edit(maps);
     }
 }
@@ -96,17 +110,24 @@ impl State {
             if std::mem::replace(&mut self.applied, version) == version {
                 return;
             }
-            table(services.objects.values(), slices.objects.values().filter(|_| !self.blind))
+            table(
+                services.objects.values(),
+                slices.objects.values().filter(|_| !self.blind),
+            )
         };
         match &mut self.plane {
             Plane::Bpf(maps) => maps.program(&table),
             Plane::Proxy(listeners) => {
                 table.retain(|(_, protocol), backends| *protocol == TCP && !backends.is_empty());
-                listeners.retain(|address, (backends, _)| table.get(&(*address, TCP)) == Some(backends));
+                listeners
+                    .retain(|address, (backends, _)| table.get(&(*address, TCP)) == Some(backends));
                 for ((address, _), backends) in table {
                     let backend = backends[0];
                     listeners.entry(address).or_insert_with(|| {
-                        (backends, listen(address, move |client| _ = relay(client, backend)))
+                        (
+                            backends,
+                            listen(address, move |client| _ = relay(client, backend)),
+                        )
                     });
                 }
             }
@@ -114,14 +135,20 @@ impl State {
     }
 }
 
-fn table<'a>(services: impl Iterator<Item = &'a Value>, slices: impl Iterator<Item = &'a Value>) -> Table {
+fn table<'a>(
+    services: impl Iterator<Item = &'a Value>,
+    slices: impl Iterator<Item = &'a Value>,
+) -> Table {
     let mut endpoints: BTreeMap<(&str, &str, &str), Vec<SocketAddr>> = BTreeMap::new();
     for slice in slices {
-        let (namespace, service) =
-            (text(slice, "/metadata/namespace"), text(slice, "/metadata/labels/kubernetes.io~1service-name"));
+        let (namespace, service) = (
+            text(slice, "/metadata/namespace"),
+            text(slice, "/metadata/labels/kubernetes.io~1service-name"),
+        );
         for port in items(slice, "/ports") {
-            let ready =
-                items(slice, "/endpoints").iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
+            let ready = items(slice, "/endpoints")
+                .iter()
+                .filter(|endpoint| endpoint["conditions"]["ready"] != false);
             let address = |endpoint| socket(text(endpoint, "/addresses/0"), port);
             endpoints
                 .entry((namespace, service, text(port, "/name")))
@@ -132,21 +159,29 @@ fn table<'a>(services: impl Iterator<Item = &'a Value>, slices: impl Iterator<It
     let mut table = Table::new();
     for service in services {
         for port in items(service, "/spec/ports") {
-            let key =
-                (text(service, "/metadata/namespace"), text(service, "/metadata/name"), text(port, "/name"));
+            let key = (
+                text(service, "/metadata/namespace"),
+                text(service, "/metadata/name"),
+                text(port, "/name"),
+            );
             let protocol = if port["protocol"] == "UDP" { UDP } else { TCP };
             let frontend = socket(text(service, "/spec/clusterIP"), port);
-            table
-                .extend(frontend.map(|frontend| {
-                    ((frontend, protocol), endpoints.get(&key).cloned().unwrap_or_default())
-                }));
+            table.extend(frontend.map(|frontend| {
+                (
+                    (frontend, protocol),
+                    endpoints.get(&key).cloned().unwrap_or_default(),
+                )
+            }));
         }
     }
     table
 }
 
 pub fn socket(ip: &str, port: &Value) -> Option<SocketAddr> {
-    Some(SocketAddr::new(ip.parse().ok()?, port["port"].as_u64()?.try_into().ok()?))
+    Some(SocketAddr::new(
+        ip.parse().ok()?,
+        port["port"].as_u64()?.try_into().ok()?,
+    ))
 }
 
 fn relay(mut client: TcpStream, backend: SocketAddr) -> std::io::Result<u64> {

@@ -52,7 +52,9 @@ impl Engine {
     pub fn new(namespace: &str, service: &str) -> Self {
         let ca = Pair::authority(service, 3650);
         let behaviour = Behaviour {
-            tls: ca.server(&[&format!("{service}.{namespace}.svc"), "10.5.0.200"], 365).tls(None),
+            tls: ca
+                .server(&[&format!("{service}.{namespace}.svc"), "10.5.0.200"], 365)
+                .tls(None),
             crashed: false,
             hangs: false,
             broken: false,
@@ -81,7 +83,8 @@ impl Engine {
 
     /// A serving certificate that expires in `days`.
     pub fn certificate(&self, days: i64) -> Pair {
-        self.ca.server(&[&format!("{}.{}.svc", self.service, self.namespace)], days)
+        self.ca
+            .server(&[&format!("{}.{}.svc", self.service, self.namespace)], days)
     }
 
     pub fn listen(&self, address: SocketAddr) -> Listener {
@@ -104,7 +107,9 @@ impl Engine {
     fn review(&self, request: &Request, stream: &mut dyn Write) -> std::io::Result<()> {
         let (works_if, broken) = {
             let mut behaviour = self.behaviour();
-            behaviour.calls.push(request.path.split('?').next().unwrap().to_owned());
+            behaviour
+                .calls
+                .push(request.path.split('?').next().unwrap().to_owned());
             (behaviour.works_if.clone(), behaviour.broken)
         };
         if !works_if() {
@@ -112,11 +117,17 @@ impl Engine {
         }
         let review: Value = serde_json::from_slice(&request.body)?;
         let is_pod = text(&review, "/request/resource/resource") == "pods";
-        let forbidden = review.pointer("/request/object/metadata/labels/forbidden").is_some();
-        let denial = if broken { Some(BROKEN) } else { forbidden.then_some(FORBIDDEN) }.filter(|_| is_pod);
+        let forbidden = review
+            .pointer("/request/object/metadata/labels/forbidden")
+            .is_some();
+        let denial = if broken {
+            Some(BROKEN)
+        } else {
+            forbidden.then_some(FORBIDDEN)
+        }
+        .filter(|_| is_pod);
         let response = json!({"uid": review["request"]["uid"], "allowed": denial.is_none(), "status": {"message": denial}});
-        let reply =
-            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+        let reply = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         respond(stream, 200, "", reply.to_string().as_bytes())
     }
 }

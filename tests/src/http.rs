@@ -41,7 +41,13 @@ pub fn listen(address: SocketAddr, serve: impl Fn(TcpStream) + Send + Sync + 'st
 
 impl Listener {
     pub fn cut_connections(&self) {
-        for connection in self.connections.lock().unwrap().iter().filter_map(Weak::upgrade) {
+        for connection in self
+            .connections
+            .lock()
+            .unwrap()
+            .iter()
+            .filter_map(Weak::upgrade)
+        {
             let _ = connection.shutdown(Shutdown::Both);
         }
     }
@@ -71,7 +77,10 @@ pub fn serve_tls(
 ) {
     let mut stream = StreamOwned::new(ServerConnection::new(tls).unwrap(), tcp);
     while let Some(request) = read_request(&mut stream) {
-        if answer(&request, &mut stream).and_then(|()| stream.flush()).is_err() {
+        if answer(&request, &mut stream)
+            .and_then(|()| stream.flush())
+            .is_err()
+        {
             return;
         }
     }
@@ -84,9 +93,14 @@ fn read_request(stream: &mut impl Read) -> Option<Request> {
         received.extend(&chunk[..size]);
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut head = httparse::Request::new(&mut headers);
-        let httparse::Status::Complete(start) = head.parse(&received).ok()? else { continue };
+        let httparse::Status::Complete(start) = head.parse(&received).ok()? else {
+            continue;
+        };
         let pair = |header: &httparse::Header| {
-            (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into_owned())
+            (
+                header.name.to_lowercase(),
+                String::from_utf8_lossy(header.value).into_owned(),
+            )
         };
         let headers: Vec<(String, String)> = head.headers.iter().map(pair).collect();
         let length = headers

@@ -31,7 +31,9 @@ impl Lab {
     /// Installs the engine and its webhook on these resources. Returns the configuration as stored.
     pub fn install_kyverno(&self, resources: &[&str]) -> (Engine, Value) {
         let engine = self.deploy_kyverno();
-        let original = self.register(&kyverno_configuration(Hook::new(WEBHOOK, &engine, resources)));
+        let original = self.register(&kyverno_configuration(Hook::new(
+            WEBHOOK, &engine, resources,
+        )));
         (engine, original)
     }
 
@@ -48,7 +50,9 @@ impl Lab {
     pub fn assert_healed(&self, originals: &[&Value]) {
         wait::until("the policy to answer", || self.policy_answers());
         self.wait_for_services(&[API, DNS, SHOP]);
-        originals.iter().for_each(|original| self.assert_restored(original));
+        originals
+            .iter()
+            .for_each(|original| self.assert_restored(original));
     }
 
     #[track_caller]
@@ -60,23 +64,33 @@ impl Lab {
     #[track_caller]
     pub fn assert_recreated(&self, original: &Value) {
         wait::until("the backup to go", || self.backups().is_empty());
-        self.assert_same_but_for(original, &["resourceVersion", "generation", "uid", "creationTimestamp"]);
+        self.assert_same_but_for(
+            original,
+            &["resourceVersion", "generation", "uid", "creationTimestamp"],
+        );
     }
 
     #[track_caller]
     fn assert_same_but_for(&self, original: &Value, fields: &[&str]) {
         let closed = |now: &Value| {
             objects::condition(now).is_none()
-                && !now["metadata"]["annotations"].to_string().contains("unwedge/record")
+                && !now["metadata"]["annotations"]
+                    .to_string()
+                    .contains("unwedge/record")
         };
-        let now = wait::some("the webhook to be closed", || self.admin.current(original).ok().filter(closed));
+        let now = wait::some("the webhook to be closed", || {
+            self.admin.current(original).ok().filter(closed)
+        });
         assert_eq!(without(now, fields), without(original.clone(), fields));
     }
 
     #[track_caller]
     pub fn wait_until_open(&self, configuration: &Value) -> Value {
         wait::some("the webhook to be open", || {
-            self.admin.current(configuration).ok().filter(|now| objects::condition(now).is_some())
+            self.admin
+                .current(configuration)
+                .ok()
+                .filter(|now| objects::condition(now).is_some())
         })
     }
 
@@ -87,11 +101,15 @@ impl Lab {
     pub fn backups(&self) -> Vec<Value> {
         let list = |kind| {
             self.admin
-                .list(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"))
+                .list(&format!(
+                    "/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+                ))
                 .unwrap()
         };
         let all = ["mutating", "validating"].into_iter().flat_map(list);
-        all.filter(|config| crate::api::text(config, "/metadata/name").starts_with("unwedge-backup-"))
-            .collect()
+        all.filter(|config| {
+            crate::api::text(config, "/metadata/name").starts_with("unwedge-backup-")
+        })
+        .collect()
     }
 }

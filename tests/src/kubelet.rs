@@ -70,13 +70,28 @@ pub fn start(admin: &Api, name: &str, runtime: &Runtime) -> Repeating {
 impl Kubelet {
     fn sync(&mut self) {
         if Instant::now() >= self.next_heartbeat {
-            self.next_heartbeat = Instant::now() + if self.heartbeat().is_ok() { HEARTBEAT } else { RETRY };
+            self.next_heartbeat = Instant::now()
+                + if self.heartbeat().is_ok() {
+                    HEARTBEAT
+                } else {
+                    RETRY
+                };
         }
         let is_mine = |pod: &&Value| text(pod, "/spec/nodeName") == self.name;
-        let pods: Vec<Value> =
-            self.runtime.pods.contents().objects.values().filter(is_mine).cloned().collect();
-        self.containers.retain(|uid, _| pods.iter().any(|pod| text(pod, "/metadata/uid") == uid));
-        let has_cni = pods.iter().any(|pod| has_label(pod, CNI_LABEL) && is_running(pod));
+        let pods: Vec<Value> = self
+            .runtime
+            .pods
+            .contents()
+            .objects
+            .values()
+            .filter(is_mine)
+            .cloned()
+            .collect();
+        self.containers
+            .retain(|uid, _| pods.iter().any(|pod| text(pod, "/metadata/uid") == uid));
+        let has_cni = pods
+            .iter()
+            .any(|pod| has_label(pod, CNI_LABEL) && is_running(pod));
         self.retries.retain(|_, at| Instant::now() < *at);
         for pod in &pods {
             let uid = text(pod, "/metadata/uid");
@@ -85,7 +100,9 @@ impl Kubelet {
                 self.retries.insert(uid.into(), Instant::now() + RETRY);
             }
         }
-        self.containers.values_mut().for_each(Container::follow_engine);
+        self.containers
+            .values_mut()
+            .for_each(Container::follow_engine);
     }
 
     fn heartbeat(&self) -> Result<(), Refusal> {
@@ -95,8 +112,10 @@ impl Kubelet {
         }
         let room = json!({"cpu": "64", "memory": "256Gi", "pods": "1000"});
         let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": now()});
-        let status = json!({"status": {"capacity": room, "allocatable": room, "conditions": [ready]}});
-        self.api.merge(&format!("/api/v1/nodes/{name}/status"), &status)?;
+        let status =
+            json!({"status": {"capacity": room, "allocatable": room, "conditions": [ready]}});
+        self.api
+            .merge(&format!("/api/v1/nodes/{name}/status"), &status)?;
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
             "metadata": {"name": name, "namespace": "kube-node-lease"},
@@ -110,9 +129,16 @@ impl Kubelet {
 
     fn sync_pod(&mut self, pod: &Value) -> Result<(), Refusal> {
         let (uid, namespace) = (text(pod, "/metadata/uid"), text(pod, "/metadata/namespace"));
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{}", text(pod, "/metadata/name"));
+        let path = format!(
+            "/api/v1/namespaces/{namespace}/pods/{}",
+            text(pod, "/metadata/name")
+        );
         if pod["metadata"]["deletionTimestamp"].is_string() {
-            if let Some(engine) = self.containers.remove(uid).and_then(|container| container.engine) {
+            if let Some(engine) = self
+                .containers
+                .remove(uid)
+                .and_then(|container| container.engine)
+            {
                 let on_stop = engine.behaviour().on_stop.clone();
                 on_stop();
             }
@@ -130,15 +156,25 @@ impl Kubelet {
                 }
                 engine.behaviour().broken = false;
             }
-            let ip = text(pod, "/status/podIP").parse().unwrap_or_else(|_| next_ip(self.runtime.ipv6));
-            self.containers.insert(uid.into(), Container { ip, engine, listener: None });
+            let ip = text(pod, "/status/podIP")
+                .parse()
+                .unwrap_or_else(|_| next_ip(self.runtime.ipv6));
+            self.containers.insert(
+                uid.into(),
+                Container {
+                    ip,
+                    engine,
+                    listener: None,
+                },
+            );
         }
         let container = self.containers.get_mut(uid).unwrap();
         container.follow_engine();
         if !is_running(pod) {
             let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": now()});
             let status = json!({"phase": "Running", "podIP": container.ip, "podIPs": [{"ip": container.ip}], "conditions": [ready]});
-            self.api.merge(&format!("{path}/status"), &json!({"status": status}))?;
+            self.api
+                .merge(&format!("{path}/status"), &json!({"status": status}))?;
         }
         Ok(())
     }
@@ -147,8 +183,9 @@ impl Kubelet {
 impl Container {
     fn follow_engine(&mut self) {
         let Some(engine) = &self.engine else { return };
-        let wanted =
-            Some(engine.behaviour()).filter(|behaviour| !behaviour.crashed).map(|behaviour| behaviour.hangs);
+        let wanted = Some(engine.behaviour())
+            .filter(|behaviour| !behaviour.crashed)
+            .map(|behaviour| behaviour.hangs);
         if wanted != self.listener.as_ref().map(|(_, hangs)| *hangs) {
             self.listener = None;
             self.listener =

@@ -31,7 +31,11 @@ fn bpftool() -> Command {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
+    bytes
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn wire(address: SocketAddr) -> Vec<u8> {
@@ -49,8 +53,15 @@ fn name(address: SocketAddr, map: &str) -> String {
 impl Maps {
     /// A private bpffs, with no maps yet.
     pub fn mount(bpffs: &Path) -> Self {
-        shell(&format!("mkdir -p {0}; mount -t bpf bpf {0}; mkdir -p {0}/tc/globals", bpffs.display()));
-        Self { bpffs: bpffs.to_owned(), written: Entries::new(), backend_ids: BTreeMap::new() }
+        shell(&format!(
+            "mkdir -p {0}; mount -t bpf bpf {0}; mkdir -p {0}/tc/globals",
+            bpffs.display()
+        ));
+        Self {
+            bpffs: bpffs.to_owned(),
+            written: Entries::new(),
+            backend_ids: BTreeMap::new(),
+        }
     }
 
     pub fn pin(&self, name: &str) -> String {
@@ -67,14 +78,23 @@ impl Maps {
     /// Creates the maps of a current Cilium, and makes them decide every connect() in a cgroup.
     pub fn attach(&self, cgroup: &Path) {
         let (programs, mut load) = (self.bpffs.join("programs"), bpftool());
-        load.args(["prog", "loadall"]).arg(tool("connect.bpf.o")).arg(&programs);
+        load.args(["prog", "loadall"])
+            .arg(tool("connect.bpf.o"))
+            .arg(&programs);
         for (family, size) in [(4, 12), (6, 24)] {
-            for (inner, pin, key, value) in
-                [("services", "services_v2", size, 12), ("backends", "backends_v3", 4, size)]
-            {
+            for (inner, pin, key, value) in [
+                ("services", "services_v2", size, 12),
+                ("backends", "backends_v3", 4, size),
+            ] {
                 let pin = format!("lb{family}_{pin}");
                 self.create(&pin, key, value);
-                load.args(["map", "name", &format!("{inner}{family}"), "pinned", &self.pin(&pin)]);
+                load.args([
+                    "map",
+                    "name",
+                    &format!("{inner}{family}"),
+                    "pinned",
+                    &self.pin(&pin),
+                ]);
             }
         }
         ok(&mut load);
@@ -96,7 +116,10 @@ impl Maps {
     }
 
     pub fn update(&self, name: &str, key: &str, value: &str) -> String {
-        format!("map update pinned {} key hex {key} value hex {value}", self.pin(name))
+        format!(
+            "map update pinned {} key hex {key} value hex {value}",
+            self.pin(name)
+        )
     }
 
     /// Makes the maps hold this table, with the wildcard entries of Cilium 1.19.
@@ -104,18 +127,35 @@ impl Maps {
         let mut wanted = Entries::new();
         for (&(address, protocol), backends) in table {
             let mut put = |address: SocketAddr, protocol: u8, slot: u16, id: u32, count: u16| {
-                let key = [&wire(address)[..], &slot.to_ne_bytes(), &[protocol, 0, 0, 0]].concat();
+                let key = [
+                    &wire(address)[..],
+                    &slot.to_ne_bytes(),
+                    &[protocol, 0, 0, 0],
+                ]
+                .concat();
                 wanted.insert(
                     (name(address, "services_v2"), key),
                     [&id.to_ne_bytes()[..], &count.to_ne_bytes(), &[0; 6]].concat(),
                 );
             };
             const RANDOM_ALGORITHM: u32 = 1 << 24;
-            put(address, protocol, 0, RANDOM_ALGORITHM, backends.len() as u16);
+            put(
+                address,
+                protocol,
+                0,
+                RANDOM_ALGORITHM,
+                backends.len() as u16,
+            );
             put(SocketAddr::new(address.ip(), 0), 0, 0, 0, 0);
             for (slot, backend) in (1..).zip(backends) {
                 let next = self.backend_ids.len() as u32 + 1;
-                put(address, protocol, slot, *self.backend_ids.entry(*backend).or_insert(next), 0);
+                put(
+                    address,
+                    protocol,
+                    slot,
+                    *self.backend_ids.entry(*backend).or_insert(next),
+                    0,
+                );
             }
         }
         for (backend, id) in &self.backend_ids {
@@ -125,17 +165,23 @@ impl Maps {
             );
         }
         // Backends, then slots, then masters, then deletions: a connect() never meets a hole.
-        let mut changed: Vec<_> =
-            wanted.iter().filter(|(key, value)| self.written.get(key) != Some(value)).collect();
+        let mut changed: Vec<_> = wanted
+            .iter()
+            .filter(|(key, value)| self.written.get(key) != Some(value))
+            .collect();
         changed.sort_by_key(|((name, key), _)| {
-            (name.contains("services"), key.len() > 4 && key[key.len() - 6..][..2] == [0, 0])
+            (
+                name.contains("services"),
+                key.len() > 4 && key[key.len() - 6..][..2] == [0, 0],
+            )
         });
-        let updates =
-            changed.into_iter().map(|((name, key), value)| self.update(name, &hex(key), &hex(value)));
+        let updates = changed
+            .into_iter()
+            .map(|((name, key), value)| self.update(name, &hex(key), &hex(value)));
         let gone = self.written.keys().filter(|key| !wanted.contains_key(key));
-        self.batch(updates.chain(
-            gone.map(|(name, key)| format!("map delete pinned {} key hex {}", self.pin(name), hex(key))),
-        ));
+        self.batch(updates.chain(gone.map(|(name, key)| {
+            format!("map delete pinned {} key hex {}", self.pin(name), hex(key))
+        })));
         self.written = wanted;
     }
 
@@ -144,11 +190,19 @@ impl Maps {
         let key = hex(&[&wire(address)[..], &[0, 0, TCP, 0, 0, 0]].concat());
         let mut lookup = bpftool();
         lookup
-            .args(["-j", "map", "lookup", "pinned", &self.pin(&name(address, "services_v2")), "key", "hex"])
+            .args([
+                "-j",
+                "map",
+                "lookup",
+                "pinned",
+                &self.pin(&name(address, "services_v2")),
+                "key",
+                "hex",
+            ])
             .args(key.split(' '));
         let entry = run_with_input(&mut lookup, b"").json();
-        items(&entry, "/value")
-            .get(4)
-            .map_or(0, |byte| usize::from_str_radix(&byte.as_str().unwrap()[2..], 16).unwrap())
+        items(&entry, "/value").get(4).map_or(0, |byte| {
+            usize::from_str_radix(&byte.as_str().unwrap()[2..], 16).unwrap()
+        })
     }
 }

@@ -16,8 +16,15 @@ pub fn now() -> String {
 }
 
 pub fn path_of(object: &Value) -> String {
-    let (version, kind) = (text(object, "/apiVersion"), text(object, "/kind").to_lowercase());
-    let root = if version == "v1" { "/api/v1".to_owned() } else { format!("/apis/{version}") };
+    let (version, kind) = (
+        text(object, "/apiVersion"),
+        text(object, "/kind").to_lowercase(),
+    );
+    let root = if version == "v1" {
+        "/api/v1".to_owned()
+    } else {
+        format!("/apis/{version}")
+    };
     let scope = object["metadata"]["namespace"]
         .as_str()
         .map(|name| format!("/namespaces/{name}"))
@@ -32,9 +39,11 @@ pub fn path_of(object: &Value) -> String {
 
 /// `name` is `NAME` or `NAMESPACE/NAME`; `rest` holds the other fields.
 pub fn object(version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
-    let (namespace, name) =
-        name.split_once('/').map_or((None, name), |(namespace, name)| (Some(namespace), name));
-    (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) = (json!(version), json!(kind), json!(name));
+    let (namespace, name) = name
+        .split_once('/')
+        .map_or((None, name), |(namespace, name)| (Some(namespace), name));
+    (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) =
+        (json!(version), json!(kind), json!(name));
     if let Some(namespace) = namespace {
         rest["metadata"]["namespace"] = json!(namespace);
     }
@@ -50,7 +59,12 @@ fn pod_spec() -> Value {
 }
 
 pub fn pod(name: &str, labels: &Value) -> Value {
-    object("v1", "Pod", name, json!({"metadata": {"labels": labels}, "spec": pod_spec()}))
+    object(
+        "v1",
+        "Pod",
+        name,
+        json!({"metadata": {"labels": labels}, "spec": pod_spec()}),
+    )
 }
 
 /// A Deployment, DaemonSet or StatefulSet whose pods carry `label`.
@@ -66,8 +80,7 @@ pub fn workload(kind: &str, name: &str, label: &str, replicas: usize) -> Value {
 /// A tenant's Deployment that poses as one that unwedge stopped, and that never gets a ready pod.
 pub fn posing_as_stopped(name: &str, replicas: usize) -> Value {
     let mut deployment = workload("Deployment", &format!("tenant/{name}"), name, 0);
-    let saved =
-        json!({"version": 1, "replicas": replicas, "since": 0, "until": 0, "holder": "", "names": ["*"]});
+    let saved = json!({"version": 1, "replicas": replicas, "since": 0, "until": 0, "holder": "", "names": ["*"]});
     deployment["metadata"]["labels"] = json!({"unwedge/stopped": "true"});
     deployment["metadata"]["annotations"] = json!({"unwedge/stopped": saved.to_string()});
     deployment["spec"]["template"]["spec"]["schedulerName"] = json!("nobody");
@@ -76,13 +89,23 @@ pub fn posing_as_stopped(name: &str, replicas: usize) -> Value {
 
 pub fn service(name: &str, label: &str, port: u16) -> Value {
     let ports = json!([{"name": "tcp", "port": port, "targetPort": engine::PORT}]);
-    object("v1", "Service", name, json!({"spec": {"selector": {label: "true"}, "ports": ports}}))
+    object(
+        "v1",
+        "Service",
+        name,
+        json!({"spec": {"selector": {label: "true"}, "ports": ports}}),
+    )
 }
 
 pub fn binding(role: &str, kind: &str, name: &str, namespace: Option<&str>) -> Value {
     let subject = json!({"kind": kind, "name": name, "namespace": namespace});
     let rest = json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [subject]});
-    object(RBAC, "ClusterRoleBinding", &format!("lab-{role}-{name}"), rest)
+    object(
+        RBAC,
+        "ClusterRoleBinding",
+        &format!("lab-{role}-{name}"),
+        rest,
+    )
 }
 
 /// Matches these operations on these resources, in any group.
@@ -97,8 +120,7 @@ pub struct Hook(pub Value);
 impl Hook {
     /// It sees these resources being created and updated.
     pub fn new(name: &str, engine: &Engine, resources: &[&str]) -> Self {
-        let service =
-            json!({"namespace": engine.namespace, "name": engine.service, "path": format!("/{name}")});
+        let service = json!({"namespace": engine.namespace, "name": engine.service, "path": format!("/{name}")});
         Self(json!({
             "name": name,
             "clientConfig": {"service": service, "caBundle": engine.ca.base64()},
@@ -128,9 +150,11 @@ impl Hook {
     }
 
     fn selecting(self, operator: &str, namespaces: &[&str]) -> Self {
-        let requirement =
-            json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": namespaces});
-        self.with("namespaceSelector", json!({"matchExpressions": [requirement]}))
+        let requirement = json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": namespaces});
+        self.with(
+            "namespaceSelector",
+            json!({"matchExpressions": [requirement]}),
+        )
     }
 }
 
@@ -145,8 +169,9 @@ pub fn configuration(kind: &str, name: &str, hooks: &[Hook]) -> Value {
 
 /// The expression of the first `unwedge/open` condition in a configuration.
 pub fn condition(configuration: &Value) -> Option<&str> {
-    let mut conditions =
-        items(configuration, "/webhooks").iter().flat_map(|webhook| items(webhook, "/matchConditions"));
+    let mut conditions = items(configuration, "/webhooks")
+        .iter()
+        .flat_map(|webhook| items(webhook, "/matchConditions"));
     conditions
         .find(|condition| condition["name"] == "unwedge/open")
         .map(|condition| text(condition, "/expression"))
@@ -154,14 +179,21 @@ pub fn condition(configuration: &Value) -> Option<&str> {
 
 /// The record's entry for a configuration's first open webhook, or null.
 pub fn opening(configuration: &Value) -> Value {
-    let record: Value = serde_json::from_str(text(configuration, "/metadata/annotations/unwedge~1record"))
-        .unwrap_or_default();
-    record["webhooks"].as_object().and_then(|webhooks| webhooks.values().next().cloned()).unwrap_or_default()
+    let record: Value =
+        serde_json::from_str(text(configuration, "/metadata/annotations/unwedge~1record"))
+            .unwrap_or_default();
+    record["webhooks"]
+        .as_object()
+        .and_then(|webhooks| webhooks.values().next().cloned())
+        .unwrap_or_default()
 }
 
 /// Without these fields of its metadata.
 pub fn without(mut object: Value, fields: &[&str]) -> Value {
-    object["metadata"].as_object_mut().unwrap().retain(|field, _| !fields.contains(&field.as_str()));
+    object["metadata"]
+        .as_object_mut()
+        .unwrap()
+        .retain(|field, _| !fields.contains(&field.as_str()));
     object
 }
 
@@ -172,5 +204,10 @@ pub fn warning(message: &str) -> Value {
         "type": "Warning", "reason": "FailedCreate", "message": message, "count": 1,
         "source": {"component": "replicaset-controller"}, "lastTimestamp": now(),
     });
-    object("v1", "Event", &format!("tenant/event-{:x}", fastrand::u64(..)), rest)
+    object(
+        "v1",
+        "Event",
+        &format!("tenant/event-{:x}", fastrand::u64(..)),
+        rest,
+    )
 }

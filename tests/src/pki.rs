@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use time::{Duration, OffsetDateTime};
 
@@ -27,7 +29,10 @@ impl Pair {
     pub fn authority(name: &str, days: i64) -> Self {
         let (mut parameters, key) = (parameters(name, &[], days), KeyPair::generate().unwrap());
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self { certificate: parameters.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+        Self {
+            certificate: parameters.self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     /// It expires in `days`, which may be negative.
@@ -37,17 +42,23 @@ impl Pair {
 
     pub fn client(&self, user: &str, group: Option<&str>, days: i64) -> Self {
         let mut parameters = parameters(user, &[], days);
-        group
-            .into_iter()
-            .for_each(|group| parameters.distinguished_name.push(DnType::OrganizationName, group));
+        group.into_iter().for_each(|group| {
+            parameters
+                .distinguished_name
+                .push(DnType::OrganizationName, group)
+        });
         self.sign(&parameters)
     }
 
     fn sign(&self, parameters: &CertificateParams) -> Self {
         let issuer =
-            Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key).unwrap()).unwrap();
+            Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key).unwrap())
+                .unwrap();
         let key = KeyPair::generate().unwrap();
-        Self { certificate: parameters.signed_by(&key, &issuer).unwrap().pem(), key: key.serialize_pem() }
+        Self {
+            certificate: parameters.signed_by(&key, &issuer).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     pub fn base64(&self) -> String {
@@ -56,7 +67,8 @@ impl Pair {
 
     /// With `clients`, it demands a client certificate from that CA.
     pub fn tls(&self, clients: Option<&Self>) -> Arc<rustls::ServerConfig> {
-        let der = |pair: &Self| CertificateDer::from_pem_slice(pair.certificate.as_bytes()).unwrap();
+        let der =
+            |pair: &Self| CertificateDer::from_pem_slice(pair.certificate.as_bytes()).unwrap();
         let provider = unwedge::kube::tls::provider();
         let builder = rustls::ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()

@@ -24,15 +24,25 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(path: impl Into<PathBuf>, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self { path: path.into(), arguments: arguments.into_iter().map(Into::into).collect(), cgroup: None }
+    pub fn new(
+        path: impl Into<PathBuf>,
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        Self {
+            path: path.into(),
+            arguments: arguments.into_iter().map(Into::into).collect(),
+            cgroup: None,
+        }
     }
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         if let Some(cgroup) = &self.cgroup {
             command = Command::new("sh");
-            command.args(["-ec", r#"echo $$ > "$0/cgroup.procs"; exec "$@""#]).arg(cgroup).arg(&self.path);
+            command
+                .args(["-ec", r#"echo $$ > "$0/cgroup.procs"; exec "$@""#])
+                .arg(cgroup)
+                .arg(&self.path);
         }
         command.args(&self.arguments).stdin(Stdio::null());
         command
@@ -41,23 +51,38 @@ impl Program {
     /// Appends its output to a file.
     pub fn spawn(&self, log: &Path) -> Process {
         let file = File::options().create(true).append(true).open(log).unwrap();
-        Process(self.command().stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap())
+        Process(
+            self.command()
+                .stdout(file.try_clone().unwrap())
+                .stderr(file)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// Writes its standard error as a container runtime does.
     pub fn spawn_as_container(&self, log: &Path) -> Process {
         const LONGEST_PIECE: usize = 16 << 10;
         let mut file = File::create(crate::tools::write(log, "")).unwrap();
-        let mut process =
-            Process(self.command().stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+        let mut process = Process(
+            self.command()
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
         let lines = BufReader::new(process.0.stderr.take().unwrap()).split(b'\n');
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
                 let time = OffsetDateTime::now_utc().format(&Rfc3339).unwrap();
                 let mut pieces = line.chunks(LONGEST_PIECE).peekable();
                 while let Some(piece) = pieces.next() {
-                    let head = format!("{time} stderr {} ", if pieces.peek().is_some() { "P" } else { "F" });
-                    file.write_all(&[head.as_bytes(), piece, b"\n"].concat()).unwrap();
+                    let head = format!(
+                        "{time} stderr {} ",
+                        if pieces.peek().is_some() { "P" } else { "F" }
+                    );
+                    file.write_all(&[head.as_bytes(), piece, b"\n"].concat())
+                        .unwrap();
                 }
             }
         });
@@ -91,7 +116,10 @@ pub struct Supervised {
 impl Supervised {
     /// `start` is told how often the program has exited.
     pub fn new(start: impl Fn(usize) -> Process + Send + 'static) -> Self {
-        let (process, restarts) = (Arc::new(Mutex::new(start(0))), Arc::new(AtomicUsize::new(0)));
+        let (process, restarts) = (
+            Arc::new(Mutex::new(start(0))),
+            Arc::new(AtomicUsize::new(0)),
+        );
         let (watched, counted) = (process.clone(), restarts.clone());
         let restarter = every(1000, move || {
             let mut process = watched.lock().unwrap();
@@ -99,7 +127,11 @@ impl Supervised {
                 *process = start(counted.fetch_add(1, Ordering::Relaxed) + 1);
             }
         });
-        Self { _restarter: restarter, _process: process, restarts }
+        Self {
+            _restarter: restarter,
+            _process: process,
+            restarts,
+        }
     }
 
     pub fn restarts(&self) -> usize {

@@ -58,13 +58,26 @@ impl Proxy {
     }
 }
 
-fn answer(upstream: &Api, request: &Request, fault: Fault, stream: &mut dyn Write) -> io::Result<()> {
+fn answer(
+    upstream: &Api,
+    request: &Request,
+    fault: Fault,
+    stream: &mut dyn Write,
+) -> io::Result<()> {
     let cut = || Err(io::ErrorKind::ConnectionReset.into());
     let forward = || {
-        let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let headers: Vec<_> = headers.filter(|(name, _)| ["accept", "content-type"].contains(name)).collect();
+        let headers = request
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        let headers: Vec<_> = headers
+            .filter(|(name, _)| ["accept", "content-type"].contains(name))
+            .collect();
         // As behind Rancher's proxy, any prefix is dropped.
-        let path = request.path.strip_prefix("/k8s/clusters/local").unwrap_or(&request.path);
+        let path = request
+            .path
+            .strip_prefix("/k8s/clusters/local")
+            .unwrap_or(&request.path);
         upstream
             .exchange(&request.method, path, &headers, &request.body)
             .map_err(|refusal| io::Error::other(refusal.1))
@@ -72,18 +85,28 @@ fn answer(upstream: &Api, request: &Request, fault: Fault, stream: &mut dyn Writ
     match fault {
         Fault::None => {
             let response = forward()?;
-            stream_reply(response.status().as_u16(), response.into_body().into_reader(), stream)
+            stream_reply(
+                response.status().as_u16(),
+                response.into_body().into_reader(),
+                stream,
+            )
         }
         Fault::LoseReply(then) => {
             then(forward()?.status().as_u16());
             cut()
         }
-        Fault::Status(code, headers) => {
-            respond(stream, code, headers, br#"{"kind":"Status","message":"injected fault"}"#)
-        }
-        Fault::Forbidden => {
-            respond(stream, 403, "", br#"{"message":"forbidden: User \"unwedge\" cannot do that"}"#)
-        }
+        Fault::Status(code, headers) => respond(
+            stream,
+            code,
+            headers,
+            br#"{"kind":"Status","message":"injected fault"}"#,
+        ),
+        Fault::Forbidden => respond(
+            stream,
+            403,
+            "",
+            br#"{"message":"forbidden: User \"unwedge\" cannot do that"}"#,
+        ),
         Fault::Body(body) => respond(stream, 200, "", &body),
         Fault::CutMidBody => stream
             .write_all(b"HTTP/1.1 200 X\r\ncontent-length: 999\r\n\r\n{\"items\":[")
@@ -105,7 +128,8 @@ fn stream_reply(code: u16, mut body: impl Read, stream: &mut dyn Write) -> io::R
     loop {
         stream.flush()?;
         let size = body.read(&mut chunk)?;
-        stream.write_all(&[format!("{size:x}\r\n").as_bytes(), &chunk[..size], b"\r\n"].concat())?;
+        stream
+            .write_all(&[format!("{size:x}\r\n").as_bytes(), &chunk[..size], b"\r\n"].concat())?;
         if size == 0 {
             return Ok(());
         }

@@ -39,18 +39,42 @@ pub fn make_room() {
 
 /// A registry on localhost, with the image that `make push` sends it and one of busybox.
 pub fn registry(directory: &Path) -> Process {
-    let crane = |arguments: &[&str]| ok(Command::new(tool("crane")).args(arguments).current_dir(directory));
-    let registry = Program::new(tool("crane"), ["registry", "serve", "--address=127.0.0.1:5000"])
-        .spawn(&directory.join("registry.log"));
-    wait::until("the registry", || std::net::TcpStream::connect("127.0.0.1:5000").is_ok());
-    ok(Command::new("make").arg("-C").arg(repository()).args(["push", &format!("IMAGE={IMAGE}")]));
+    let crane = |arguments: &[&str]| {
+        ok(Command::new(tool("crane"))
+            .args(arguments)
+            .current_dir(directory))
+    };
+    let registry = Program::new(
+        tool("crane"),
+        ["registry", "serve", "--address=127.0.0.1:5000"],
+    )
+    .spawn(&directory.join("registry.log"));
+    wait::until("the registry", || {
+        std::net::TcpStream::connect("127.0.0.1:5000").is_ok()
+    });
+    ok(Command::new("make")
+        .arg("-C")
+        .arg(repository())
+        .args(["push", &format!("IMAGE={IMAGE}")]));
     shell(&format!(
         "tar -C $(dirname $(command -v busybox)) -cf {}/busybox.tar busybox",
         directory.display()
     ));
-    crane(&["append", "--oci-empty-base", "-f", "busybox.tar", "-t", BUSYBOX]);
+    crane(&[
+        "append",
+        "--oci-empty-base",
+        "-f",
+        "busybox.tar",
+        "-t",
+        BUSYBOX,
+    ]);
     let platform = format!("--set-platform=linux/{}", crate::tools::architecture());
-    crane(&["mutate", BUSYBOX, &platform, "--entrypoint=/busybox,sleep,1000000"]);
+    crane(&[
+        "mutate",
+        BUSYBOX,
+        &platform,
+        "--entrypoint=/busybox,sleep,1000000",
+    ]);
     registry
 }
 
@@ -82,9 +106,15 @@ impl RealNode {
         let static_pods = Arc::new(Mutex::new(vec![api_server_pod(&host.api_server)]));
         let served = static_pods.clone();
         let pod_server = listen(([127, 0, 0, 1], 0).into(), move |mut stream| {
-            let list = json!({"apiVersion": "v1", "kind": "PodList", "items": *served.lock().unwrap()});
+            let list =
+                json!({"apiVersion": "v1", "kind": "PodList", "items": *served.lock().unwrap()});
             let _ = stream.read(&mut [0; 4096]).and_then(|_| {
-                respond(&mut stream, 200, "connection: close\r\n", list.to_string().as_bytes())
+                respond(
+                    &mut stream,
+                    200,
+                    "connection: close\r\n",
+                    list.to_string().as_bytes(),
+                )
             });
         });
         let kubelet = json!({
@@ -102,25 +132,49 @@ impl RealNode {
              [plugins.'io.containerd.grpc.v1.cri'.cni]\nconf_dir = '/run/cni'\n"
         );
         // runc makes each container's cgroup at the top, so the top must be behind the connect hook.
-        let (runtime, cgroup) =
-            (host.cgroup.as_ref().unwrap().join("runtime"), crate::sandbox::cgroup2_mount());
-        shell(&format!("mkdir {0}; mount --bind {0} {1}", runtime.display(), cgroup.display()));
-        let kubeconfig =
-            lab.kubeconfig(&format!("system:node:{NAME}"), Some("system:nodes"), &lab.admin.server);
+        let (runtime, cgroup) = (
+            host.cgroup.as_ref().unwrap().join("runtime"),
+            crate::sandbox::cgroup2_mount(),
+        );
+        shell(&format!(
+            "mkdir {0}; mount --bind {0} {1}",
+            runtime.display(),
+            cgroup.display()
+        ));
+        let kubeconfig = lab.kubeconfig(
+            &format!("system:node:{NAME}"),
+            Some("system:nodes"),
+            &lab.admin.server,
+        );
         let kubelet_flags = [
-            format!("--config={}", write(directory.join("kubelet.json"), kubelet.to_string()).display()),
+            format!(
+                "--config={}",
+                write(directory.join("kubelet.json"), kubelet.to_string()).display()
+            ),
             format!("--kubeconfig={}", kubeconfig.display()),
             format!("--hostname-override={NAME}"),
             "--node-ip=10.5.0.1".into(),
             "--volume-plugin-dir=/run/volume-plugins".into(),
         ];
-        let containerd_flag =
-            format!("--config={}", write(directory.join("containerd.toml"), containerd).display());
+        let containerd_flag = format!(
+            "--config={}",
+            write(directory.join("containerd.toml"), containerd).display()
+        );
         let programs = [
-            Program { cgroup: Some(cgroup), ..Program::new("containerd", [containerd_flag]) },
+            Program {
+                cgroup: Some(cgroup),
+                ..Program::new("containerd", [containerd_flag])
+            },
             Program::new(tool("kubelet"), kubelet_flags),
         ];
-        Self { static_pods, _pod_server: pod_server, programs, containerd: None, kubelet: None, directory }
+        Self {
+            static_pods,
+            _pod_server: pod_server,
+            programs,
+            containerd: None,
+            kubelet: None,
+            directory,
+        }
     }
 
     pub fn add_static_pod(&self, pod: &Value) {
@@ -142,15 +196,20 @@ impl RealNode {
     pub fn power_off(&mut self) {
         // The kubelet goes first, or it would start the containers again.
         self.kubelet = None;
-        let each =
-            "for task in $(ctr -n k8s.io tasks ls -q); do ctr -n k8s.io tasks rm -f $task || true; done";
-        self.containerd.take().iter().for_each(|_containerd| _ = shell(each));
+        let each = "for task in $(ctr -n k8s.io tasks ls -q); do ctr -n k8s.io tasks rm -f $task || true; done";
+        self.containerd
+            .take()
+            .iter()
+            .for_each(|_containerd| _ = shell(each));
     }
 
     /// What containerd wrote for the agent's container.
     pub fn agent_log(&self) -> String {
         let pods = std::fs::read_dir("/var/log/pods").unwrap().flatten();
-        let logs = pods.filter_map(|pod| pod.path().join("agent").read_dir().ok()).flatten().flatten();
+        let logs = pods
+            .filter_map(|pod| pod.path().join("agent").read_dir().ok())
+            .flatten()
+            .flatten();
         logs.map(|log| read(log.path())).collect()
     }
 }
@@ -166,14 +225,25 @@ impl Drop for RealNode {
 
 /// The lab's own API server binary and flags, in a container whose log containerd writes.
 fn api_server_pod(program: &Program) -> Value {
-    let words = std::iter::once(program.path.as_os_str())
-        .chain(program.arguments.iter().map(|argument| argument.as_os_str()));
-    let command: Vec<&str> =
-        ["/busybox", "chroot", "/host"].into_iter().chain(words.map(|word| word.to_str().unwrap())).collect();
+    let words = std::iter::once(program.path.as_os_str()).chain(
+        program
+            .arguments
+            .iter()
+            .map(|argument| argument.as_os_str()),
+    );
+    let command: Vec<&str> = ["/busybox", "chroot", "/host"]
+        .into_iter()
+        .chain(words.map(|word| word.to_str().unwrap()))
+        .collect();
     let container = json!({
         "name": "kube-apiserver", "image": BUSYBOX, "command": command,
         "securityContext": {"privileged": true}, "volumeMounts": [{"name": "host", "mountPath": "/host"}],
     });
     let spec = json!({"hostNetwork": true, "containers": [container], "volumes": [{"name": "host", "hostPath": {"path": "/"}}]});
-    object("v1", "Pod", "kube-system/kube-apiserver", json!({"spec": spec}))
+    object(
+        "v1",
+        "Pod",
+        "kube-system/kube-apiserver",
+        json!({"spec": spec}),
+    )
 }

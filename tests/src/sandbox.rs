@@ -31,7 +31,11 @@ pub fn enter() -> Option<Sandbox> {
             print!("{}{}", ran.stdout, ran.stderr);
             ran.code == Some(0) && ran.stdout.contains("1 passed")
         });
-        assert!(succeeded, "the scenario failed; its logs are in {}", directory.display());
+        assert!(
+            succeeded,
+            "the scenario failed; its logs are in {}",
+            directory.display()
+        );
         None
     })
 }
@@ -40,8 +44,14 @@ pub fn enter() -> Option<Sandbox> {
 pub fn has_root_for(what: &str) -> bool {
     let has = inside_cgroup().is_some() || !is_inside() && is_root();
     if !has {
-        assert!(std::env::var_os("CI").is_none(), "CI must run as root, for {what}");
-        let line = format!("left out: {} needs root, for {what}\n", std::thread::current().name().unwrap());
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "CI must run as root, for {what}"
+        );
+        let line = format!(
+            "left out: {} needs root, for {what}\n",
+            std::thread::current().name().unwrap()
+        );
         // Written directly, because the test harness hides what a passing test prints.
         let _ = std::io::stderr().write_all(line.as_bytes());
     }
@@ -74,13 +84,23 @@ pub fn inside() -> Option<Sandbox> {
            ip -6 route add local fd00:244::/64 dev lo
          fi",
     );
-    Some(Sandbox { directory, cgroup: inside_cgroup() })
+    Some(Sandbox {
+        directory,
+        cgroup: inside_cgroup(),
+    })
 }
 
 fn outside(run: impl FnOnce(&mut Command) -> bool) -> (bool, PathBuf) {
     let directory = tools::scratch();
     let mut command = Command::new("unshare");
-    command.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+    command.args([
+        "--net",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+    ]);
     let cgroup = is_root().then(new_cgroup);
     match &cgroup {
         Some(cgroup) => command.env(CGROUP, cgroup),
@@ -114,19 +134,30 @@ fn outside(run: impl FnOnce(&mut Command) -> bool) -> (bool, PathBuf) {
 
 pub fn cgroup2_mount() -> PathBuf {
     let mounts = read("/proc/self/mounts");
-    let line =
-        mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("the lab needs a mounted cgroup2");
+    let line = mounts
+        .lines()
+        .find(|line| line.contains(" cgroup2 "))
+        .expect("the lab needs a mounted cgroup2");
     line.split(' ').nth(1).unwrap().into()
 }
 
 fn new_cgroup() -> PathBuf {
-    let cgroup = cgroup2_mount().join(format!("unwedge-lab-{}-{:x}", std::process::id(), fastrand::u32(..)));
+    let cgroup = cgroup2_mount().join(format!(
+        "unwedge-lab-{}-{:x}",
+        std::process::id(),
+        fastrand::u32(..)
+    ));
     std::fs::create_dir(&cgroup).unwrap();
     cgroup
 }
 
 fn remove_cgroup(path: &Path) {
     let Ok(entries) = path.read_dir() else { return };
-    entries.flatten().filter(|entry| entry.path().is_dir()).for_each(|child| remove_cgroup(&child.path()));
-    crate::wait::until("the lab's processes to end", || std::fs::remove_dir(path).is_ok());
+    entries
+        .flatten()
+        .filter(|entry| entry.path().is_dir())
+        .for_each(|child| remove_cgroup(&child.path()));
+    crate::wait::until("the lab's processes to end", || {
+        std::fs::remove_dir(path).is_ok()
+    });
 }

@@ -44,10 +44,15 @@ impl Talos {
     pub fn stored_ca(&self) -> Pair {
         let secrets = documents(&read(self.0.join("secrets.yaml"))).remove(0);
         let pem = |field: &str| {
-            String::from_utf8(unwedge::input::from_base64(text(&secrets["certs"]["k8s"], field)).unwrap())
-                .unwrap()
+            String::from_utf8(
+                unwedge::input::from_base64(text(&secrets["certs"]["k8s"], field)).unwrap(),
+            )
+            .unwrap()
         };
-        Pair { certificate: pem("/crt"), key: pem("/key") }
+        Pair {
+            certificate: pem("/crt"),
+            key: pem("/key"),
+        }
     }
 
     pub fn ca(&self) -> Pair {
@@ -56,17 +61,29 @@ impl Talos {
             Command::new("openssl").args(["pkcs8", "-topk8", "-nocrypt"]),
             stored.key.as_bytes(),
         );
-        Pair { key: converted.exits(0).stdout, ..stored }
+        Pair {
+            key: converted.exits(0).stdout,
+            ..stored
+        }
     }
 
     pub fn unwedge_patch(&self, arguments: &[&str]) -> Ran {
-        run(Command::new(tools::unwedge()).arg("talos-patch").args(arguments).current_dir(&self.0))
+        run(Command::new(tools::unwedge())
+            .arg("talos-patch")
+            .args(arguments)
+            .current_dir(&self.0))
     }
 
     /// Patches and validates the control plane's config, and returns its main document.
     pub fn apply(&self, patches: &[&str]) -> Value {
         let mut patch = self.talosctl();
-        patch.args(["machineconfig", "patch", "controlplane.yaml", "-o", "patched.yaml"]);
+        patch.args([
+            "machineconfig",
+            "patch",
+            "controlplane.yaml",
+            "-o",
+            "patched.yaml",
+        ]);
         for (number, contents) in patches.iter().enumerate() {
             patch.arg(format!(
                 "--patch=@{}",
@@ -74,7 +91,9 @@ impl Talos {
             ));
         }
         ok(&mut patch);
-        ok(self.talosctl().args(["validate", "-c", "patched.yaml", "--mode=metal", "--strict"]));
+        ok(self
+            .talosctl()
+            .args(["validate", "-c", "patched.yaml", "--mode=metal", "--strict"]));
         documents(&read(self.0.join("patched.yaml"))).remove(0)
     }
 }

@@ -22,7 +22,12 @@ impl Lab {
     /// Tries ten times a second, through each API server in turn.
     pub fn intruder(&self) -> Intruder {
         let counts: Arc<[AtomicUsize; 2]> = Arc::default();
-        let servers: Vec<_> = self.plane.hosts.iter().map(|host| host.admin.as_user("tenant", &[])).collect();
+        let servers: Vec<_> = self
+            .plane
+            .hosts
+            .iter()
+            .map(|host| host.admin.as_user("tenant", &[]))
+            .collect();
         let (counted, mut number) = (counts.clone(), 0);
         let work = every(100, move || {
             number += 1;
@@ -34,11 +39,16 @@ impl Lab {
             pod["spec"]["priorityClassName"] = json!("system-cluster-critical");
             match servers[number % servers.len()].create(&pod) {
                 Ok(_) => _ = counted[1].fetch_add(1, Relaxed),
-                Err(refusal) if refusal.1.contains("webhook") => _ = counted[0].fetch_add(1, Relaxed),
+                Err(refusal) if refusal.1.contains("webhook") => {
+                    _ = counted[0].fetch_add(1, Relaxed)
+                }
                 Err(_) => {}
             }
         });
-        Intruder { _work: work, counts }
+        Intruder {
+            _work: work,
+            counts,
+        }
     }
 }
 
@@ -53,7 +63,9 @@ impl Intruder {
 
     #[track_caller]
     pub fn assert_kept_out(self) {
-        until("the tenant to be refused", || self.refused() > 0 || self.admitted() > 0);
+        until("the tenant to be refused", || {
+            self.refused() > 0 || self.admitted() > 0
+        });
         assert_eq!(self.admitted(), 0, "forbidden pods got in");
     }
 }

@@ -21,12 +21,14 @@ pub fn tool(name: &str) -> PathBuf {
 /// The binary under test: `UNWEDGE_BIN`, else a fresh debug build.
 pub fn unwedge() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        std::env::var_os("UNWEDGE_BIN").map(PathBuf::from).unwrap_or_else(|| {
-            ok(Command::new(env!("CARGO"))
-                .args(["build", "--quiet", "--workspace", "--bin", "unwedge"])
-                .current_dir(repository()));
-            repository().join("target/debug/unwedge")
-        })
+        std::env::var_os("UNWEDGE_BIN")
+            .map(PathBuf::from)
+            .unwrap_or_else(|| {
+                ok(Command::new(env!("CARGO"))
+                    .args(["build", "--quiet", "--workspace", "--bin", "unwedge"])
+                    .current_dir(repository()));
+                repository().join("target/debug/unwedge")
+            })
     });
     &BINARY
 }
@@ -63,7 +65,11 @@ impl Ran {
 }
 
 pub fn run_with_input(command: &mut Command, input: &[u8]) -> Ran {
-    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let spawned = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
     let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
@@ -71,7 +77,11 @@ pub fn run_with_input(command: &mut Command, input: &[u8]) -> Ran {
         child.wait_with_output().unwrap()
     });
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Ran {
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 pub fn run(command: &mut Command) -> Ran {
@@ -102,7 +112,10 @@ pub fn read(path: impl AsRef<Path>) -> String {
 
 /// An empty directory, the same for each run of the current test.
 pub fn scratch() -> PathBuf {
-    let name = std::thread::current().name().unwrap_or("main").replace("::", ".");
+    let name = std::thread::current()
+        .name()
+        .unwrap_or("main")
+        .replace("::", ".");
     let directory = repository().join("target/lab").join(name);
     let _ = std::fs::remove_dir_all(&directory);
     std::fs::create_dir_all(&directory).unwrap();
@@ -111,5 +124,9 @@ pub fn scratch() -> PathBuf {
 
 /// This machine's, as images name it.
 pub fn architecture() -> &'static str {
-    if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }
+    if cfg!(target_arch = "aarch64") {
+        "arm64"
+    } else {
+        "amd64"
+    }
 }

@@ -30,7 +30,9 @@ pub fn within<T>(limit: Duration, what: &str, mut find: impl FnMut() -> Option<T
             return found;
         }
         assert!(began.elapsed() < limit, "gave up waiting for: {what}");
-        thread::sleep((began.elapsed() / 50).clamp(Duration::from_millis(20), Duration::from_millis(250)));
+        thread::sleep(
+            (began.elapsed() / 50).clamp(Duration::from_millis(20), Duration::from_millis(250)),
+        );
     }
 }
 
@@ -49,7 +51,10 @@ pub fn every(millis: u64, mut work: impl FnMut() + Send + 'static) -> Repeating 
             thread::park_timeout(Duration::from_millis(millis));
         }
     });
-    Repeating { stop, thread: Some(thread) }
+    Repeating {
+        stop,
+        thread: Some(thread),
+    }
 }
 
 impl Drop for Repeating {
@@ -57,7 +62,10 @@ impl Drop for Repeating {
         self.stop.store(true, Ordering::Relaxed);
         if let Some(thread) = self.thread.take() {
             thread.thread().unpark();
-            assert!(thread.join().is_ok() || thread::panicking(), "background work failed");
+            assert!(
+                thread.join().is_ok() || thread::panicking(),
+                "background work failed"
+            );
         }
     }
 }

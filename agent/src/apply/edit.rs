@@ -27,14 +27,25 @@ pub async fn set_openings(
     }
     // If this fails too, the record is stale and the next pass removes it.
     let _ = patch(api, &after, operations(&after, &Openings::new())).await;
-    Err(Failure::Impossible("this API server drops match conditions, as those before 1.28 do".into()))
+    Err(Failure::Impossible(
+        "this API server drops match conditions, as those before 1.28 do".into(),
+    ))
 }
 
-pub async fn set_record(api: &impl Api, config: &Configuration, record: &Record) -> Result<(), Failure> {
+pub async fn set_record(
+    api: &impl Api,
+    config: &Configuration,
+    record: &Record,
+) -> Result<(), Failure> {
     patch(
         api,
         config,
-        vec![put("annotations", config.has_annotations, RECORD_ANNOTATION, &json!(record).to_string())],
+        vec![put(
+            "annotations",
+            config.has_annotations,
+            RECORD_ANNOTATION,
+            &json!(record).to_string(),
+        )],
     )
     .await
     .map(drop)
@@ -50,8 +61,10 @@ pub async fn patch(
         json!({"op": "test", "path": "/metadata/uid", "value": config.uid}),
         json!({"op": "test", "path": "/metadata/resourceVersion", "value": config.resource_version}),
     ];
-    let request =
-        Request::json_patch(&path(config.kind, &config.name), guards.into_iter().chain(operations).collect());
+    let request = Request::json_patch(
+        &path(config.kind, &config.name),
+        guards.into_iter().chain(operations).collect(),
+    );
     Ok(api.send::<Wire>(request).await?.read(config.kind))
 }
 
@@ -59,8 +72,13 @@ fn operations(config: &Configuration, openings: &Openings) -> Vec<Value> {
     let mut operations = Vec::new();
     for (index, webhook) in config.webhooks.iter().enumerate() {
         let list = format!("/webhooks/{index}/matchConditions");
-        let position = webhook.match_conditions.iter().position(|condition| condition.name == OPEN);
-        let wanted = openings.get(&webhook.name).map(|(expression, _)| expression.as_str());
+        let position = webhook
+            .match_conditions
+            .iter()
+            .position(|condition| condition.name == OPEN);
+        let wanted = openings
+            .get(&webhook.name)
+            .map(|(expression, _)| expression.as_str());
         let condition = json!({"name": OPEN, "expression": wanted});
         operations.push(match (position, wanted) {
             _ if webhook.condition() == wanted => continue,
@@ -77,8 +95,9 @@ fn operations(config: &Configuration, openings: &Openings) -> Vec<Value> {
     if openings.is_empty() {
         let remove = |map: &str, key: &str| json!({"op": "remove", "path": pointer(map, key)});
         operations.extend(config.labelled_open.then(|| remove("labels", OPEN)));
-        operations
-            .extend((config.record != Stored::Nothing).then(|| remove("annotations", RECORD_ANNOTATION)));
+        operations.extend(
+            (config.record != Stored::Nothing).then(|| remove("annotations", RECORD_ANNOTATION)),
+        );
     } else {
         operations.push(put("labels", config.has_labels, OPEN, "true"));
         operations.push(put(

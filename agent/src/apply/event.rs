@@ -10,7 +10,14 @@ use crate::{
 };
 
 /// The request that records a change, if it is an opening or a closing. It can be sent twice.
-pub fn of(change: &Change, uid: &str, message: &str, node: &str, now: Now, serial: usize) -> Option<Request> {
+pub fn of(
+    change: &Change,
+    uid: &str,
+    message: &str,
+    node: &str,
+    now: Now,
+    serial: usize,
+) -> Option<Request> {
     let (kind, reason) = match change.what {
         Transition::Opened(_) | Transition::Widened => ("Warning", "WebhookOpened"),
         Transition::Narrowed => ("Normal", "WebhookNarrowed"),
@@ -39,7 +46,9 @@ pub fn of(change: &Change, uid: &str, message: &str, node: &str, now: Now, seria
 /// An error means that it is worth sending again later.
 pub async fn send(api: &impl Api, event: Request) -> Result<(), ApiError> {
     match api.call(event).await {
-        Err(error) if error.lacks_permission() || !matches!(error.code(), Some(400 | 403 | 409 | 422)) => {
+        Err(error)
+            if error.lacks_permission() || !matches!(error.code(), Some(400 | 403 | 409 | 422)) =>
+        {
             Err(error)
         }
         _ => Ok(()),

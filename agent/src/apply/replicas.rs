@@ -10,12 +10,23 @@ use crate::{
 
 /// Stores `stopped.saved`, and sets the replicas to `stopped.replicas_now`.
 pub async fn stop(api: &impl Api, stopped: &Stopped) -> Result<(), Failure> {
-    write(api, stopped, json!("true"), json!(json!(stopped.saved).to_string()), stopped.replicas_now).await
+    write(
+        api,
+        stopped,
+        json!("true"),
+        json!(json!(stopped.saved).to_string()),
+        stopped.replicas_now,
+    )
+    .await
 }
 
 /// Whoever scaled it up meanwhile knew better, so their count stays.
 pub async fn scale_back(api: &impl Api, stopped: &Stopped) -> Result<(), Failure> {
-    let replicas = if stopped.replicas_now == 0 { stopped.saved.replicas } else { stopped.replicas_now };
+    let replicas = if stopped.replicas_now == 0 {
+        stopped.saved.replicas
+    } else {
+        stopped.replicas_now
+    };
     write(api, stopped, Value::Null, Value::Null, replicas).await
 }
 
@@ -30,7 +41,10 @@ async fn write(
         "metadata": {"resourceVersion": stopped.resource_version, "labels": {STOPPED: label}, "annotations": {STOPPED: annotation}},
         "spec": {"replicas": replicas},
     });
-    api.call(Request::merge_patch(&Workload::path(&stopped.namespace, "deployments", &stopped.name), &patch))
-        .await?;
+    api.call(Request::merge_patch(
+        &Workload::path(&stopped.namespace, "deployments", &stopped.name),
+        &patch,
+    ))
+    .await?;
     Ok(())
 }

@@ -24,7 +24,9 @@ pub struct Options {
 pub async fn run(options: Options) -> Exit {
     let client = Client::new(options.source);
     let opener = Opener::prepare(&client, &options.wish, Some(false)).await?;
-    output::line("They will then be scaled back, and the webhooks closed as soon as the backend is ready.");
+    output::line(
+        "They will then be scaled back, and the webhooks closed as soon as the backend is ready.",
+    );
     manual::confirm(options.wish.yes)?;
     let mut writer = Writer::new(&client);
     let bounce = async {
@@ -34,7 +36,8 @@ pub async fn run(options: Options) -> Exit {
             .await
             .map_err(|stop| Stop::Failed(format!("{stop}. See what is open with unwedge check")))?;
         output::line("[2/2] starting the backend and closing the webhooks");
-        let exit = close::close(&mut writer, opener.names(), Some(options.patience.timeout)).await?;
+        let exit =
+            close::close(&mut writer, opener.names(), Some(options.patience.timeout)).await?;
         output::line("bounced: the backend is ready and its webhooks are closed");
         Ok(exit)
     };

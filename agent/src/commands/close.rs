@@ -54,9 +54,18 @@ pub struct Patience {
 pub async fn run(options: Options) -> Exit {
     let client = Client::new(options.source);
     manual::require_matches(&options.names, &manual::read(&client).await?)?;
-    let names = if options.all { vec!["*".parse()?] } else { options.names };
+    let names = if options.all {
+        vec!["*".parse()?]
+    } else {
+        options.names
+    };
     let mut writer = Writer::new(&client);
-    let result = close(&mut writer, names, (!options.force).then_some(options.patience.timeout)).await;
+    let result = close(
+        &mut writer,
+        names,
+        (!options.force).then_some(options.patience.timeout),
+    )
+    .await;
     writer.send_events().await;
     result
 }
@@ -69,8 +78,14 @@ struct Open<'a> {
 }
 
 fn open_webhooks<'a>(world: &'a World, names: &[Glob]) -> Vec<Open<'a>> {
-    let live = world.configurations.iter().map(|config| (config, config, false));
-    let deleted = world.backups.iter().map(|backup| (&backup.original, &backup.vault, true));
+    let live = world
+        .configurations
+        .iter()
+        .map(|config| (config, config, false));
+    let deleted = world
+        .backups
+        .iter()
+        .map(|backup| (&backup.original, &backup.vault, true));
     let mut open = Vec::new();
     for (config, holder, is_deleted) in live.chain(deleted) {
         let is_open = |webhook: &&Webhook| is_deleted || webhook.condition().is_some();
@@ -79,35 +94,67 @@ fn open_webhooks<'a>(world: &'a World, names: &[Glob]) -> Vec<Open<'a>> {
             .iter()
             .filter(is_open)
             .filter(|webhook| names.iter().any(|glob| glob.names(config, webhook)));
-        open.extend(named.map(|webhook| Open { config, webhook, opening: holder.opening(webhook) }));
+        open.extend(named.map(|webhook| Open {
+            config,
+            webhook,
+            opening: holder.opening(webhook),
+        }));
     }
     open
 }
 
 /// `patience` is `None` to close without waiting.
-pub async fn close(writer: &mut Writer<'_>, mut names: Vec<Glob>, patience: Option<Duration>) -> Exit {
+pub async fn close(
+    writer: &mut Writer<'_>,
+    mut names: Vec<Glob>,
+    patience: Option<Duration>,
+) -> Exit {
     let client = writer.client;
     let before = manual::read(client).await?;
     let everything = names.iter().any(|glob| glob.matches(""));
-    let stopped: Vec<&Stopped> =
-        before.stopped.iter().filter(|s| everything || manual::names_stopped(&names, s)).collect();
-    // A tenant can mark its own Deployments as stopped, so only those beside a backend may hold up a closing.
-    let backend_namespaces: BTreeSet<Namespace> =
-        before.all_webhooks().filter_map(|(_, webhook)| webhook.target.address.namespace()).collect();
-    let (backends, others): (Vec<&Stopped>, Vec<&Stopped>) = stopped
+    let stopped: Vec<&Stopped> = before
+        .stopped
         .iter()
-        .partition(|stopped| backend_namespaces.iter().any(|name| name.as_str() == stopped.namespace));
+        .filter(|s| everything || manual::names_stopped(&names, s))
+        .collect();
+    // A tenant can mark its own Deployments as stopped, so only those beside a backend may hold up a closing.
+    let backend_namespaces: BTreeSet<Namespace> = before
+        .all_webhooks()
+        .filter_map(|(_, webhook)| webhook.target.address.namespace())
+        .collect();
+    let (backends, others): (Vec<&Stopped>, Vec<&Stopped>) = stopped.iter().partition(|stopped| {
+        backend_namespaces
+            .iter()
+            .any(|name| name.as_str() == stopped.namespace)
+    });
     // What was opened because a backend was stopped closes with it.
-    names.extend(backends.iter().flat_map(|s| &s.saved.names).filter_map(|name| name.parse().ok()));
+    names.extend(
+        backends
+            .iter()
+            .flat_map(|s| &s.saved.names)
+            .filter_map(|name| name.parse().ok()),
+    );
     let open = open_webhooks(&before, &names);
 
     // An automatic opening is simply undone. One made by hand was made to get its backend back.
-    let by_hand = open.iter().filter(|open| open.opening.is_some_and(|opening| opening.until.is_some()));
-    let addresses = by_hand.map(|open| open.webhook.target.address.clone()).collect();
+    let by_hand = open
+        .iter()
+        .filter(|open| open.opening.is_some_and(|opening| opening.until.is_some()));
+    let addresses = by_hand
+        .map(|open| open.webhook.target.address.clone())
+        .collect();
     if let Some(awaited) = bring_back(writer, &backends, &addresses, patience).await? {
         let world = manual::read(client).await?;
-        let still_open = some_of(open_webhooks(&world, &names).iter().map(|open| &open.webhook.name));
-        let still_open = if still_open.is_empty() { "nothing" } else { &still_open };
+        let still_open = some_of(
+            open_webhooks(&world, &names)
+                .iter()
+                .map(|open| &open.webhook.name),
+        );
+        let still_open = if still_open.is_empty() {
+            "nothing"
+        } else {
+            &still_open
+        };
         let next = "fix the backend and run unwedge close again, or close now with --force";
         return Err(Stop::Failed(format!(
             "gave up waiting for {awaited}. Left open: {still_open}. Next: {next}"
@@ -115,7 +162,9 @@ pub async fn close(writer: &mut Writer<'_>, mut names: Vec<Glob>, patience: Opti
     }
     // Removing a backup beside its original leaves an empty record, which the second round removes.
     for _ in 0..2 {
-        writer.write(async |world| closings(client, world, &names).await).await?;
+        writer
+            .write(async |world| closings(client, world, &names).await)
+            .await?;
     }
     if open.is_empty() && stopped.is_empty() {
         output::line("nothing is open or stopped");
@@ -128,13 +177,17 @@ pub async fn close(writer: &mut Writer<'_>, mut names: Vec<Glob>, patience: Opti
         None => wait_for_owners(client, &stopped, patience).await,
         awaited => awaited,
     };
-    if let Err(error) = nudge::perform(client, &Nudge::Everywhere { blind: false }, || false).await {
+    if let Err(error) = nudge::perform(client, &Nudge::Everywhere { blind: false }, || false).await
+    {
         output::line(&format!(
             "note: some controllers could not be woken, and will retry by themselves: {error}"
         ));
     }
     let openings = open.iter().filter_map(|open| Some(open.opening?.since));
-    if let Some(since) = openings.chain(stopped.iter().map(|stopped| stopped.saved.since)).min() {
+    if let Some(since) = openings
+        .chain(stopped.iter().map(|stopped| stopped.saved.since))
+        .min()
+    {
         list_new_pods(client, since).await?;
     }
     awaited.map_or(Ok(ExitCode::SUCCESS), |awaited| {
@@ -148,7 +201,9 @@ async fn closings(client: &Client, world: &World, names: &[Glob]) -> Result<Vec<
         let own = open.iter().filter(|open| std::ptr::eq(open.config, config));
         own.map(|open| Change {
             id: config.id(open.webhook),
-            what: Transition::Closed { after: open.opening.map(|opening| opening.age(clock::now())) },
+            what: Transition::Closed {
+                after: open.opening.map(|opening| opening.age(clock::now())),
+            },
         })
         .collect()
     };
@@ -156,7 +211,11 @@ async fn closings(client: &Client, world: &World, names: &[Glob]) -> Result<Vec<
         names.iter().any(|glob| glob.matches(&config.name)) || !changes(config).is_empty()
     };
     let mut actions = Vec::new();
-    for backup in world.backups.iter().filter(|backup| is_named(&backup.original)) {
+    for backup in world
+        .backups
+        .iter()
+        .filter(|backup| is_named(&backup.original))
+    {
         if backup.vault.record == Stored::Newer {
             return Err(Stop::Failed(format!(
                 "{} was made by a later release of unwedge; use that one",
@@ -172,15 +231,21 @@ async fn closings(client: &Client, world: &World, names: &[Glob]) -> Result<Vec<
             changes: changes(&backup.original),
         });
     }
-    for config in world.configurations.iter().filter(|config| config.is_marked() && is_named(config)) {
+    for config in world
+        .configurations
+        .iter()
+        .filter(|config| config.is_marked() && is_named(config))
+    {
         let changes = changes(config);
         let mut openings = manual::present_openings(config);
         openings.retain(|name, _| !changes.iter().any(|change| change.id.name == *name));
-        actions.extend((!decide::is_as_wanted(config, &openings)).then(|| Action::Edit {
-            config: config.clone(),
-            openings,
-            changes,
-        }));
+        actions.extend(
+            (!decide::is_as_wanted(config, &openings)).then(|| Action::Edit {
+                config: config.clone(),
+                openings,
+                changes,
+            }),
+        );
     }
     Ok(actions)
 }
@@ -203,7 +268,11 @@ async fn warn_of_dead_backends(client: &Client, closed: &[Open<'_>]) -> Result<(
             ));
         }
     }
-    for address in closed.iter().map(|open| &open.webhook.target.address).collect::<BTreeSet<_>>() {
+    for address in closed
+        .iter()
+        .map(|open| &open.webhook.target.address)
+        .collect::<BTreeSet<_>>()
+    {
         if backend::read(client, address).await?.lacks_endpoints() {
             output::line(&format!(
                 "warning: {address} has no ready endpoints. An agent opens its webhooks again if they block vital writes"
@@ -215,16 +284,23 @@ async fn warn_of_dead_backends(client: &Client, closed: &[Open<'_>]) -> Result<(
 
 async fn list_new_pods(client: &Client, since: i64) -> Result<(), ApiError> {
     let mut pods = Vec::new();
-    let listed = client.each(metadata_only(Request::get("/api/v1/pods")), 250, |Object { metadata }| {
-        let created = metadata.creation_timestamp.unwrap_or_default();
-        if parse_rfc3339(&created).is_some_and(|created| created >= since) {
-            pods.push(format!("  {}/{}  {created}", metadata.namespace, metadata.name));
-        }
-    });
+    let listed = client.each(
+        metadata_only(Request::get("/api/v1/pods")),
+        250,
+        |Object { metadata }| {
+            let created = metadata.creation_timestamp.unwrap_or_default();
+            if parse_rfc3339(&created).is_some_and(|created| created >= since) {
+                pods.push(format!(
+                    "  {}/{}  {created}",
+                    metadata.namespace, metadata.name
+                ));
+            }
+        },
+    );
     match listed.await {
-        Err(error) if error.code() == Some(403) => {
-            output::line(&format!("note: cannot list the pods created meanwhile: {error}"))
-        }
+        Err(error) if error.code() == Some(403) => output::line(&format!(
+            "note: cannot list the pods created meanwhile: {error}"
+        )),
         listed => {
             listed?;
             output::line(&format!(

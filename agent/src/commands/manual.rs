@@ -36,16 +36,27 @@ pub async fn read(client: &Client) -> Result<World, ApiError> {
 }
 
 pub fn names_stopped(names: &[Glob], stopped: &Stopped) -> bool {
-    names.iter().any(|glob| stopped.saved.names.iter().any(|name| glob.matches(name)))
+    names
+        .iter()
+        .any(|glob| stopped.saved.names.iter().any(|name| glob.matches(name)))
 }
 
 pub fn require_matches(names: &[Glob], world: &World) -> Result<(), Stop> {
     let matches = |glob: &&Glob| {
-        world.all_configurations().any(|(config, _)| glob.matches(&config.name))
-            || world.all_webhooks().any(|(config, webhook)| glob.names(config, webhook))
-            || world.stopped.iter().any(|stopped| names_stopped(std::slice::from_ref(glob), stopped))
+        world
+            .all_configurations()
+            .any(|(config, _)| glob.matches(&config.name))
+            || world
+                .all_webhooks()
+                .any(|(config, webhook)| glob.names(config, webhook))
+            || world
+                .stopped
+                .iter()
+                .any(|stopped| names_stopped(std::slice::from_ref(glob), stopped))
     };
-    let Some(glob) = names.iter().find(|glob| !matches(glob)) else { return Ok(()) };
+    let Some(glob) = names.iter().find(|glob| !matches(glob)) else {
+        return Ok(());
+    };
     let known = crate::text::some_of(world.all_configurations().map(|(config, _)| &config.name));
     Err(Stop::Failed(format!(
         "no configuration or webhook is named {glob} (there are: {known}); nothing was changed"
@@ -58,7 +69,10 @@ pub fn present_openings(config: &Configuration) -> Openings {
         let unexplained = Opening::new(Remedy::Exempt, "", clock::now());
         Some((
             webhook.name.clone(),
-            (webhook.condition()?.to_owned(), config.opening(webhook).cloned().unwrap_or(unexplained)),
+            (
+                webhook.condition()?.to_owned(),
+                config.opening(webhook).cloned().unwrap_or(unexplained),
+            ),
         ))
     };
     config.webhooks.iter().filter_map(entry).collect()
@@ -74,7 +88,12 @@ pub fn confirm(yes: bool) -> Result<(), Stop> {
         ));
     }
     output::document("Go ahead? [y/N] ")?;
-    let answer = std::io::stdin().lock().lines().next().and_then(Result::ok).unwrap_or_default();
+    let answer = std::io::stdin()
+        .lock()
+        .lines()
+        .next()
+        .and_then(Result::ok)
+        .unwrap_or_default();
     match answer.trim().to_ascii_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Stop::Failed("not confirmed; nothing was changed".into())),
@@ -89,7 +108,10 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, events: Vec::new() }
+        Self {
+            client,
+            events: Vec::new(),
+        }
     }
 
     /// Plans on a fresh reading and carries the plan out, until all of it goes through.
@@ -106,9 +128,14 @@ impl<'a> Writer<'a> {
                 match apply::perform(self.client, &action).await {
                     Outcome::Done => self.announce(&action, &world),
                     Outcome::Conflict => problem = format!("{} keeps changing", action.object()),
-                    Outcome::Failed(why) => problem = format!("cannot write {}: {why}", action.object()),
+                    Outcome::Failed(why) => {
+                        problem = format!("cannot write {}: {why}", action.object())
+                    }
                     Outcome::Refused(why) | Outcome::Forbidden(why) => {
-                        return Err(Stop::Failed(format!("cannot write {}: {why}", action.object())));
+                        return Err(Stop::Failed(format!(
+                            "cannot write {}: {why}",
+                            action.object()
+                        )));
                     }
                 }
                 // Later writes rely on earlier ones: a backend is stopped only behind open webhooks.
@@ -130,19 +157,21 @@ impl<'a> Writer<'a> {
                 "stopped deployment {stopped}; its count of {} is saved on it",
                 stopped.saved.replicas
             )),
-            Action::ScaleBack(stopped) if stopped.replicas_now > 0 => {
-                output::line(&format!("deployment {stopped} was scaled up meanwhile, and keeps its count"))
-            }
-            Action::ScaleBack(stopped) => {
-                output::line(&format!("scaled deployment {stopped} back to {}", stopped.saved.replicas))
-            }
+            Action::ScaleBack(stopped) if stopped.replicas_now > 0 => output::line(&format!(
+                "deployment {stopped} was scaled up meanwhile, and keeps its count"
+            )),
+            Action::ScaleBack(stopped) => output::line(&format!(
+                "scaled deployment {stopped} back to {}",
+                stopped.saved.replicas
+            )),
             _ => {}
         }
         for change in action.changes() {
             let (_, text) = report::describe(change, world);
             output::line(&text);
             let uid = action.configuration().map_or("", |config| &config.uid);
-            self.events.extend(event::of(change, uid, &text, "", now, self.events.len()));
+            self.events
+                .extend(event::of(change, uid, &text, "", now, self.events.len()));
         }
     }
 
@@ -154,7 +183,10 @@ impl<'a> Writer<'a> {
             }
             Ok::<(), ApiError>(())
         };
-        if !matches!(tokio::time::timeout(Duration::from_secs(3), send_all).await, Ok(Ok(()))) {
+        if !matches!(
+            tokio::time::timeout(Duration::from_secs(3), send_all).await,
+            Ok(Ok(()))
+        ) {
             output::line("note: the cluster takes no Events now, so none records this");
         }
     }
@@ -168,8 +200,10 @@ pub async fn wait(
 ) -> Option<String> {
     let (began, mut shown) = (clock::now().tick, String::new());
     loop {
-        let left =
-            pending().await.map_or_else(|error| format!("the API server: {error}"), crate::text::some_of);
+        let left = pending().await.map_or_else(
+            |error| format!("the API server: {error}"),
+            crate::text::some_of,
+        );
         let waited = clock::now().since(began);
         if left.is_empty() || waited >= limit {
             return (!left.is_empty()).then_some(left);

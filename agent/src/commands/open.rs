@@ -55,7 +55,11 @@ async fn report(opener: &Opener<'_>, client: &Client) -> Exit {
             break (world, agent);
         }
     };
-    if let Some(reverted) = opener.openings(&world).first().filter(|_| clock::now().unix < opener.until) {
+    if let Some(reverted) = opener
+        .openings(&world)
+        .first()
+        .filter(|_| clock::now().unix < opener.until)
+    {
         let next = "--stop-backend, or pause whatever manages it";
         return Err(Stop::Failed(format!(
             "the owner of {} has reverted it. Next: {next}",
@@ -64,7 +68,9 @@ async fn report(opener: &Opener<'_>, client: &Client) -> Exit {
     }
     let end = rfc3339(opener.until);
     output::line(&match agent {
-        Some(node) => format!("The agent on {node} will undo this at {end}. Sooner: unwedge close --all"),
+        Some(node) => {
+            format!("The agent on {node} will undo this at {end}. Sooner: unwedge close --all")
+        }
         None => format!(
             "No agent has answered, so nothing will undo this at {end}. Undo it yourself: unwedge close --all"
         ),
@@ -76,9 +82,21 @@ async fn report(opener: &Opener<'_>, client: &Client) -> Exit {
 fn signature(world: &World, until: i64) -> Option<String> {
     let openings = world.all_configurations().flat_map(|(config, backup)| {
         let carrier = backup.map_or(config, |backup| &backup.vault);
-        config.webhooks.iter().filter_map(|webhook| carrier.opening(webhook))
+        config
+            .webhooks
+            .iter()
+            .filter_map(|webhook| carrier.opening(webhook))
     });
-    let on_webhooks = openings.filter(|opening| opening.until == Some(until)).map(|opening| &opening.holder);
-    let saved = world.stopped.iter().map(|stopped| &stopped.saved).filter(|saved| saved.until == until);
-    on_webhooks.chain(saved.map(|saved| &saved.holder)).find(|holder| !holder.is_empty()).cloned()
+    let on_webhooks = openings
+        .filter(|opening| opening.until == Some(until))
+        .map(|opening| &opening.holder);
+    let saved = world
+        .stopped
+        .iter()
+        .map(|stopped| &stopped.saved)
+        .filter(|saved| saved.until == until);
+    on_webhooks
+        .chain(saved.map(|saved| &saved.holder))
+        .find(|holder| !holder.is_empty())
+        .cloned()
 }

@@ -1,7 +1,8 @@
 //! Opening by hand, for `open` and `bounce`.
 
 use std::{
-    collections::BTreeSet, io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, rc::Rc, time::Duration,
+    collections::BTreeSet, io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, rc::Rc,
+    time::Duration,
 };
 
 use clap::builder::TypedValueParser;
@@ -66,7 +67,11 @@ pub struct Opener<'a> {
 
 impl<'a> Opener<'a> {
     /// Finds what is meant, and says what will go unenforced. `stop` holds whether to stop whole namespaces.
-    pub async fn prepare(client: &Client, wish: &'a Wish, stop: Option<bool>) -> Result<Self, Stop> {
+    pub async fn prepare(
+        client: &Client,
+        wish: &'a Wish,
+        stop: Option<bool>,
+    ) -> Result<Self, Stop> {
         if wish.length.as_secs() == 0 {
             return Err(Stop::Usage("--for must be at least 1s".into()));
         }
@@ -81,23 +86,28 @@ impl<'a> Opener<'a> {
             .map(|(_, w)| w.target.address.clone())
             .collect();
         let backends = match stop {
-            Some(whole_namespace) => {
-                Some(Backends::find(client, &world, &addresses, &wish.names, whole_namespace).await?)
-            }
+            Some(whole_namespace) => Some(
+                Backends::find(client, &world, &addresses, &wish.names, whole_namespace).await?,
+            ),
             None => None,
         };
         // Stopping a backend fails all its webhooks, named or not.
         let stopped_too = |webhook: &Webhook| {
-            backends.as_ref().is_some_and(|b| b.addresses.contains(&webhook.target.address))
+            backends
+                .as_ref()
+                .is_some_and(|b| b.addresses.contains(&webhook.target.address))
         };
         let hit: Vec<_> = world
             .all_webhooks()
             .filter(|(config, webhook)| named(config, webhook) || stopped_too(webhook))
             .collect();
-        let deleted_too =
-            |config| wish.remedy == Remedy::Delete && hit.iter().any(|(other, _)| Rc::ptr_eq(other, config));
-        let chosen: Vec<_> =
-            world.all_webhooks().filter(|(c, w)| named(c, w) || stopped_too(w) || deleted_too(c)).collect();
+        let deleted_too = |config| {
+            wish.remedy == Remedy::Delete && hit.iter().any(|(other, _)| Rc::ptr_eq(other, config))
+        };
+        let chosen: Vec<_> = world
+            .all_webhooks()
+            .filter(|(c, w)| named(c, w) || stopped_too(w) || deleted_too(c))
+            .collect();
         for (config, _) in &chosen {
             if config.forbids_opening {
                 return Err(Stop::Failed(format!(
@@ -120,7 +130,10 @@ impl<'a> Opener<'a> {
             namespaces.namespaces.insert(name, labels);
         }
         let since = clock::now();
-        let ids = chosen.iter().map(|(config, webhook)| config.id(webhook)).collect();
+        let ids = chosen
+            .iter()
+            .map(|(config, webhook)| config.id(webhook))
+            .collect();
         let opener = Self {
             wish,
             chosen: ids,
@@ -139,14 +152,19 @@ impl<'a> Opener<'a> {
             Remedy::Delete => format!(
                 "For {length}, these webhooks will be deleted, after a backup, and enforce nothing for anyone:"
             ),
-            Remedy::Drop => format!("For {length}, these webhooks will enforce nothing for anyone:"),
+            Remedy::Drop => {
+                format!("For {length}, these webhooks will enforce nothing for anyone:")
+            }
             _ => format!(
                 "For {length}, these webhooks will not see system and recovery writes, or an administrator's evictions:"
             ),
         });
         for (config, webhook) in chosen {
-            let resources: BTreeSet<&String> =
-                webhook.rules.iter().flat_map(|rule| &rule.resources).collect();
+            let resources: BTreeSet<&String> = webhook
+                .rules
+                .iter()
+                .flat_map(|rule| &rule.resources)
+                .collect();
             output::line(&format!(
                 "  {} {}: {} (on {})",
                 config.kind.word(),
@@ -177,16 +195,25 @@ impl<'a> Opener<'a> {
             // A backup must hold the owner's object, without an earlier opening of ours.
             writer
                 .write(async |world| {
-                    Ok(self.of_chosen(world).filter(|config| config.is_marked()).map(strip).collect())
+                    Ok(self
+                        .of_chosen(world)
+                        .filter(|config| config.is_marked())
+                        .map(strip)
+                        .collect())
                 })
                 .await?;
             self.write_backup_file(client).await?;
         } else {
-            writer.write(async |world| Ok(self.restorations(world))).await?;
+            writer
+                .write(async |world| Ok(self.restorations(world)))
+                .await?;
         }
         // One attempt covers both, since an owner that reverts an opening can block the scaling that would stop it.
-        let names: BTreeSet<&String> =
-            self.chosen.iter().flat_map(|id| [&id.configuration, &id.name]).collect();
+        let names: BTreeSet<&String> = self
+            .chosen
+            .iter()
+            .flat_map(|id| [&id.configuration, &id.name])
+            .collect();
         let saved = Saved {
             version: FORMAT_VERSION,
             replicas: 0,
@@ -213,26 +240,45 @@ impl<'a> Opener<'a> {
     }
 
     fn of_chosen<'w>(&self, world: &'w World) -> impl Iterator<Item = &'w Rc<Configuration>> {
-        world.configurations.iter().filter(|config| self.covers(config))
+        world
+            .configurations
+            .iter()
+            .filter(|config| self.covers(config))
     }
 
     fn covers(&self, config: &Configuration) -> bool {
-        config.webhooks.iter().any(|webhook| self.chosen.contains(&config.id(webhook)))
+        config
+            .webhooks
+            .iter()
+            .any(|webhook| self.chosen.contains(&config.id(webhook)))
     }
 
     /// Going from `delete` to a narrower remedy brings the configuration back, already open.
     fn restorations(&self, world: &World) -> Vec<Action> {
         let restore = |backup: &Backup| {
             let (openings, changes) = self.wanted(&backup.original, &backup.vault);
-            Action::Restore { backup: backup.clone(), openings, changes }
+            Action::Restore {
+                backup: backup.clone(),
+                openings,
+                changes,
+            }
         };
-        world.backups.iter().filter(|backup| self.covers(&backup.original)).map(restore).collect()
+        world
+            .backups
+            .iter()
+            .filter(|backup| self.covers(&backup.original))
+            .map(restore)
+            .collect()
     }
 
     /// The openings that `config` should have; `holder` carries its present record.
     fn wanted(&self, config: &Configuration, holder: &Configuration) -> (Openings, Vec<Change>) {
         let (mut openings, mut changes) = (manual::present_openings(config), Vec::new());
-        for webhook in config.webhooks.iter().filter(|webhook| self.chosen.contains(&config.id(webhook))) {
+        for webhook in config
+            .webhooks
+            .iter()
+            .filter(|webhook| self.chosen.contains(&config.id(webhook)))
+        {
             let earlier = holder.opening(webhook);
             if earlier.is_some_and(|earlier| {
                 earlier.until == Some(self.until) && earlier.remedy == self.wish.remedy
@@ -247,7 +293,12 @@ impl<'a> Opener<'a> {
             );
             let expression = match self.wish.remedy {
                 Remedy::Drop => DROP.to_owned(),
-                _ => Exemption { namespaces, drain: true, uncordon: false }.expression(),
+                _ => Exemption {
+                    namespaces,
+                    drain: true,
+                    uncordon: false,
+                }
+                .expression(),
             };
             let since = earlier.map_or(self.since, |earlier| earlier.since.min(self.since));
             let opening = Opening {
@@ -256,7 +307,10 @@ impl<'a> Opener<'a> {
                 ..Opening::new(self.wish.remedy, "", clock::now())
             };
             openings.insert(webhook.name.clone(), (expression, opening));
-            changes.push(Change { id: config.id(webhook), what: Transition::Opened(self.wish.remedy) });
+            changes.push(Change {
+                id: config.id(webhook),
+                what: Transition::Opened(self.wish.remedy),
+            });
         }
         (openings, changes)
     }
@@ -264,10 +318,17 @@ impl<'a> Opener<'a> {
     /// The writes that are still needed.
     pub fn openings(&self, world: &World) -> Vec<Action> {
         let mut actions = Vec::new();
-        for backup in world.backups.iter().filter(|backup| self.covers(&backup.original)) {
+        for backup in world
+            .backups
+            .iter()
+            .filter(|backup| self.covers(&backup.original))
+        {
             let record = decide::record_of(&self.wanted(&backup.original, &backup.vault).0);
             let is_current = |webhook| {
-                backup.vault.opening(webhook).is_some_and(|opening| opening.until == Some(self.until))
+                backup
+                    .vault
+                    .opening(webhook)
+                    .is_some_and(|opening| opening.until == Some(self.until))
             };
             if world.has_original(backup) {
                 // The owner has re-created it, so the backup is out of date.
@@ -277,15 +338,26 @@ impl<'a> Opener<'a> {
                     changes: Vec::new(),
                 });
             } else if !backup.original.webhooks.iter().all(is_current) {
-                actions.push(Action::Renew { backup: backup.clone(), record });
+                actions.push(Action::Renew {
+                    backup: backup.clone(),
+                    record,
+                });
             }
         }
         for config in self.of_chosen(world).cloned() {
             let (openings, changes) = self.wanted(&config, &config);
             if self.wish.remedy == Remedy::Delete {
-                actions.push(Action::Delete { config, record: decide::record_of(&openings), changes });
+                actions.push(Action::Delete {
+                    config,
+                    record: decide::record_of(&openings),
+                    changes,
+                });
             } else if !decide::is_as_wanted(&config, &openings) {
-                actions.push(Action::Edit { config, openings, changes });
+                actions.push(Action::Edit {
+                    config,
+                    openings,
+                    changes,
+                });
             }
         }
         actions
@@ -296,19 +368,37 @@ impl<'a> Opener<'a> {
         let mut documents = Vec::new();
         for config in self.of_chosen(&manual::read(client).await?) {
             documents.extend(
-                client.find(&configurations::path(config.kind, &config.name)).await?.map(backup::portable),
+                client
+                    .find(&configurations::path(config.kind, &config.name))
+                    .await?
+                    .map(backup::portable),
             );
         }
         if documents.is_empty() {
             return Ok(());
         }
-        let text = serde_saphyr::to_string_multiple(&documents).map_err(|error| error.to_string())?;
+        let text =
+            serde_saphyr::to_string_multiple(&documents).map_err(|error| error.to_string())?;
         let stamp = rfc3339(self.since).replace([':', '-'], "");
-        let path = self.wish.backup_dir.join(format!("unwedge-backup-{stamp}-{}.yaml", std::process::id()));
-        let created = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
-        let written =
-            created.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()));
-        written.map_err(|error| format!("cannot write {}: {error}; nothing was deleted", path.display()))?;
+        let path = self.wish.backup_dir.join(format!(
+            "unwedge-backup-{stamp}-{}.yaml",
+            std::process::id()
+        ));
+        let created = std::fs::OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path);
+        let written = created.and_then(|mut file| {
+            file.write_all(text.as_bytes())
+                .and_then(|()| file.sync_all())
+        });
+        written.map_err(|error| {
+            format!(
+                "cannot write {}: {error}; nothing was deleted",
+                path.display()
+            )
+        })?;
         output::line(&format!(
             "wrote a backup; to restore it without unwedge: kubectl apply -f {}",
             path.display()
@@ -323,5 +413,9 @@ impl<'a> Opener<'a> {
 }
 
 fn strip(config: &Rc<Configuration>) -> Action {
-    Action::Edit { config: config.clone(), openings: Openings::new(), changes: Vec::new() }
+    Action::Edit {
+        config: config.clone(),
+        openings: Openings::new(),
+        changes: Vec::new(),
+    }
 }

@@ -27,7 +27,11 @@ pub async fn run(options: Options) -> Exit {
 }
 
 fn row(service: &Service) -> [String; 3] {
-    let scope = if service.scope == "internal" { " (internal)" } else { "" };
+    let scope = if service.scope == "internal" {
+        " (internal)"
+    } else {
+        ""
+    };
     let mut backends: Vec<String> = service
         .backends
         .iter()
@@ -41,7 +45,11 @@ fn row(service: &Service) -> [String; 3] {
         backends.push(if service.proxied { "L7 proxy" } else { "none" }.into());
     }
     [
-        format!("{}/{}{scope}", SocketAddr::new(service.address, service.port), service.protocol),
+        format!(
+            "{}/{}{scope}",
+            SocketAddr::new(service.address, service.port),
+            service.protocol
+        ),
         service.r#type.into(),
         backends.join(", "),
     ]

@@ -24,24 +24,38 @@ pub async fn bring_back(
 ) -> Result<Option<String>, Stop> {
     let client = writer.client;
     let is_meant = |other: &&Stopped| {
-        stopped.iter().any(|one| one.namespace == other.namespace && one.name == other.name)
+        stopped
+            .iter()
+            .any(|one| one.namespace == other.namespace && one.name == other.name)
     };
     writer
         .write(async |world| {
-            Ok(world.stopped.iter().filter(is_meant).cloned().map(Action::ScaleBack).collect())
+            Ok(world
+                .stopped
+                .iter()
+                .filter(is_meant)
+                .cloned()
+                .map(Action::ScaleBack)
+                .collect())
         })
         .await?;
-    let Some(limit) = patience else { return Ok(None) };
+    let Some(limit) = patience else {
+        return Ok(None);
+    };
     let (mut nudges, mut last_nudge) = (0, None);
     let pending = async || {
         let mut pending = Vec::new();
         for stopped in stopped {
             let deployment = client
-                .find::<Workload>(&Workload::path(&stopped.namespace, "deployments", &stopped.name))
+                .find::<Workload>(&Workload::path(
+                    &stopped.namespace,
+                    "deployments",
+                    &stopped.name,
+                ))
                 .await?;
-            if deployment
-                .is_some_and(|deployment| deployment.wanted() > 0 && deployment.status.ready_replicas == 0)
-            {
+            if deployment.is_some_and(|deployment| {
+                deployment.wanted() > 0 && deployment.status.ready_replicas == 0
+            }) {
                 pending.push(format!("a ready pod of deployment {stopped}"));
             }
         }
@@ -52,11 +66,18 @@ pub async fn bring_back(
             }
         }
         if !pending.is_empty()
-            && !clock::now().within(last_nudge, decide::backoff(Duration::from_secs(2), nudges, limit))
+            && !clock::now().within(
+                last_nudge,
+                decide::backoff(Duration::from_secs(2), nudges, limit),
+            )
         {
             (nudges, last_nudge) = (nudges + 1, Some(clock::now().tick));
             let namespaces = addresses.iter().filter_map(Address::namespace).collect();
-            let wanted = Nudge::Recovery { backends: addresses.clone(), namespaces, blind: false };
+            let wanted = Nudge::Recovery {
+                backends: addresses.clone(),
+                namespaces,
+                blind: false,
+            };
             // It only saves time.
             let _ = nudge::perform(client, &wanted, || false).await;
         }
@@ -75,7 +96,10 @@ pub async fn wait_for_owners(
     let absent = async || {
         let world = manual::read(client).await?;
         let is_back = |stopped: &Stopped| {
-            world.configurations.iter().any(|config| stopped.saved.names.contains(&config.name))
+            world
+                .configurations
+                .iter()
+                .any(|config| stopped.saved.names.contains(&config.name))
         };
         Ok(stopped
             .iter()

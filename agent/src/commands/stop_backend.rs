@@ -30,9 +30,19 @@ impl Backends {
     ) -> Result<Self, Stop> {
         let mut deployments = Vec::new();
         // An earlier run may have stopped a backend that then deleted its own configurations.
-        for stopped in world.stopped.iter().filter(|stopped| manual::names_stopped(names, stopped)) {
+        for stopped in world
+            .stopped
+            .iter()
+            .filter(|stopped| manual::names_stopped(names, stopped))
+        {
             deployments.extend(
-                client.find(&Workload::path(&stopped.namespace, "deployments", &stopped.name)).await?,
+                client
+                    .find(&Workload::path(
+                        &stopped.namespace,
+                        "deployments",
+                        &stopped.name,
+                    ))
+                    .await?,
             );
         }
         for address in named {
@@ -69,11 +79,15 @@ impl Backends {
             }
         }
         let mut addresses = BTreeSet::new();
-        let candidates: BTreeSet<&Address> =
-            world.all_webhooks().map(|(_, webhook)| &webhook.target.address).collect();
+        let candidates: BTreeSet<&Address> = world
+            .all_webhooks()
+            .map(|(_, webhook)| &webhook.target.address)
+            .collect();
         for address in candidates {
             let nearby = |deployment: &&Workload| {
-                address.namespace().is_some_and(|own| own.as_str() == deployment.metadata.namespace)
+                address
+                    .namespace()
+                    .is_some_and(|own| own.as_str() == deployment.metadata.namespace)
             };
             if deployments.iter().any(|deployment| nearby(&deployment)) {
                 let selector = backend::read(client, address).await?.selector;
@@ -86,7 +100,10 @@ impl Backends {
                 );
             }
         }
-        Ok(Self { addresses, deployments })
+        Ok(Self {
+            addresses,
+            deployments,
+        })
     }
 
     pub fn describe(&self) {
@@ -106,18 +123,27 @@ impl Backends {
         let mut actions = Vec::new();
         for Workload { metadata, .. } in &self.deployments {
             let Some(current) = client
-                .find::<Workload>(&Workload::path(&metadata.namespace, "deployments", &metadata.name))
+                .find::<Workload>(&Workload::path(
+                    &metadata.namespace,
+                    "deployments",
+                    &metadata.name,
+                ))
                 .await?
             else {
                 continue;
             };
             let saved = match as_stopped(&current) {
-                Some(earlier) if earlier.saved.until == template.until && earlier.replicas_now == 0 => {
+                Some(earlier)
+                    if earlier.saved.until == template.until && earlier.replicas_now == 0 =>
+                {
                     continue;
                 }
                 Some(Stopped { saved: earlier, .. }) => {
-                    let names: BTreeSet<String> =
-                        earlier.names.into_iter().chain(template.names.iter().cloned()).collect();
+                    let names: BTreeSet<String> = earlier
+                        .names
+                        .into_iter()
+                        .chain(template.names.iter().cloned())
+                        .collect();
                     Saved {
                         replicas: earlier.replicas,
                         since: earlier.since,
@@ -131,11 +157,23 @@ impl Backends {
                         metadata.namespace, metadata.name
                     )));
                 }
-                None => Saved { replicas: current.wanted(), ..template.clone() },
+                None => Saved {
+                    replicas: current.wanted(),
+                    ..template.clone()
+                },
             };
-            let (namespace, name, resource_version) =
-                (current.metadata.namespace, current.metadata.name, current.metadata.resource_version);
-            actions.push(Action::Save(Stopped { namespace, name, resource_version, replicas_now: 0, saved }));
+            let (namespace, name, resource_version) = (
+                current.metadata.namespace,
+                current.metadata.name,
+                current.metadata.resource_version,
+            );
+            actions.push(Action::Save(Stopped {
+                namespace,
+                name,
+                resource_version,
+                replicas_now: 0,
+                saved,
+            }));
         }
         Ok(actions)
     }
@@ -145,16 +183,23 @@ impl Backends {
             let mut running = Vec::new();
             for Workload { metadata, spec, .. } in &self.deployments {
                 let labels: &Labels = &spec.template.metadata.labels;
-                if backend::has_pods(client, &metadata.namespace, labels, "status.phase=Running").await? {
-                    running.push(format!("the pods of {}/{} to end", metadata.namespace, metadata.name));
+                if backend::has_pods(client, &metadata.namespace, labels, "status.phase=Running")
+                    .await?
+                {
+                    running.push(format!(
+                        "the pods of {}/{} to end",
+                        metadata.namespace, metadata.name
+                    ));
                 }
             }
             Ok(running)
         };
-        manual::wait(STOP_LIMIT, running).await.map_or(Ok(()), |left| {
-            Err(Stop::Failed(format!(
-                "gave up waiting for {left}; the webhooks stay open. Undo: unwedge close --all"
-            )))
-        })
+        manual::wait(STOP_LIMIT, running)
+            .await
+            .map_or(Ok(()), |left| {
+                Err(Stop::Failed(format!(
+                    "gave up waiting for {left}; the webhooks stay open. Undo: unwedge close --all"
+                )))
+            })
     }
 }

@@ -37,7 +37,11 @@ pub struct Options {
     #[arg(long, value_name = "VERSION", default_value = "1.12")]
     talos_version: Dialect,
     /// Flags for `unwedge run`
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "AGENT FLAGS")]
+    #[arg(
+        trailing_var_arg = true,
+        allow_hyphen_values = true,
+        value_name = "AGENT FLAGS"
+    )]
     agent_flags: Vec<String>,
 }
 
@@ -50,8 +54,8 @@ pub fn run(options: &Options) -> Exit {
         .map_err(Stop::Usage)?;
     let (mut patch, mut heading) = (Patch::default(), String::new());
     if let Some(path) = &options.secrets {
-        let authority =
-            Authority::read(&read_file(path)?).map_err(|why| format!("{}: {why}", path.display()))?;
+        let authority = Authority::read(&read_file(path)?)
+            .map_err(|why| format!("{}: {why}", path.display()))?;
         let credential = mint(&authority, clock::now().unix, options.valid_for)
             .map_err(|why| format!("{}: {why}", path.display()))?;
         heading = format!(
@@ -63,7 +67,10 @@ pub fn run(options: &Options) -> Exit {
     match settings {
         Some(settings) if options.rescue => patch = talos::rescue(&settings),
         Some(settings) => {
-            patch = Patch { kubeconfig: patch.kubeconfig, ..talos::install(&settings, options.talos_version) }
+            patch = Patch {
+                kubeconfig: patch.kubeconfig,
+                ..talos::install(&settings, options.talos_version)
+            }
         }
         None => {}
     }

@@ -22,11 +22,18 @@ pub(super) fn actions(
     now: Now,
 ) -> Vec<Action> {
     let of = |config: &Rc<Configuration>| -> Vec<&Judged> {
-        judged.iter().filter(|(case, _)| Rc::ptr_eq(case.config, config)).collect()
+        judged
+            .iter()
+            .filter(|(case, _)| Rc::ptr_eq(case.config, config))
+            .collect()
     };
     let mut actions = Vec::new();
     let mut twins = std::mem::take(&mut memory.twins);
-    for backup in world.backups.iter().filter(|backup| backup.vault.record != Stored::Newer) {
+    for backup in world
+        .backups
+        .iter()
+        .filter(|backup| backup.vault.record != Stored::Newer)
+    {
         if !world.has_original(backup) {
             actions.extend(for_deleted(backup, &of(&backup.original), now));
             continue;
@@ -34,7 +41,11 @@ pub(super) fn actions(
         let version = format!("{} {}", backup.vault.uid, backup.vault.resource_version);
         let since = twins.remove(&version).unwrap_or(now.tick);
         memory.twins.insert(version, since);
-        let opening = backup.original.webhooks.iter().find_map(|webhook| backup.vault.opening(webhook));
+        let opening = backup
+            .original
+            .webhooks
+            .iter()
+            .find_map(|webhook| backup.vault.opening(webhook));
         // Beside the very object that it was taken from, a backup may be about to be needed.
         let recreated = world
             .configurations
@@ -48,12 +59,21 @@ pub(super) fn actions(
             });
         }
     }
-    for config in world.configurations.iter().filter(|config| config.record != Stored::Newer) {
+    for config in world
+        .configurations
+        .iter()
+        .filter(|config| config.record != Stored::Newer)
+    {
         let backed_up = world.backups.iter().any(|backup| backup.is_of(config));
-        let discarding = backed_up && actions.iter().any(|action| action.object() == config.reference());
+        let discarding = backed_up
+            && actions
+                .iter()
+                .any(|action| action.object() == config.reference());
         let action = for_live(config, &of(config), now).filter(|_| !discarding);
         // Another agent is between its backup and its delete.
-        actions.extend(action.filter(|action| !(backed_up && matches!(action, Action::Delete { .. }))));
+        actions.extend(
+            action.filter(|action| !(backed_up && matches!(action, Action::Delete { .. }))),
+        );
     }
     actions
 }
@@ -65,7 +85,9 @@ fn for_live(config: &Rc<Configuration>, judged: &[&Judged], now: Now) -> Option<
             (Verdict::Open(opening) | Verdict::Hold(opening), ..) => {
                 (expression(case, opening), opening.clone())
             }
-            (Verdict::Respect, Some(expression), Some(opening)) => (expression.to_owned(), opening.clone()),
+            (Verdict::Respect, Some(expression), Some(opening)) => {
+                (expression.to_owned(), opening.clone())
+            }
             // Without a record and without observations there is nothing to go by yet.
             (Verdict::Respect, ..) => return None,
             (Verdict::Leave(_) | Verdict::Close, ..) => continue,
@@ -77,25 +99,48 @@ fn for_live(config: &Rc<Configuration>, judged: &[&Judged], now: Now) -> Option<
     }
     let mut changes = changes(judged, now);
     let config = config.clone();
-    let Some((_, deletion)) = openings.values().find(|(_, opening)| opening.remedy == Remedy::Delete) else {
-        return Some(Action::Edit { config, openings, changes });
+    let Some((_, deletion)) = openings
+        .values()
+        .find(|(_, opening)| opening.remedy == Remedy::Delete)
+    else {
+        return Some(Action::Edit {
+            config,
+            openings,
+            changes,
+        });
     };
     // A backup must hold the owner's object, so stale traces of ours go first.
     if config.is_marked() {
-        return Some(Action::Edit { config, openings: Openings::new(), changes: Vec::new() });
+        return Some(Action::Edit {
+            config,
+            openings: Openings::new(),
+            changes: Vec::new(),
+        });
     }
     // All go together, so the narrower wish of a neighbour cannot be recorded.
     let mut record = record_of(&openings);
-    record.webhooks.values_mut().for_each(|opening| *opening = deletion.clone());
-    changes.iter_mut().for_each(|change| change.what = Transition::Opened(Remedy::Delete));
-    Some(Action::Delete { config, record, changes })
+    record
+        .webhooks
+        .values_mut()
+        .for_each(|opening| *opening = deletion.clone());
+    changes
+        .iter_mut()
+        .for_each(|change| change.what = Transition::Opened(Remedy::Delete));
+    Some(Action::Delete {
+        config,
+        record,
+        changes,
+    })
 }
 
 fn for_deleted(backup: &Backup, judged: &[&Judged], now: Now) -> Option<Action> {
     // The webhooks that it was deleted for decide; all of them if the record is lost.
     let explained = judged.iter().any(|(case, _)| case.opening().is_some());
-    let deciding: Vec<&Judged> =
-        judged.iter().copied().filter(|(case, _)| !explained || case.opening().is_some()).collect();
+    let deciding: Vec<&Judged> = judged
+        .iter()
+        .copied()
+        .filter(|(case, _)| !explained || case.opening().is_some())
+        .collect();
     // Its Service is gone, so the product was uninstalled. Re-creating it would be a new outage.
     if deciding.iter().any(|(case, _)| case.is_orphaned()) {
         return None;
@@ -116,12 +161,19 @@ fn for_deleted(backup: &Backup, judged: &[&Judged], now: Now) -> Option<Action> 
     let backup = backup.clone();
     // Whether the Service exists is known only once the backend has been read.
     if record.webhooks.is_empty() && deciding.iter().all(|(case, _)| case.backend.is_some()) {
-        return Some(Action::Restore { backup, openings, changes: changes(&deciding, now) });
+        return Some(Action::Restore {
+            backup,
+            openings,
+            changes: changes(&deciding, now),
+        });
     }
-    let renewed = record.webhooks.iter().any(|(name, opening)| match &backup.vault.record {
-        Stored::Record(stored) => stored.webhooks.get(name) != Some(opening),
-        _ => true,
-    });
+    let renewed = record
+        .webhooks
+        .iter()
+        .any(|(name, opening)| match &backup.vault.record {
+            Stored::Record(stored) => stored.webhooks.get(name) != Some(opening),
+            _ => true,
+        });
     renewed.then_some(Action::Renew { backup, record })
 }
 
@@ -139,8 +191,11 @@ fn changes(judged: &[&Judged], now: Now) -> Vec<Change> {
         match verdict {
             Verdict::Open(opening) => Some(Transition::Opened(opening.remedy)),
             Verdict::Close => {
-                let by_our_clock =
-                    case.timers.last_opened.filter(|_| case.timers.expect_open).map(|at| now.since(at));
+                let by_our_clock = case
+                    .timers
+                    .last_opened
+                    .filter(|_| case.timers.expect_open)
+                    .map(|at| now.since(at));
                 Some(Transition::Closed {
                     after: by_our_clock.or(case.opening().map(|opening| opening.age(now))),
                 })
@@ -152,10 +207,20 @@ fn changes(judged: &[&Judged], now: Now) -> Vec<Change> {
                 Some(Transition::Narrowed)
             }
             Verdict::Hold(after) if after.holder != before.holder && after.until.is_none() => {
-                Some(Transition::TookOver { from: before.holder })
+                Some(Transition::TookOver {
+                    from: before.holder,
+                })
             }
             _ => None,
         }
     };
-    judged.iter().filter_map(|one| Some(Change { id: one.0.id.clone(), what: transition(one)? })).collect()
+    judged
+        .iter()
+        .filter_map(|one| {
+            Some(Change {
+                id: one.0.id.clone(),
+                what: transition(one)?,
+            })
+        })
+        .collect()
 }

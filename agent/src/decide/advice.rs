@@ -24,7 +24,9 @@ pub(super) fn next_step(case: &Case, world: &World) -> String {
     match case.address() {
         _ if case.is_orphaned() => removal(case),
         _ if blocks_itself_in_default(case, world) => IN_DEFAULT.to_owned(),
-        Address::Service { namespace, .. } => format!("kubectl -n {namespace} get pods,endpointslices"),
+        Address::Service { namespace, .. } => {
+            format!("kubectl -n {namespace} get pods,endpointslices")
+        }
         Address::Url(_) => format!("bring {} back", case.address()),
     }
 }
@@ -33,9 +35,18 @@ const IN_DEFAULT: &str =
     "its backend is in default, which tenants share; move it, or pass --recovery-namespace default";
 
 fn blocks_itself_in_default(case: &Case, world: &World) -> bool {
-    let unexempted = case.address().namespace().filter(|own| !case.exemption.namespaces.contains(own));
-    unexempted
-        .is_some_and(|own| Blocked { webhook: case.webhook, world }.workloads_in(own.as_str()).is_some())
+    let unexempted = case
+        .address()
+        .namespace()
+        .filter(|own| !case.exemption.namespaces.contains(own));
+    unexempted.is_some_and(|own| {
+        Blocked {
+            webhook: case.webhook,
+            world,
+        }
+        .workloads_in(own.as_str())
+        .is_some()
+    })
 }
 
 /// Why opening will not be enough, once that is certain or has gone on too long.
@@ -47,7 +58,9 @@ pub(super) fn needs_a_person(
     now: Now,
 ) -> Option<String> {
     let (backend, cluster, address) = (case.backend?, world.cluster.as_ref()?, case.address());
-    let by_hand = case.opening().is_some_and(|opening| opening.until.is_some());
+    let by_hand = case
+        .opening()
+        .is_some_and(|opening| opening.until.is_some());
     if by_hand
         || case.is_orphaned()
         || *verdict == Verdict::Close
@@ -56,7 +69,12 @@ pub(super) fn needs_a_person(
         return None;
     }
     let no_pods = case.is(Health::Down) && backend.lacks_endpoints();
-    if let Some(cordon) = cluster.nodes.cordoned.first().filter(|_| no_pods && is_draining(world)) {
+    if let Some(cordon) = cluster
+        .nodes
+        .cordoned
+        .first()
+        .filter(|_| no_pods && is_draining(world))
+    {
         let which = if cluster.nodes.total == 1 {
             ", the only node, is cordoned"
         } else {
@@ -85,17 +103,24 @@ pub(super) fn needs_a_person(
         return None;
     }
     let (cause, next) = match backend.wiring {
-        Wiring::Unusable(why) => (why, "correct the Service or the webhook's clientConfig".to_owned()),
+        Wiring::Unusable(why) => (
+            why,
+            "correct the Service or the webhook's clientConfig".to_owned(),
+        ),
         _ if no_pods && !cluster.nodes.any_schedulable => {
             ("has no node to run on", "add a worker node".to_owned())
         }
         _ if no_pods => (
             "still has no endpoints",
-            format!("{}; a CNI outside kube-system needs --recovery-namespace", next_step(case, world)),
+            format!(
+                "{}; a CNI outside kube-system needs --recovery-namespace",
+                next_step(case, world)
+            ),
         ),
-        _ if cluster.api.ready == 0 => {
-            ("waits for endpoints of default/kubernetes", "unwedge check".to_owned())
-        }
+        _ if cluster.api.ready == 0 => (
+            "waits for endpoints of default/kubernetes",
+            "unwedge check".to_owned(),
+        ),
         _ => (
             "still fails from this node",
             "check its certificate, the CNI and any firewall between them".to_owned(),

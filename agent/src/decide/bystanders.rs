@@ -11,8 +11,10 @@ use crate::{
 const RECENT: Duration = Duration::from_secs(120);
 
 pub(super) fn explain(world: &World, now: Now, notices: &mut Vec<Notice>) {
-    let denials =
-        world.denials.iter().filter(|(name, seen)| now.since(seen.last) < RECENT && world.has_webhook(name));
+    let denials = world
+        .denials
+        .iter()
+        .filter(|(name, seen)| now.since(seen.last) < RECENT && world.has_webhook(name));
     for (name, seen) in denials {
         let text = format!(
             "leaving: {name} denied {} ({}); a denial is no failure. Next, if it is broken: unwedge bounce {name}",
@@ -21,19 +23,28 @@ pub(super) fn explain(world: &World, now: Now, notices: &mut Vec<Notice>) {
         );
         notices.push(Notice::new(Level::Info, format!("denied {name}"), text));
     }
-    for (lookalike, seen) in world.lookalikes.iter().filter(|(_, seen)| now.since(seen.last) < RECENT) {
+    for (lookalike, seen) in world
+        .lookalikes
+        .iter()
+        .filter(|(_, seen)| now.since(seen.last) < RECENT)
+    {
         let (what, next) = match lookalike {
-            Lookalike::ConversionWebhook => {
-                ("a conversion webhook fails, which is not admission", "restore the converter of that CRD")
-            }
-            Lookalike::ApiService => {
-                ("an APIService fails, which is not admission", "kubectl get apiservices")
-            }
+            Lookalike::ConversionWebhook => (
+                "a conversion webhook fails, which is not admission",
+                "restore the converter of that CRD",
+            ),
+            Lookalike::ApiService => (
+                "an APIService fails, which is not admission",
+                "kubectl get apiservices",
+            ),
             Lookalike::AdmissionPolicy => (
                 "an admission policy denies, which is no webhook",
                 "kubectl get validatingadmissionpolicybindings",
             ),
-            Lookalike::NamelessTimeout => ("a write timed out without naming a webhook", "unwedge check"),
+            Lookalike::NamelessTimeout => (
+                "a write timed out without naming a webhook",
+                "unwedge check",
+            ),
         };
         notices.push(Notice::new(
             Level::Info,
@@ -43,7 +54,9 @@ pub(super) fn explain(world: &World, now: Now, notices: &mut Vec<Notice>) {
     }
     // File-based webhooks are not served by the API. Any other unknown name was simply deleted.
     for (name, failure) in &world.failures {
-        if name.ends_with(".static.k8s.io") && now.within(failure.logged, RECENT) && !world.has_webhook(name)
+        if name.ends_with(".static.k8s.io")
+            && now.within(failure.logged, RECENT)
+            && !world.has_webhook(name)
         {
             let text = format!(
                 "cannot-open: {name}: it comes from a file. Next: edit the API server's admission manifests"
@@ -51,7 +64,11 @@ pub(super) fn explain(world: &World, now: Now, notices: &mut Vec<Notice>) {
             notices.push(Notice::new(Level::Error, format!("static {name}"), text));
         }
     }
-    for stopped in world.stopped.iter().filter(|stopped| now.unix < stopped.saved.until) {
+    for stopped in world
+        .stopped
+        .iter()
+        .filter(|stopped| now.unix < stopped.saved.until)
+    {
         let text = format!(
             "stopped: {stopped}, by hand until {}. Undo: unwedge close --all",
             rfc3339(stopped.saved.until)

@@ -77,7 +77,8 @@ impl Case<'_> {
     }
 
     pub fn is_orphaned(&self) -> bool {
-        self.backend.is_some_and(|backend| backend.wiring == Wiring::ServiceMissing)
+        self.backend
+            .is_some_and(|backend| backend.wiring == Wiring::ServiceMissing)
     }
 
     pub fn failed_within(&self, window: Duration, now: Now) -> bool {
@@ -86,10 +87,14 @@ impl Case<'_> {
 
     /// A fail-open webhook does harm only by making callers wait.
     pub fn obstructs(&self, now: Now) -> bool {
-        let logged_timeout =
-            now.within(self.failure.and_then(|failure| failure.logged_timeout), STILL_FAILING);
+        let logged_timeout = now.within(
+            self.failure.and_then(|failure| failure.logged_timeout),
+            STILL_FAILING,
+        );
         self.webhook.fails_closed()
-            || self.probe.is_some_and(|probe| probe.answer == Answer::Hangs)
+            || self
+                .probe
+                .is_some_and(|probe| probe.answer == Answer::Hangs)
             || !self.is(Health::Down) && logged_timeout
     }
 
@@ -113,7 +118,8 @@ pub(super) fn diagnose<'a>(
     let mut cases = gather(memory, world, now);
     let mut streaks = BTreeMap::new();
     for case in &mut cases {
-        case.timers.observe(case.is_open(), case.opening().cloned().as_ref(), now);
+        case.timers
+            .observe(case.is_open(), case.opening().cloned().as_ref(), now);
         let observed = world.cluster.is_some()
             && namespaces_to_read(&policy.recovery_namespaces, [case.address()])
                 .iter()
@@ -126,24 +132,47 @@ pub(super) fn diagnose<'a>(
 
     let needs = dependencies(&cases, world);
     for case in &mut cases {
-        let mut namespaces = recovery_namespaces(&policy.recovery_namespaces, world, case.address());
+        let mut namespaces =
+            recovery_namespaces(&policy.recovery_namespaces, world, case.address());
         namespaces.extend(
-            case.address().namespace().and_then(|own| needs.get(&own)).into_iter().flatten().cloned(),
+            case.address()
+                .namespace()
+                .and_then(|own| needs.get(&own))
+                .into_iter()
+                .flatten()
+                .cloned(),
         );
-        let blocked = Blocked { webhook: case.webhook, world };
+        let blocked = Blocked {
+            webhook: case.webhook,
+            world,
+        };
         case.blocks = blocked.any_vital(&namespaces);
         case.cycle = cycle(case, blocked, &namespaces);
-        case.exemption = Exemption { namespaces, drain: is_draining(world), uncordon: policy.uncordon };
+        case.exemption = Exemption {
+            namespaces,
+            drain: is_draining(world),
+            uncordon: policy.uncordon,
+        };
         keep_since(&mut case.timers.cycle_since, case.cycle.is_some(), now);
-        keep_since(&mut case.timers.harmless_since, case.streak.is_some() && case.blocks.is_none(), now);
+        keep_since(
+            &mut case.timers.harmless_since,
+            case.streak.is_some() && case.blocks.is_none(),
+            now,
+        );
         case.stuck = is_stuck(case, policy, now);
     }
 
     // The first failing mutating webhook hides all later ones, so a backend's webhooks open together.
-    let stuck: BTreeSet<&Address> =
-        cases.iter().filter(|case| case.stuck).map(|case| &case.webhook.target.address).collect();
-    let failing_anyway: BTreeSet<&Target> =
-        cases.iter().filter(|case| case.stuck).map(|case| &case.webhook.target).collect();
+    let stuck: BTreeSet<&Address> = cases
+        .iter()
+        .filter(|case| case.stuck)
+        .map(|case| &case.webhook.target.address)
+        .collect();
+    let failing_anyway: BTreeSet<&Target> = cases
+        .iter()
+        .filter(|case| case.stuck)
+        .map(|case| &case.webhook.target)
+        .collect();
     for case in &mut cases {
         let shares_fate = case.is(Health::Down) || failing_anyway.contains(&case.webhook.target);
         case.stuck |= shares_fate && stuck.contains(case.address());
@@ -157,7 +186,8 @@ fn gather<'a>(memory: &Memory, world: &'a World, now: Now) -> Vec<Case<'a>> {
         .flat_map(|(config, backup)| config.webhooks.iter().map(move |w| (config, w, backup)));
     let own_failure = |webhook: &Webhook| {
         let cleared = memory.cleared.get(&webhook.target.address);
-        let current = |f: &&Failure| now.since(f.calls.last) < LOOKBACK && Some(&f.calls.last) > cleared;
+        let current =
+            |f: &&Failure| now.since(f.calls.last) < LOOKBACK && Some(&f.calls.last) > cleared;
         world.failures.get(&webhook.name).filter(current)
     };
     let mut nominated: BTreeMap<&Address, &Failure> = BTreeMap::new();
@@ -196,8 +226,11 @@ fn gather<'a>(memory: &Memory, world: &'a World, now: Now) -> Vec<Case<'a>> {
 
 fn extend_streak(previous: Option<&Streak>, case: &Case, now: Now) -> Option<Streak> {
     let probe = case.probe.filter(|probe| now.since(probe.at) < PROBE_GAP)?;
-    let server_agrees =
-        now.within(case.failure.and_then(|failure| failure.logged_certificate_error), LOOKBACK);
+    let server_agrees = now.within(
+        case.failure
+            .and_then(|failure| failure.logged_certificate_error),
+        LOOKBACK,
+    );
     let health = match probe.answer {
         Answer::Up => Health::Up,
         Answer::Down | Answer::Hangs => Health::Down,
@@ -208,34 +241,54 @@ fn extend_streak(previous: Option<&Streak>, case: &Case, now: Now) -> Option<Str
     let unbroken = |streak: &&Streak| streak.health == health && now.since(streak.last) < PROBE_GAP;
     Some(match previous.filter(unbroken) {
         Some(streak) if streak.last == probe.at => *streak,
-        Some(streak) => Streak { last: probe.at, probes: streak.probes.saturating_add(1), ..*streak },
-        None => Streak { health, first: probe.at, last: probe.at, probes: 1 },
+        Some(streak) => Streak {
+            last: probe.at,
+            probes: streak.probes.saturating_add(1),
+            ..*streak
+        },
+        None => Streak {
+            health,
+            first: probe.at,
+            last: probe.at,
+            probes: 1,
+        },
     })
 }
 
-fn cycle<'a>(case: &Case, blocked: Blocked<'a>, namespaces: &BTreeSet<Namespace>) -> Option<Cycle<'a>> {
+fn cycle<'a>(
+    case: &Case,
+    blocked: Blocked<'a>,
+    namespaces: &BTreeSet<Namespace>,
+) -> Option<Cycle<'a>> {
     let (backend, cluster) = (case.backend?, blocked.world.cluster.as_ref()?);
     // A probe that gets through proves that the maps are not what routes it.
-    let unrouted =
-        case.is(Health::Down) && blocked.world.route(backend.cluster_ip()) == Some(Route::Backends(0));
-    let revival = blocked.own_revival(namespaces).filter(|_| backend.lacks_endpoints() || unrouted);
-    revival
-        .map(Cycle::Backend)
-        .or(blocked.api_endpoints().filter(|_| cluster.api.ready == 0).map(|_| Cycle::Api))
+    let unrouted = case.is(Health::Down)
+        && blocked.world.route(backend.cluster_ip()) == Some(Route::Backends(0));
+    let revival = blocked
+        .own_revival(namespaces)
+        .filter(|_| backend.lacks_endpoints() || unrouted);
+    revival.map(Cycle::Backend).or(blocked
+        .api_endpoints()
+        .filter(|_| cluster.api.ready == 0)
+        .map(|_| Cycle::Api))
 }
 
 fn is_stuck(case: &Case, policy: &Policy, now: Now) -> bool {
-    let Some(streak) = case.streak.filter(|_| case.failure.is_some() && case.blocks.is_some()) else {
+    let Some(streak) = case
+        .streak
+        .filter(|_| case.failure.is_some() && case.blocks.is_some())
+    else {
         return false;
     };
     let held = match streak.health {
         Health::Down => {
-            let no_hold =
-                matches!(case.cycle, Some(Cycle::Backend(_))) || now.within(case.timers.closed, RELAPSE);
+            let no_hold = matches!(case.cycle, Some(Cycle::Backend(_)))
+                || now.within(case.timers.closed, RELAPSE);
             streak.probes >= 2 && (no_hold || streak.length() >= policy.hold)
         }
         Health::Up | Health::Unknown => {
-            elapsed(case.timers.cycle_since, policy.hold, now) && case.failed_within(STILL_FAILING, now)
+            elapsed(case.timers.cycle_since, policy.hold, now)
+                && case.failed_within(STILL_FAILING, now)
         }
     };
     held && case.obstructs(now)
@@ -247,46 +300,80 @@ pub fn namespaces_to_read<'a>(
     backends: impl IntoIterator<Item = &'a Address>,
 ) -> BTreeSet<Namespace> {
     let own = backends.into_iter().filter_map(Address::namespace);
-    trusted_namespaces(flagged).chain("default".parse()).chain(own).collect()
+    trusted_namespaces(flagged)
+        .chain("default".parse())
+        .chain(own)
+        .collect()
 }
 
 fn trusted_namespaces(flagged: &[Namespace]) -> impl Iterator<Item = Namespace> {
-    SYSTEM_NAMESPACES.iter().filter_map(|name| name.parse().ok()).chain(flagged.iter().cloned())
+    SYSTEM_NAMESPACES
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .chain(flagged.iter().cloned())
 }
 
-pub fn recovery_namespaces(flagged: &[Namespace], world: &World, address: &Address) -> BTreeSet<Namespace> {
-    trusted_namespaces(flagged).chain(private_namespace(world, address)).collect()
+pub fn recovery_namespaces(
+    flagged: &[Namespace],
+    world: &World,
+    address: &Address,
+) -> BTreeSet<Namespace> {
+    trusted_namespaces(flagged)
+        .chain(private_namespace(world, address))
+        .collect()
 }
 
 /// The backend's namespace, unless tenants share it or could create it.
 fn private_namespace(world: &World, address: &Address) -> Option<Namespace> {
     let exists = |name: &Namespace| world.namespaces.get(name).is_some_and(Option::is_some);
-    address.namespace().filter(|name| name.as_str() != "default" && exists(name))
+    address
+        .namespace()
+        .filter(|name| name.as_str() != "default" && exists(name))
 }
 
 /// For the namespace of each dead backend, those of the dead backends that it waits for, directly or not.
 fn dependencies(cases: &[Case], world: &World) -> BTreeMap<Namespace, BTreeSet<Namespace>> {
-    let dead =
-        cases.iter().filter(|case| case.is(Health::Down) && (case.failure.is_some() || case.is_open()));
+    let dead = cases
+        .iter()
+        .filter(|case| case.is(Health::Down) && (case.failure.is_some() || case.is_open()));
     let mut webhooks: BTreeMap<Namespace, Vec<Blocked>> = BTreeMap::new();
     for case in dead.filter(|case| case.webhook.fails_closed() || case.is_open()) {
         if let Some(namespace) = private_namespace(world, case.address()) {
-            webhooks.entry(namespace).or_default().push(Blocked { webhook: case.webhook, world });
+            webhooks.entry(namespace).or_default().push(Blocked {
+                webhook: case.webhook,
+                world,
+            });
         }
     }
     let blockers = |waiting: &Namespace| -> Vec<&Namespace> {
-        let blocks =
-            |hooks: &[Blocked]| hooks.iter().any(|hook| hook.workloads_in(waiting.as_str()).is_some());
-        webhooks.iter().filter(|(_, hooks)| blocks(hooks)).map(|(namespace, _)| namespace).collect()
+        let blocks = |hooks: &[Blocked]| {
+            hooks
+                .iter()
+                .any(|hook| hook.workloads_in(waiting.as_str()).is_some())
+        };
+        webhooks
+            .iter()
+            .filter(|(_, hooks)| blocks(hooks))
+            .map(|(namespace, _)| namespace)
+            .collect()
     };
     let direct: BTreeMap<&Namespace, Vec<&Namespace>> =
         webhooks.keys().map(|name| (name, blockers(name))).collect();
     let reachable = |start: &Namespace| {
         let (mut seen, mut pending) = (BTreeSet::new(), vec![start]);
         while let Some(namespace) = pending.pop() {
-            pending.extend(direct.get(namespace).into_iter().flatten().filter(|next| seen.insert(**next)));
+            pending.extend(
+                direct
+                    .get(namespace)
+                    .into_iter()
+                    .flatten()
+                    .filter(|next| seen.insert(**next)),
+            );
         }
         seen.into_iter().cloned().collect()
     };
-    webhooks.keys().map(|name| (name.clone(), reachable(name))).collect()
+    webhooks
+        .keys()
+        .map(|name| (name.clone(), reachable(name)))
+        .collect()
 }

@@ -16,11 +16,19 @@ use crate::{
     text::{rfc3339, span},
 };
 
-pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: Now, plan: &mut Plan) {
+pub(super) fn explain(
+    judged: &[Judged],
+    policy: &Policy,
+    world: &World,
+    now: Now,
+    plan: &mut Plan,
+) {
     for (case, verdict) in judged {
         // A retry is no news, so a refusal stands until an opening succeeds.
         let verdict = match (verdict, &case.timers.refusal) {
-            (Verdict::Open(_), Some(refusal)) => &Verdict::Leave(Restraint::Refused(refusal.why.clone())),
+            (Verdict::Open(_), Some(refusal)) => {
+                &Verdict::Leave(Restraint::Refused(refusal.why.clone()))
+            }
             _ => verdict,
         };
         let (state, level, reason) = match verdict {
@@ -28,12 +36,22 @@ pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: No
             Verdict::Open(opening) => (
                 down_state(case),
                 None,
-                format!("{}; opening it with remedy {}", trouble(case), opening.remedy.word()),
+                format!(
+                    "{}; opening it with remedy {}",
+                    trouble(case),
+                    opening.remedy.word()
+                ),
             ),
-            Verdict::Hold(_) | Verdict::Respect | Verdict::Close => open(case, verdict, policy, now),
+            Verdict::Hold(_) | Verdict::Respect | Verdict::Close => {
+                open(case, verdict, policy, now)
+            }
         };
         // Once contested it stays so through each brief opening, or the alert would never fire.
-        let state = if case.timers.contested && state.is_trouble() { State::Contested } else { state };
+        let state = if case.timers.contested && state.is_trouble() {
+            State::Contested
+        } else {
+            state
+        };
         if let Some(level) = level {
             let kind = match verdict {
                 Verdict::Leave(restraint) => format!("{:?}", std::mem::discriminant(restraint)),
@@ -51,7 +69,9 @@ pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: No
             ));
         }
         let advice = needs_a_person(case, verdict, policy, world, now);
-        let reason = advice.as_ref().map_or(reason.clone(), |advice| format!("{reason}; {advice}"));
+        let reason = advice
+            .as_ref()
+            .map_or(reason.clone(), |advice| format!("{reason}; {advice}"));
         if let Some(advice) = advice {
             let waited = span(case.streak.map_or(Duration::ZERO, |streak| streak.length()));
             plan.notices.push(Notice::new(
@@ -61,12 +81,21 @@ pub(super) fn explain(judged: &[Judged], policy: &Policy, world: &World, now: No
             ));
         }
         let opening = case.is_open().then(|| current_opening(case, now));
-        plan.findings.push(Finding { id: case.id.clone(), state, reason, opening });
+        plan.findings.push(Finding {
+            id: case.id.clone(),
+            state,
+            reason,
+            opening,
+        });
     }
 }
 
 fn down_state(case: &Case) -> State {
-    if case.is_orphaned() { State::Orphaned } else { State::Failing }
+    if case.is_orphaned() {
+        State::Orphaned
+    } else {
+        State::Failing
+    }
 }
 
 fn trouble(case: &Case) -> String {
@@ -75,7 +104,9 @@ fn trouble(case: &Case) -> String {
         true => format!("{} is down ({detail})", case.address()),
         false => format!("calls to {} fail", case.address()),
     };
-    case.blocks.map_or(down.clone(), |write| format!("{down} and it can block a vital write ({write})"))
+    case.blocks.map_or(down.clone(), |write| {
+        format!("{down} and it can block a vital write ({write})")
+    })
 }
 
 fn left_alone(
@@ -93,8 +124,14 @@ fn left_alone(
     match why {
         Restraint::Unobserved => (State::Unknown, None, "its backend has not been read".into()),
         Restraint::Answers => {
-            let state = if case.is(Health::Up) { State::Healthy } else { State::Unknown };
-            if !case.failed_within(STILL_FAILING, now) || now.within(case.timers.closed, STILL_FAILING) {
+            let state = if case.is(Health::Up) {
+                State::Healthy
+            } else {
+                State::Unknown
+            };
+            if !case.failed_within(STILL_FAILING, now)
+                || now.within(case.timers.closed, STILL_FAILING)
+            {
                 return (state, None, detail.to_owned());
             }
             let reason = format!(
@@ -104,28 +141,40 @@ fn left_alone(
             );
             (state, named(Level::Info), reason)
         }
-        Restraint::NoFailedCall => {
-            (down, None, format!("{trouble}, but no failed call has been seen. Next: {next}"))
-        }
+        Restraint::NoFailedCall => (
+            down,
+            None,
+            format!("{trouble}, but no failed call has been seen. Next: {next}"),
+        ),
         Restraint::FailsOpen => {
             let reason = format!(
                 "it fails open without hanging, so it blocks nothing and checks nothing. Next: {next}"
             );
             (down, named(Level::Warn), reason)
         }
-        Restraint::NothingVital => {
-            (down, named(Level::Warn), format!("{trouble}, but it blocks nothing vital. Next: {next}"))
-        }
+        Restraint::NothingVital => (
+            down,
+            named(Level::Warn),
+            format!("{trouble}, but it blocks nothing vital. Next: {next}"),
+        ),
         Restraint::Protected => {
-            let by = if case.config.forbids_opening { "the annotation unwedge/remedy" } else { "--protect" };
+            let by = if case.config.forbids_opening {
+                "the annotation unwedge/remedy"
+            } else {
+                "--protect"
+            };
             (
                 down,
                 Some(Level::Error),
-                format!("{trouble}, but it is protected by {by}. Next: {next}; or lift the protection"),
+                format!(
+                    "{trouble}, but it is protected by {by}. Next: {next}; or lift the protection"
+                ),
             )
         }
         // The second probe is half a second away, so there is nothing to announce.
-        Restraint::NotYetStuck if matches!(case.cycle, Some(Cycle::Backend(_))) && case.is(Health::Down) => {
+        Restraint::NotYetStuck
+            if matches!(case.cycle, Some(Cycle::Backend(_))) && case.is(Health::Down) =>
+        {
             (down, None, trouble)
         }
         Restraint::NotYetStuck => {
@@ -133,7 +182,9 @@ fn left_alone(
             (
                 down,
                 Some(Level::Info),
-                format!("{trouble}; it may be a restart. Next: wait; it is opened after {hold} of this"),
+                format!(
+                    "{trouble}; it may be a restart. Next: wait; it is opened after {hold} of this"
+                ),
             )
         }
         Restraint::RemedyNone => {
@@ -146,13 +197,19 @@ fn left_alone(
         }
         Restraint::Refused(why) => {
             let next = match policy.remedy {
-                Remedy::Delete => format!("save and delete it by hand: kubectl get -o yaml {config}"),
+                Remedy::Delete => {
+                    format!("save and delete it by hand: kubectl get -o yaml {config}")
+                }
                 _ => format!(
                     "unwedge open {} --remedy delete, or run the agent with --remedy delete",
                     case.id.configuration
                 ),
             };
-            (State::CannotOpen, Some(Level::Error), format!("{why}. Next: {next}"))
+            (
+                State::CannotOpen,
+                Some(Level::Error),
+                format!("{why}. Next: {next}"),
+            )
         }
         Restraint::Contested => {
             let reason = format!(
@@ -165,7 +222,12 @@ fn left_alone(
     }
 }
 
-fn open(case: &Case, verdict: &Verdict, policy: &Policy, now: Now) -> (State, Option<Level>, String) {
+fn open(
+    case: &Case,
+    verdict: &Verdict,
+    policy: &Policy,
+    now: Now,
+) -> (State, Option<Level>, String) {
     if case.carrier().record == Stored::Newer {
         return (
             State::Open,
@@ -182,16 +244,25 @@ fn open(case: &Case, verdict: &Verdict, policy: &Policy, now: Now) -> (State, Op
     let (by, announce) = match opening.until {
         Some(until) => (format!("by hand until {}", rfc3339(until)), true),
         None if opening.holder.is_empty() => ("with no record".to_owned(), true),
-        None => {
-            (format!("held by {}", opening.holder), opening.holder != policy.node || !case.timers.expect_open)
-        }
+        None => (
+            format!("held by {}", opening.holder),
+            opening.holder != policy.node || !case.timers.expect_open,
+        ),
     };
     if case.is_orphaned() {
         return (
             State::Orphaned,
             Some(Level::Error),
-            format!("{extent}; the Service {} does not exist. Next: {}", case.address(), removal(case)),
+            format!(
+                "{extent}; the Service {} does not exist. Next: {}",
+                case.address(),
+                removal(case)
+            ),
         );
     }
-    (State::Open, (announce && *verdict != Verdict::Close).then_some(Level::Warn), format!("{extent}, {by}"))
+    (
+        State::Open,
+        (announce && *verdict != Verdict::Close).then_some(Level::Warn),
+        format!("{extent}, {by}"),
+    )
 }

@@ -25,11 +25,20 @@ impl Exemption {
         let namespaces = list(&self.namespaces);
         let resources = list(infrastructure_resources());
         let agent = self.uncordon.then_some(AGENT_USER);
-        let users =
-            list(["system:kube-controller-manager", "system:kube-scheduler"].into_iter().chain(agent));
-        let accounts = self.namespaces.iter().map(|name| format!("system:serviceaccounts:{name}"));
-        let groups =
-            list(["system:nodes".to_owned(), "system:bootstrappers".to_owned()].into_iter().chain(accounts));
+        let users = list(
+            ["system:kube-controller-manager", "system:kube-scheduler"]
+                .into_iter()
+                .chain(agent),
+        );
+        let accounts = self
+            .namespaces
+            .iter()
+            .map(|name| format!("system:serviceaccounts:{name}"));
+        let groups = list(
+            ["system:nodes".to_owned(), "system:bootstrappers".to_owned()]
+                .into_iter()
+                .chain(accounts),
+        );
         let drain = if self.drain { DRAIN } else { "" };
         format!(
             "request.operation == 'CONNECT' || !(\

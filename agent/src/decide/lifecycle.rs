@@ -52,14 +52,25 @@ pub(super) enum Restraint {
 }
 
 pub(super) fn judge(case: &Case, policy: &Policy, world: &World, now: Now) -> Verdict {
-    if case.is_open() { judge_open(case, policy, world, now) } else { judge_closed(case, policy, now) }
+    if case.is_open() {
+        judge_open(case, policy, world, now)
+    } else {
+        judge_closed(case, policy, now)
+    }
 }
 
 fn judge_closed(case: &Case, policy: &Policy, now: Now) -> Verdict {
-    let refusal = case.timers.refusal.as_ref().filter(|refusal| now.since(refusal.at) < refusal.pause);
+    let refusal = case
+        .timers
+        .refusal
+        .as_ref()
+        .filter(|refusal| now.since(refusal.at) < refusal.pause);
     Verdict::Leave(if case.streak.is_none() {
         Restraint::Unobserved
-    } else if !case.is(Health::Down) && !case.stuck && (case.cycle.is_none() || case.failure.is_none()) {
+    } else if !case.is(Health::Down)
+        && !case.stuck
+        && (case.cycle.is_none() || case.failure.is_none())
+    {
         Restraint::Answers
     } else if case.failure.is_none() {
         Restraint::NoFailedCall
@@ -87,11 +98,19 @@ fn judge_closed(case: &Case, policy: &Policy, now: Now) -> Verdict {
 fn first_opening(case: &Case, policy: &Policy, now: Now) -> Opening {
     let spent = elapsed(case.timers.wide_since, policy.max_drop, now) || policy.max_drop.is_zero();
     // Deleting would take a protected neighbour, or someone's manual opening, along.
-    let must_stay = |other: &Webhook| other.condition().is_some() || policy.protects(case.config, other);
+    let must_stay =
+        |other: &Webhook| other.condition().is_some() || policy.protects(case.config, other);
     let entangled = policy.remedy == Remedy::Delete && case.config.webhooks.iter().any(must_stay);
-    let remedy = if spent || entangled || case.is_orphaned() { Remedy::Exempt } else { policy.remedy };
+    let remedy = if spent || entangled || case.is_orphaned() {
+        Remedy::Exempt
+    } else {
+        policy.remedy
+    };
     let wide_since = (remedy.is_wide() || spent).then_some(now.unix);
-    Opening { wide_since, ..Opening::new(remedy, &policy.node, now) }
+    Opening {
+        wide_since,
+        ..Opening::new(remedy, &policy.node, now)
+    }
 }
 
 fn judge_open(case: &Case, policy: &Policy, world: &World, now: Now) -> Verdict {
@@ -103,25 +122,40 @@ fn judge_open(case: &Case, policy: &Policy, world: &World, now: Now) -> Verdict 
         // Signing it tells the command that an agent will end it.
         let unsigned = current.holder.is_empty();
         return if unsigned {
-            Verdict::Hold(Opening { holder: policy.node.clone(), ..current })
+            Verdict::Hold(Opening {
+                holder: policy.node.clone(),
+                ..current
+            })
         } else {
             Verdict::Respect
         };
     }
     let unchanged_since = case.timers.unchanged.as_ref().map(|(_, since)| *since);
-    if current.until.is_none() && !may_take(&current, policy, elapsed(unchanged_since, TAKEOVER, now)) {
+    if current.until.is_none()
+        && !may_take(&current, policy, elapsed(unchanged_since, TAKEOVER, now))
+    {
         return Verdict::Respect;
     }
 
     let over = is_over(case, &current, policy, Duration::ZERO, now);
     if case.streak.is_none() {
-        let give_up =
-            is_over(case, &current, policy, OVERTIME, now) && elapsed(case.timers.open_since, OVERTIME, now);
-        return if give_up { Verdict::Close } else { Verdict::Respect };
+        let give_up = is_over(case, &current, policy, OVERTIME, now)
+            && elapsed(case.timers.open_since, OVERTIME, now);
+        return if give_up {
+            Verdict::Close
+        } else {
+            Verdict::Respect
+        };
     }
-    let published = case.backend.is_some_and(|backend| !backend.lacks_endpoints())
-        && world.cluster.as_ref().is_some_and(|cluster| cluster.api.ready > 0);
-    let manual_and_needless = current.until.is_some() && (case.is(Health::Up) || case.blocks.is_none());
+    let published = case
+        .backend
+        .is_some_and(|backend| !backend.lacks_endpoints())
+        && world
+            .cluster
+            .as_ref()
+            .is_some_and(|cluster| cluster.api.ready > 0);
+    let manual_and_needless =
+        current.until.is_some() && (case.is(Health::Up) || case.blocks.is_none());
     let protected = policy.protects(case.config, case.webhook);
     if case.answers(now) && published
         || manual_and_needless
@@ -131,10 +165,18 @@ fn judge_open(case: &Case, policy: &Policy, world: &World, now: Now) -> Verdict 
         return Verdict::Close;
     }
     if policy.remedy == Remedy::None {
-        return if over { Verdict::Close } else { Verdict::Respect };
+        return if over {
+            Verdict::Close
+        } else {
+            Verdict::Respect
+        };
     }
 
-    let mut next = Opening { holder: policy.node.clone(), until: None, ..current.clone() };
+    let mut next = Opening {
+        holder: policy.node.clone(),
+        until: None,
+        ..current.clone()
+    };
     let may_be_wide = policy.remedy.is_wide() || policy.drop_after.is_some();
     if over || current.remedy.is_wide() && (!may_be_wide || case.is_orphaned()) {
         next.remedy = Remedy::Exempt;
@@ -154,7 +196,11 @@ fn may_take(opening: &Opening, policy: &Policy, abandoned: bool) -> bool {
 }
 
 /// Whether this agent may remove a backup whose original exists.
-pub(super) fn may_discard(opening: Option<&Opening>, policy: &Policy, unchanged_for: Duration) -> bool {
+pub(super) fn may_discard(
+    opening: Option<&Opening>,
+    policy: &Policy,
+    unchanged_for: Duration,
+) -> bool {
     opening.is_none_or(|opening| opening.until.is_none() && may_take(opening, policy, false))
         || unchanged_for >= TAKEOVER
 }
@@ -166,7 +212,11 @@ pub(super) fn current_opening(case: &Case, now: Now) -> Opening {
         Some(DROP) => Remedy::Drop,
         _ => Remedy::Exempt,
     };
-    case.opening().map_or(Opening::new(remedy, "", now), |opening| Opening { remedy, ..opening.clone() })
+    case.opening()
+        .map_or(Opening::new(remedy, "", now), |opening| Opening {
+            remedy,
+            ..opening.clone()
+        })
 }
 
 /// Whether a manual or wide opening is `grace` past its time by either clock. The wall clock carries the
@@ -196,10 +246,15 @@ fn should_widen(case: &Case, opening: &Opening, policy: &Policy, world: &World, 
         }
         Wiring::Unusable(_) | Wiring::ServiceMissing => false,
     });
-    policy.drop_after.is_some_and(|after| elapsed(case.timers.open_since, after, now))
+    policy
+        .drop_after
+        .is_some_and(|after| elapsed(case.timers.open_since, after, now))
         && opening.wide_since.is_none()
         && case.timers.wide_since.is_none()
         && case.is(Health::Down)
         && could_start
-        && world.cluster.as_ref().is_some_and(|cluster| cluster.nodes.any_schedulable)
+        && world
+            .cluster
+            .as_ref()
+            .is_some_and(|cluster| cluster.nodes.any_schedulable)
 }

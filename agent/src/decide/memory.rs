@@ -101,7 +101,10 @@ impl Timers {
 
     /// The outage is over; only the time of the last closing still matters.
     pub fn end_outage(&mut self) {
-        *self = Self { closed: self.closed, ..Self::default() };
+        *self = Self {
+            closed: self.closed,
+            ..Self::default()
+        };
     }
 }
 
@@ -123,27 +126,45 @@ pub(super) struct Retry {
 
 impl Retry {
     pub fn is_due(&self, now: Now) -> bool {
-        now.since(self.last) >= backoff(Duration::from_millis(250), self.failures, Duration::from_secs(15))
+        now.since(self.last)
+            >= backoff(
+                Duration::from_millis(250),
+                self.failures,
+                Duration::from_secs(15),
+            )
     }
 }
 
 /// `first`, doubled for each attempt after the first, up to `cap`.
 pub fn backoff(first: Duration, attempts: u32, cap: Duration) -> Duration {
-    first.saturating_mul(1 << attempts.saturating_sub(1).min(20)).min(cap)
+    first
+        .saturating_mul(1 << attempts.saturating_sub(1).min(20))
+        .min(cap)
 }
 
 impl Memory {
     /// Learns how an action ended. An owner can revert an opening before we ever read it back.
     pub fn learn(&mut self, action: &Action, outcome: &Outcome, now: Now) {
         let object = action.object();
-        let failures = self.retries.remove(&object).map_or(0, |retry| retry.failures);
+        let failures = self
+            .retries
+            .remove(&object)
+            .map_or(0, |retry| retry.failures);
         let error = match outcome {
-            Outcome::Refused(why) | Outcome::Forbidden(why) | Outcome::Failed(why) => Some(why.clone()),
+            Outcome::Refused(why) | Outcome::Forbidden(why) | Outcome::Failed(why) => {
+                Some(why.clone())
+            }
             Outcome::Done | Outcome::Conflict => None,
         };
         if *outcome != Outcome::Done {
-            self.retries
-                .insert(object, Retry { failures: failures.saturating_add(1), last: now.tick, error });
+            self.retries.insert(
+                object,
+                Retry {
+                    failures: failures.saturating_add(1),
+                    last: now.tick,
+                    error,
+                },
+            );
         }
         for change in action.changes() {
             let timers = self.webhooks.entry(change.id.clone()).or_default();
@@ -151,12 +172,20 @@ impl Memory {
                 // Cleaning up after a failed deletion succeeds, which would hide the failure from `retries`.
                 (Transition::Opened(_), Outcome::Refused(why) | Outcome::Forbidden(why))
                 | (Transition::Opened(Remedy::Delete), Outcome::Failed(why)) => {
-                    let in_a_row = timers.refusal.as_ref().map_or(1, |last| last.in_a_row.saturating_add(1));
+                    let in_a_row = timers
+                        .refusal
+                        .as_ref()
+                        .map_or(1, |last| last.in_a_row.saturating_add(1));
                     let pause = match outcome {
                         Outcome::Refused(_) => RETRY_REFUSED,
                         _ => backoff(Duration::from_secs(1), in_a_row, Duration::from_secs(15)),
                     };
-                    timers.refusal = Some(Refusal { why: why.clone(), at: now.tick, pause, in_a_row });
+                    timers.refusal = Some(Refusal {
+                        why: why.clone(),
+                        at: now.tick,
+                        pause,
+                        in_a_row,
+                    });
                 }
                 (Transition::Opened(remedy), Outcome::Done) => {
                     timers.expect_open = true;
@@ -166,16 +195,21 @@ impl Memory {
                         timers.wide_since.get_or_insert(now.tick);
                     }
                 }
-                (Transition::Widened, Outcome::Done) => _ = timers.wide_since.get_or_insert(now.tick),
+                (Transition::Widened, Outcome::Done) => {
+                    _ = timers.wide_since.get_or_insert(now.tick)
+                }
                 (Transition::Closed { .. }, Outcome::Done | Outcome::Failed(_)) => {
                     timers.expect_open = false;
                     timers.closed = Some(now.tick);
                 }
                 _ => {}
             }
-            if matches!(change.what, Transition::Opened(_) | Transition::Widened) && *outcome == Outcome::Done
+            if matches!(change.what, Transition::Opened(_) | Transition::Widened)
+                && *outcome == Outcome::Done
             {
-                self.recovery.get_or_insert_with(|| Recovery::new(now)).nudge_afresh();
+                self.recovery
+                    .get_or_insert_with(|| Recovery::new(now))
+                    .nudge_afresh();
             }
         }
     }

@@ -35,11 +35,22 @@ pub fn step(policy: &Policy, memory: &mut Memory, world: &World, now: Now) -> Pl
         let verdict = lifecycle::judge(&case, policy, world, now);
         (case, verdict)
     };
-    let judged: Vec<Judged> = diagnose::diagnose(policy, memory, world, now).into_iter().map(judge).collect();
+    let judged: Vec<Judged> = diagnose::diagnose(policy, memory, world, now)
+        .into_iter()
+        .map(judge)
+        .collect();
 
-    let mut plan = Plan { actions: actions::actions(&judged, policy, memory, world, now), ..Plan::default() };
+    let mut plan = Plan {
+        actions: actions::actions(&judged, policy, memory, world, now),
+        ..Plan::default()
+    };
     plan.actions.extend(uncordon(&judged, policy, world));
-    plan.actions.extend(world.stopped.iter().filter_map(|stopped| tend(stopped, policy, now)));
+    plan.actions.extend(
+        world
+            .stopped
+            .iter()
+            .filter_map(|stopped| tend(stopped, policy, now)),
+    );
     symptoms::explain(&judged, world, &mut plan.notices);
     explain::explain(&judged, policy, world, now, &mut plan);
     bystanders::explain(world, now, &mut plan.notices);
@@ -55,14 +66,25 @@ fn tend(stopped: &Stopped, policy: &Policy, now: Now) -> Option<Action> {
     if now.unix >= stopped.saved.until {
         return Some(Action::ScaleBack(stopped.clone()));
     }
-    let saved = Saved { holder: policy.node.clone(), ..stopped.saved.clone() };
-    stopped.saved.holder.is_empty().then(|| Action::Save(Stopped { saved, ..stopped.clone() }))
+    let saved = Saved {
+        holder: policy.node.clone(),
+        ..stopped.saved.clone()
+    };
+    stopped.saved.holder.is_empty().then(|| {
+        Action::Save(Stopped {
+            saved,
+            ..stopped.clone()
+        })
+    })
 }
 
 /// A boot since the cordon means that the drain is over, and that whoever began it failed to uncordon.
 fn uncordon(judged: &[Judged], policy: &Policy, world: &World) -> Option<Action> {
     let nodes = &world.cluster.as_ref()?.nodes;
-    let cordon = nodes.cordoned.iter().find(|cordon| cordon.node == policy.node)?;
+    let cordon = nodes
+        .cordoned
+        .iter()
+        .find(|cordon| cordon.node == policy.node)?;
     let backend_waits = judged.iter().any(|(case, _)| {
         case.is(Health::Down) && case.backend.is_some_and(|backend| backend.has_pending_pods)
     });
@@ -76,27 +98,42 @@ fn uncordon(judged: &[Judged], policy: &Policy, world: &World) -> Option<Action>
 }
 
 fn delay_retries(memory: &mut Memory, now: Now, plan: &mut Plan) {
-    memory.retries.retain(|object, _| plan.actions.iter().any(|action| action.object() == *object));
-    plan.actions.retain(|action| memory.retries.get(&action.object()).is_none_or(|retry| retry.is_due(now)));
+    memory
+        .retries
+        .retain(|object, _| plan.actions.iter().any(|action| action.object() == *object));
+    plan.actions.retain(|action| {
+        memory
+            .retries
+            .get(&action.object())
+            .is_none_or(|retry| retry.is_due(now))
+    });
     for (object, retry) in &memory.retries {
         if let Some(error) = &retry.error {
             let text = format!("cannot write {object}: {error}; retrying");
-            plan.notices.push(Notice::new(Level::Warn, format!("write {object}"), text));
+            plan.notices
+                .push(Notice::new(Level::Warn, format!("write {object}"), text));
         }
     }
 }
 
 fn watch(judged: &[Judged], policy: &Policy, memory: &Memory, world: &World) -> Watch {
-    let mut watch = Watch { urgent: memory.recovery.is_some(), ..Watch::default() };
+    let mut watch = Watch {
+        urgent: memory.recovery.is_some(),
+        ..Watch::default()
+    };
     for (case, verdict) in judged {
-        let recovering =
-            memory.recovery.as_ref().is_some_and(|recovery| recovery.backends.contains(case.address()));
+        let recovering = memory
+            .recovery
+            .as_ref()
+            .is_some_and(|recovery| recovery.backends.contains(case.address()));
         if case.failure.is_some() || case.is_open() || recovering {
             let bundles = watch.backends.entry(case.address().clone()).or_default();
             bundles.insert(case.webhook.target.ca_bundle.clone());
             watch.urgent |= !matches!(verdict, Verdict::Leave(Restraint::Answers));
             if case.is(Health::Down) || case.streak.is_none() {
-                watch.routes.extend(case.backend.and_then(|backend| backend.cluster_ip()));
+                watch
+                    .routes
+                    .extend(case.backend.and_then(|backend| backend.cluster_ip()));
             }
         }
     }
@@ -104,7 +141,13 @@ fn watch(judged: &[Judged], policy: &Policy, memory: &Memory, world: &World) -> 
         watch.namespaces = namespaces_to_read(&policy.recovery_namespaces, watch.backends.keys());
     }
     if let Some(cluster) = world.cluster.as_ref().filter(|_| watch.urgent) {
-        watch.routes.extend(cluster.api.address.into_iter().chain(cluster.dns.and_then(|dns| dns.address)));
+        watch.routes.extend(
+            cluster
+                .api
+                .address
+                .into_iter()
+                .chain(cluster.dns.and_then(|dns| dns.address)),
+        );
     }
     watch
 }
@@ -116,14 +159,22 @@ fn remember(judged: Vec<Judged>, memory: &mut Memory, now: Now) {
             && case.answers(now)
             && !case.failed_within(diagnose::SETTLE, now)
     };
-    let unwell: BTreeSet<Address> =
-        judged.iter().filter(|one| !is_well(one)).map(|(c, _)| c.address().clone()).collect();
+    let unwell: BTreeSet<Address> = judged
+        .iter()
+        .filter(|one| !is_well(one))
+        .map(|(c, _)| c.address().clone())
+        .collect();
     memory.cleared.retain(|_, at| now.since(*at) < LOOKBACK);
-    memory.webhooks.retain(|_, timers| now.within(timers.closed.max(timers.last_opened), LOOKBACK));
+    memory
+        .webhooks
+        .retain(|_, timers| now.within(timers.closed.max(timers.last_opened), LOOKBACK));
     for (mut case, _) in judged {
         if !unwell.contains(case.address()) {
             // Only up to the last call that we know of: a line may still be on its way through the log.
-            memory.cleared.extend(case.failure.map(|failure| (case.address().clone(), failure.calls.last)));
+            memory.cleared.extend(
+                case.failure
+                    .map(|failure| (case.address().clone(), failure.calls.last)),
+            );
             case.timers.end_outage();
         } else if case.is_open() && lifecycle::current_opening(&case, now).remedy.is_wide() {
             let automatic = case.opening().is_none_or(|opening| opening.until.is_none());

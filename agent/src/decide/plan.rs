@@ -10,8 +10,8 @@ use std::{
 use serde::Serialize;
 
 use crate::model::{
-    Address, Backup, CaBundle, Configuration, Cordon, Namespace, Now, Opening, Record, Remedy, Stopped,
-    Stored, WebhookId,
+    Address, Backup, CaBundle, Configuration, Cordon, Namespace, Now, Opening, Record, Remedy,
+    Stopped, Stored, WebhookId,
 };
 
 #[derive(Debug, Default)]
@@ -70,17 +70,34 @@ pub enum Action {
 pub type Openings = BTreeMap<String, (String, Opening)>;
 
 pub fn record_of(openings: &Openings) -> Record {
-    let webhooks = openings.iter().map(|(name, (_, opening))| (name.clone(), opening.clone())).collect();
-    Record { webhooks, ..Record::default() }
+    let webhooks = openings
+        .iter()
+        .map(|(name, (_, opening))| (name.clone(), opening.clone()))
+        .collect();
+    Record {
+        webhooks,
+        ..Record::default()
+    }
 }
 
 /// Whether a configuration already has exactly these openings, and no stale trace of another.
 pub fn is_as_wanted(config: &Configuration, openings: &Openings) -> bool {
-    let record = if openings.is_empty() { Stored::Nothing } else { Stored::Record(record_of(openings)) };
-    let expression = |name: &str| openings.get(name).map(|(expression, _)| expression.as_str());
+    let record = if openings.is_empty() {
+        Stored::Nothing
+    } else {
+        Stored::Record(record_of(openings))
+    };
+    let expression = |name: &str| {
+        openings
+            .get(name)
+            .map(|(expression, _)| expression.as_str())
+    };
     config.record == record
         && config.labelled_open != openings.is_empty()
-        && config.webhooks.iter().all(|webhook| webhook.condition() == expression(&webhook.name))
+        && config
+            .webhooks
+            .iter()
+            .all(|webhook| webhook.condition() == expression(&webhook.name))
 }
 
 impl Action {
@@ -89,7 +106,10 @@ impl Action {
         match self {
             Self::Save(stopped) | Self::ScaleBack(stopped) => format!("deployment {stopped}"),
             Self::Uncordon(cordon) => format!("node/{}", cordon.node),
-            _ => self.configuration().map(Configuration::reference).unwrap_or_default(),
+            _ => self
+                .configuration()
+                .map(Configuration::reference)
+                .unwrap_or_default(),
         }
     }
 
@@ -103,9 +123,9 @@ impl Action {
 
     pub fn changes(&self) -> &[Change] {
         match self {
-            Self::Edit { changes, .. } | Self::Delete { changes, .. } | Self::Restore { changes, .. } => {
-                changes
-            }
+            Self::Edit { changes, .. }
+            | Self::Delete { changes, .. }
+            | Self::Restore { changes, .. } => changes,
             Self::Renew { .. } | Self::Save(_) | Self::ScaleBack(_) | Self::Uncordon(_) => &[],
         }
     }
@@ -145,7 +165,11 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Nudge {
     /// These backends' Services first, then everything in the recovery namespaces.
-    Recovery { backends: BTreeSet<Address>, namespaces: BTreeSet<Namespace>, blind: bool },
+    Recovery {
+        backends: BTreeSet<Address>,
+        namespaces: BTreeSet<Namespace>,
+        blind: bool,
+    },
     /// Whatever is still stuck, in any namespace.
     Everywhere { blind: bool },
 }
@@ -217,7 +241,11 @@ impl Notice {
 
     /// Each one is printed, however soon it follows the last.
     pub fn recovery(now: Now, text: String) -> Self {
-        Self::new(Level::Info, format!("{} {}", Self::RECOVERY, now.tick.0), text)
+        Self::new(
+            Level::Info,
+            format!("{} {}", Self::RECOVERY, now.tick.0),
+            text,
+        )
     }
 
     pub fn is_recovery(&self) -> bool {
@@ -225,7 +253,11 @@ impl Notice {
     }
 
     pub fn new(level: Level, key: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { key: key.into(), level, text: text.into() }
+        Self {
+            key: key.into(),
+            level,
+            text: text.into(),
+        }
     }
 }
 

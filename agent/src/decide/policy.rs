@@ -68,9 +68,14 @@ impl FromStr for Glob {
         if pattern.starts_with(".*") || pattern.contains("-.*") {
             return Err("this is a glob, not a regular expression: write * for any text".into());
         }
-        match pattern.chars().find(|c| !c.is_ascii_alphanumeric() && !"-.*?".contains(*c)) {
+        match pattern
+            .chars()
+            .find(|c| !c.is_ascii_alphanumeric() && !"-.*?".contains(*c))
+        {
             Some('/') => Err("give the name alone, without a kind or a namespace before it".into()),
-            Some(c) => Err(format!("no name contains {c:?}; the only wildcards are * and ?")),
+            Some(c) => Err(format!(
+                "no name contains {c:?}; the only wildcards are * and ?"
+            )),
             None if pattern.is_empty() => Err("the name is empty".into()),
             None => Ok(Self(WildMatch::new(&pattern))),
         }
@@ -90,8 +95,16 @@ mod tests {
     #[test]
     fn globs_match_or_name_the_mistake() {
         let glob = |text: &str| text.parse::<Glob>();
-        assert!(glob("Kyverno-*").unwrap().matches("kyverno-resource-validating-webhook-cfg"));
-        assert!(glob("*.gatekeeper.s?").unwrap().matches("validation.gatekeeper.sh"));
+        assert!(
+            glob("Kyverno-*")
+                .unwrap()
+                .matches("kyverno-resource-validating-webhook-cfg")
+        );
+        assert!(
+            glob("*.gatekeeper.s?")
+                .unwrap()
+                .matches("validation.gatekeeper.sh")
+        );
         assert!(!glob("kyverno").unwrap().matches("kyverno-x"));
         for (text, cause) in [
             ("validatingwebhookconfiguration/x", "name alone"),

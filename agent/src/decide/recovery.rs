@@ -49,7 +49,10 @@ impl Recovery {
     }
 
     fn take_nudge_turn(&mut self, now: Now) -> bool {
-        let due = !now.within(self.last_nudge, backoff(FIRST_NUDGE_GAP, self.nudges, LONGEST_NUDGE_GAP));
+        let due = !now.within(
+            self.last_nudge,
+            backoff(FIRST_NUDGE_GAP, self.nudges, LONGEST_NUDGE_GAP),
+        );
         if due {
             (self.nudges, self.last_nudge) = (self.nudges.saturating_add(1), Some(now.tick));
         }
@@ -70,35 +73,65 @@ pub(super) fn advance(
         let recovery = state.get_or_insert_with(|| Recovery::new(now));
         let backends: BTreeSet<Address> = held.iter().map(|case| case.address().clone()).collect();
         recovery.backends.extend(backends.iter().cloned());
-        recovery.blind |=
-            held.iter().any(|case| Blocked { webhook: case.webhook, world }.signs_of_trouble().is_some());
+        recovery.blind |= held.iter().any(|case| {
+            Blocked {
+                webhook: case.webhook,
+                world,
+            }
+            .signs_of_trouble()
+            .is_some()
+        });
         (recovery.closed, recovery.swept) = (None, false);
-        let dns_waits =
-            world.cluster.as_ref().and_then(|cluster| cluster.dns).is_some_and(|dns| dns.ready == 0);
-        let stuck = held.iter().any(|case| !case.is(Health::Up) || case.cycle.is_some()) || dns_waits;
+        let dns_waits = world
+            .cluster
+            .as_ref()
+            .and_then(|cluster| cluster.dns)
+            .is_some_and(|dns| dns.ready == 0);
+        let stuck = held
+            .iter()
+            .any(|case| !case.is(Health::Up) || case.cycle.is_some())
+            || dns_waits;
         if (stuck || recovery.nudges == 0) && recovery.take_nudge_turn(now) {
-            let namespaces = held.iter().flat_map(|case| case.exemption.namespaces.iter().cloned()).collect();
-            plan.nudge = Some(Nudge::Recovery { backends, namespaces, blind: recovery.blind });
+            let namespaces = held
+                .iter()
+                .flat_map(|case| case.exemption.namespaces.iter().cloned())
+                .collect();
+            plan.nudge = Some(Nudge::Recovery {
+                backends,
+                namespaces,
+                blind: recovery.blind,
+            });
         }
         return;
     }
 
     let Some(recovery) = state else { return };
     let closed = Some(*recovery.closed.get_or_insert(now.tick));
-    let mut involved =
-        judged.iter().map(|(case, _)| case).filter(|case| recovery.backends.contains(case.address()));
+    let mut involved = judged
+        .iter()
+        .map(|(case, _)| case)
+        .filter(|case| recovery.backends.contains(case.address()));
     let backends_are_back =
         involved.all(|case| !case.is_open() && case.streak.is_some() && !case.is(Health::Down));
     if backends_are_back && !std::mem::replace(&mut recovery.swept, true) {
-        plan.nudge = Some(Nudge::Everywhere { blind: recovery.blind });
+        plan.nudge = Some(Nudge::Everywhere {
+            blind: recovery.blind,
+        });
     }
-    let Some(cluster) = &world.cluster else { return };
-    let (api, dns) = (serving(world, cluster.api), cluster.dns.map(|dns| serving(world, dns)));
+    let Some(cluster) = &world.cluster else {
+        return;
+    };
+    let (api, dns) = (
+        serving(world, cluster.api),
+        cluster.dns.map(|dns| serving(world, dns)),
+    );
     if backends_are_back && api > 0 && dns != Some(0) {
         let mut counts = vec![format!("API {}", plural(api, "backend"))];
         counts.extend(dns.map(|dns| format!("DNS {dns}")));
         for address in &recovery.backends {
-            if let (Address::Service { name, .. }, Some(backend)) = (address, world.backends.get(address)) {
+            if let (Address::Service { name, .. }, Some(backend)) =
+                (address, world.backends.get(address))
+            {
                 counts.push(format!("{name} {}", backend.ready.len()));
             }
         }
@@ -106,7 +139,11 @@ pub(super) fn advance(
             0 => "Nothing is open".to_owned(),
             open => format!("Still open: {}", plural(open, "webhook")),
         };
-        let text = format!("recovered in {}: {}. {open}", span(now.since(recovery.began)), counts.join(", "));
+        let text = format!(
+            "recovered in {}: {}. {open}",
+            span(now.since(recovery.began)),
+            counts.join(", ")
+        );
         plan.notices.push(Notice::recovery(now, text));
         *state = None;
     } else if elapsed(closed, GIVE_UP, now) {
@@ -117,7 +154,8 @@ pub(super) fn advance(
             "not recovered: the webhook answers, but the {service} Service has no backends on this node. \
              Next: kubectl -n kube-system get pods,endpointslices, then the CNI's log"
         );
-        plan.notices.push(Notice::new(Level::Error, "not recovered", text));
+        plan.notices
+            .push(Notice::new(Level::Error, "not recovered", text));
     }
 }
 

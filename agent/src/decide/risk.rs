@@ -21,20 +21,39 @@ pub struct Risk {
 /// Whether the webhook blocks something that its backend needs after every pod, slice, lease and node is lost.
 /// `network` holds the namespaces of the CNI and DNS.
 pub fn cold_start(webhook: &Webhook, world: &World, network: &[Namespace]) -> Option<Risk> {
-    let Address::Service { namespace: own, .. } = &webhook.target.address else { return None };
+    let Address::Service { namespace: own, .. } = &webhook.target.address else {
+        return None;
+    };
     let blocked = Blocked { webhook, world };
-    let namespaces = [own.as_str(), "kube-system"].into_iter().chain(network.iter().map(Namespace::as_str));
-    let mut writes: Vec<Write> = namespaces.filter_map(|namespace| blocked.first_pod_in(namespace)).collect();
-    writes
-        .extend([blocked.leader_election(), blocked.nodes(), blocked.api_endpoints()].into_iter().flatten());
+    let namespaces = [own.as_str(), "kube-system"]
+        .into_iter()
+        .chain(network.iter().map(Namespace::as_str));
+    let mut writes: Vec<Write> = namespaces
+        .filter_map(|namespace| blocked.first_pod_in(namespace))
+        .collect();
+    writes.extend(
+        [
+            blocked.leader_election(),
+            blocked.nodes(),
+            blocked.api_endpoints(),
+        ]
+        .into_iter()
+        .flatten(),
+    );
     risk(webhook, &writes)
 }
 
 /// Whether evictions fail once a drain has taken the backend's last pod.
 pub fn drain(webhook: &Webhook, world: &World) -> Option<Risk> {
-    let Address::Service { .. } = webhook.target.address else { return None };
+    let Address::Service { .. } = webhook.target.address else {
+        return None;
+    };
     let blocked = Blocked { webhook, world };
-    let writes: Vec<Write> = blocked.evictions().into_iter().chain(blocked.pod_removal()).collect();
+    let writes: Vec<Write> = blocked
+        .evictions()
+        .into_iter()
+        .chain(blocked.pod_removal())
+        .collect();
     risk(webhook, &writes)
 }
 
@@ -66,12 +85,20 @@ fn risk(webhook: &Webhook, writes: &[Write]) -> Option<Risk> {
         fixes.push(format!("take {} out of its rules", resources.join(", ")));
     }
     let selector = &webhook.object_selector;
-    let foreign_conditions = webhook.match_conditions.len() - usize::from(webhook.condition().is_some());
-    let certain =
-        selector.match_labels.is_empty() && selector.match_expressions.is_empty() && foreign_conditions == 0;
-    Some(Risk { write: first.to_string(), certain, fix: fixes.join(", and ") })
+    let foreign_conditions =
+        webhook.match_conditions.len() - usize::from(webhook.condition().is_some());
+    let certain = selector.match_labels.is_empty()
+        && selector.match_expressions.is_empty()
+        && foreign_conditions == 0;
+    Some(Risk {
+        write: first.to_string(),
+        certain,
+        fix: fixes.join(", and "),
+    })
 }
 
 pub fn blocks_workloads(webhook: &Webhook, world: &World, namespace: &Namespace) -> bool {
-    Blocked { webhook, world }.workloads_in(namespace.as_str()).is_some()
+    Blocked { webhook, world }
+        .workloads_in(namespace.as_str())
+        .is_some()
 }

@@ -26,7 +26,12 @@ pub enum Place<'a> {
 
 impl fmt::Display for Write<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.operation.to_ascii_lowercase(), self.resource)?;
+        write!(
+            f,
+            "{} {}",
+            self.operation.to_ascii_lowercase(),
+            self.resource
+        )?;
         match self.place {
             Place::In(name, _) if self.resource == "namespaces" => write!(f, "/{name}"),
             Place::In(name, _) => write!(f, " in {name}"),
@@ -56,12 +61,16 @@ fn rule_matches(rule: &Rule, write: &Write) -> bool {
     in_scope
         && lists(&rule.operations, write.operation)
         && lists(&rule.api_groups, write.group)
-        && write.version.is_none_or(|version| lists(&rule.api_versions, version))
+        && write
+            .version
+            .is_none_or(|version| lists(&rule.api_versions, version))
         && rule
             .resources
             .iter()
             .map(|pattern| split(pattern))
-            .any(|(main, sub)| (main == "*" || main == resource) && (sub == "*" || sub == subresource))
+            .any(|(main, sub)| {
+                (main == "*" || main == resource) && (sub == "*" || sub == subresource)
+            })
 }
 
 fn split(resource: &str) -> (&str, &str) {
@@ -84,5 +93,7 @@ fn selects(selector: &Selector, labels: &Labels) -> bool {
 }
 
 pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
-    wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
+    wanted
+        .iter()
+        .all(|(key, value)| labels.get(key) == Some(value))
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rcgen::{
-    CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair, KeyUsagePurpose,
-    PublicKeyData,
+    CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData,
 };
 use rustls::{SignatureScheme, sign::Signer};
 use serde_json::{Value, json};
@@ -40,7 +40,10 @@ impl Authority {
         .into_iter()
         .any(contains)
         {
-            return Err("it is encrypted; pass it decrypted, as in --secrets <(sops -d secrets.yaml)".into());
+            return Err(
+                "it is encrypted; pass it decrypted, as in --secrets <(sops -d secrets.yaml)"
+                    .into(),
+            );
         }
         let documents: Vec<Value> =
             yaml_documents(file).map_err(|why| format!("it is not valid YAML: {why}"))?;
@@ -61,18 +64,29 @@ impl Authority {
     }
 
     fn find(document: &Value) -> Option<Result<Identity, String>> {
-        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .filter(|text| !text.is_empty())
+                .map(String::from)
+        };
         if document["kind"] == "KubeAPIServerCAConfig" {
             let (chain, key) =
                 text(&document["issuingCA"]["cert"]).zip(text(&document["issuingCA"]["key"]))?;
-            return Some(Ok(Identity { chain: chain.into(), key: Secret::new(key) }));
+            return Some(Ok(Identity {
+                chain: chain.into(),
+                key: Secret::new(key),
+            }));
         }
         let (chain, key) = [&document["certs"]["k8s"], &document["cluster"]["ca"]]
             .into_iter()
             .find_map(|ca| text(&ca["crt"]).zip(text(&ca["key"])))?;
         let decoded = from_base64(&chain)
             .zip(from_base64(&key))
-            .map(|(chain, key)| Identity { chain, key: Secret::new(key) });
+            .map(|(chain, key)| Identity {
+                chain,
+                key: Secret::new(key),
+            });
         Some(decoded.ok_or_else(|| "its Kubernetes CA is not base64; is it redacted?".into()))
     }
 }
@@ -84,9 +98,12 @@ pub struct Minted {
 
 pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<Minted, String> {
     let loaded = tls::certified_key(ca, "CA")?;
-    let ca_der = loaded.end_entity_cert().map_err(|error| error.to_string())?;
-    let parsed =
-        tls::parse(ca_der).filter(|parsed| parsed.is_ca()).ok_or("its Kubernetes certificate is not a CA")?;
+    let ca_der = loaded
+        .end_entity_cert()
+        .map_err(|error| error.to_string())?;
+    let parsed = tls::parse(ca_der)
+        .filter(|parsed| parsed.is_ca())
+        .ok_or("its Kubernetes certificate is not a CA")?;
     let signer = loaded
         .key
         .choose_scheme(&SCHEMES.map(|(scheme, _)| scheme))
@@ -96,23 +113,39 @@ pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<M
         .find(|(scheme, _)| *scheme == signer.scheme())
         .ok_or("the CA key is of an unknown kind")?
         .1;
-    let ca_key = CaKey { signer, algorithm, public: parsed.public_key().subject_public_key.data.to_vec() };
+    let ca_key = CaKey {
+        signer,
+        algorithm,
+        public: parsed.public_key().subject_public_key.data.to_vec(),
+    };
 
-    let expiry = now.saturating_add_unsigned(lifetime.as_secs()).min(parsed.validity().not_after.timestamp());
-    let date = |unix: i64| OffsetDateTime::from_unix_timestamp(unix).map_err(|error| error.to_string());
+    let expiry = now
+        .saturating_add_unsigned(lifetime.as_secs())
+        .min(parsed.validity().not_after.timestamp());
+    let date =
+        |unix: i64| OffsetDateTime::from_unix_timestamp(unix).map_err(|error| error.to_string());
     let mut params = CertificateParams::default();
     (params.not_before, params.not_after) = (date(now - BACKDATE_SECONDS)?, date(expiry)?);
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, AGENT_USER);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, AGENT_USER);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     let failed = |error: rcgen::Error| format!("cannot mint a certificate: {error}");
     let key = KeyPair::generate().map_err(failed)?;
-    let certificate =
-        params.signed_by(&key, &Issuer::from_ca_cert_der(ca_der, ca_key).map_err(failed)?).map_err(failed)?;
+    let certificate = params
+        .signed_by(
+            &key,
+            &Issuer::from_ca_cert_der(ca_der, ca_key).map_err(failed)?,
+        )
+        .map_err(failed)?;
 
     // Rebuilt from the certificate alone, so that nothing else in its PEM can reach the output.
-    let ca_pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", to_base64(ca_der));
+    let ca_pem = format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        to_base64(ca_der)
+    );
     let user = json!({"client-certificate-data": to_base64(certificate.pem().as_bytes()), "client-key-data": to_base64(key.serialize_pem().as_bytes())});
     let kubeconfig = json!({
         "apiVersion": "v1",
@@ -122,12 +155,21 @@ pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<M
         "contexts": [{"name": "local", "context": {"cluster": "local", "user": AGENT_USER}}],
         "current-context": "local",
     });
-    Ok(Minted { kubeconfig: yaml(&[kubeconfig])?, expiry })
+    Ok(Minted {
+        kubeconfig: yaml(&[kubeconfig])?,
+        expiry,
+    })
 }
 
 static SCHEMES: [(SignatureScheme, &rcgen::SignatureAlgorithm); 4] = [
-    (SignatureScheme::ECDSA_NISTP256_SHA256, &rcgen::PKCS_ECDSA_P256_SHA256),
-    (SignatureScheme::ECDSA_NISTP384_SHA384, &rcgen::PKCS_ECDSA_P384_SHA384),
+    (
+        SignatureScheme::ECDSA_NISTP256_SHA256,
+        &rcgen::PKCS_ECDSA_P256_SHA256,
+    ),
+    (
+        SignatureScheme::ECDSA_NISTP384_SHA384,
+        &rcgen::PKCS_ECDSA_P384_SHA384,
+    ),
     (SignatureScheme::RSA_PKCS1_SHA256, &rcgen::PKCS_RSA_SHA256),
     (SignatureScheme::ED25519, &rcgen::PKCS_ED25519),
 ];
@@ -151,6 +193,8 @@ impl PublicKeyData for CaKey {
 
 impl rcgen::SigningKey for CaKey {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
-        self.signer.sign(message).map_err(|_| rcgen::Error::RemoteKeyError)
+        self.signer
+            .sign(message)
+            .map_err(|_| rcgen::Error::RemoteKeyError)
     }
 }

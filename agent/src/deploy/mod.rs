@@ -11,5 +11,6 @@ use serde_json::Value;
 pub fn yaml(documents: &[Value]) -> Result<String, String> {
     let mut options = serde_saphyr::SerializerOptions::default();
     options.folded_wrap_chars = 1 << 20;
-    serde_saphyr::to_string_multiple_with_options(documents, options).map_err(|error| error.to_string())
+    serde_saphyr::to_string_multiple_with_options(documents, options)
+        .map_err(|error| error.to_string())
 }

@@ -20,8 +20,11 @@ pub struct Settings {
 impl Settings {
     pub fn new(image: &str, flags: &[String]) -> Result<Self, String> {
         check_image(image).map_err(|why| format!("{image:?} is not an image reference: {why}"))?;
-        let parsed =
-            Cli::try_parse_from(["unwedge", "run"].into_iter().chain(flags.iter().map(String::as_str)));
+        let parsed = Cli::try_parse_from(
+            ["unwedge", "run"]
+                .into_iter()
+                .chain(flags.iter().map(String::as_str)),
+        );
         let options = match parsed.map(|cli| cli.command) {
             Ok(Command::Run(options)) => options,
             Err(error) if error.use_stderr() => {
@@ -34,36 +37,58 @@ impl Settings {
                     .skip(1)
                     .collect::<Vec<_>>()
                     .join(" ");
-                return Err(format!("the agent would not start: {cause}. Its flags go last, after --"));
+                return Err(format!(
+                    "the agent would not start: {cause}. Its flags go last, after --"
+                ));
             }
             _ => return Err("for the agent's flags, see unwedge run --help".into()),
         };
         let source = &options.source;
-        if [&source.kubeconfig, &source.certificate_authority, &source.client_key, &source.token_file]
-            .iter()
-            .any(|path| path.is_some())
+        if [
+            &source.kubeconfig,
+            &source.certificate_authority,
+            &source.client_key,
+            &source.token_file,
+        ]
+        .iter()
+        .any(|path| path.is_some())
             || source.context.is_some()
         {
             return Err("the patch sets the agent's credential, so its flags may not".into());
         }
-        source.server.as_deref().map(|url| Server::parse(url, None)).transpose()?;
-        Ok(Self { image: image.to_owned(), flags: flags.to_vec(), uncordon: options.policy.uncordon })
+        source
+            .server
+            .as_deref()
+            .map(|url| Server::parse(url, None))
+            .transpose()?;
+        Ok(Self {
+            image: image.to_owned(),
+            flags: flags.to_vec(),
+            uncordon: options.policy.uncordon,
+        })
     }
 }
 
 fn check_image(image: &str) -> Result<(), &'static str> {
-    let (name, digest) = image.split_once('@').map_or((image, None), |(name, digest)| (name, Some(digest)));
+    let (name, digest) = image
+        .split_once('@')
+        .map_or((image, None), |(name, digest)| (name, Some(digest)));
     let (path, last) = name.rsplit_once('/').unwrap_or(("", name));
     let (last, tag) = last.split_once(':').unwrap_or((last, "latest"));
     let made_of = |text: &str, others: &str| {
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+        !text.is_empty()
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || others.contains(c))
     };
     let mut repository = path.split('/').skip(1).chain([last]);
     if image.contains("://") {
         Err("leave out the scheme")
     } else if !made_of(name, "._-:/[]") || !made_of(tag, "._-") || name.starts_with(['/', '-']) {
         Err("write it like REGISTRY/unwedge:TAG")
-    } else if repository.any(|part| !made_of(part, "._-") || part.chars().any(|c| c.is_ascii_uppercase())) {
+    } else if repository
+        .any(|part| !made_of(part, "._-") || part.chars().any(|c| c.is_ascii_uppercase()))
+    {
         Err("a repository is lower-case letters, digits and separators")
     } else if digest.is_some_and(|digest| {
         digest
@@ -100,7 +125,10 @@ impl Credential {
     /// Pairs of a flag and a file in the volume.
     pub fn files(volume: Value, files: &[(&str, &str)]) -> Self {
         Self {
-            flags: files.iter().map(|(flag, file)| format!("--{flag}={}/{file}", Self::MOUNT)).collect(),
+            flags: files
+                .iter()
+                .map(|(flag, file)| format!("--{flag}={}/{file}", Self::MOUNT))
+                .collect(),
             volume,
             foreign: false,
         }
@@ -134,8 +162,9 @@ pub fn spec(settings: &Settings, credential: Credential) -> Value {
         .chain(settings.flags.clone())
         .collect();
     // The default seccomp profile allows bpf(2) only with CAP_BPF.
-    let capabilities: Vec<&str> =
-        std::iter::once("BPF").chain(credential.foreign.then_some("DAC_OVERRIDE")).collect();
+    let capabilities: Vec<&str> = std::iter::once("BPF")
+        .chain(credential.foreign.then_some("DAC_OVERRIDE"))
+        .collect();
     let mut volumes = [
         ("credential", Credential::MOUNT, credential.volume),
         ("pod-logs", "/var/log/pods", host_path("/var/log/pods")),

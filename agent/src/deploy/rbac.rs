@@ -24,7 +24,10 @@ pub fn for_user() -> [Value; 2] {
 
 /// Apart from the rest, because Talos only ever creates manifests and would not update a role.
 pub fn for_uncordon() -> [Value; 2] {
-    [cluster_role("unwedge-uncordon", UNCORDON), binding("unwedge-uncordon", "unwedge-uncordon", &user())]
+    [
+        cluster_role("unwedge-uncordon", UNCORDON),
+        binding("unwedge-uncordon", "unwedge-uncordon", &user()),
+    ]
 }
 
 fn cluster_role(name: &str, grants: &[Grant]) -> Value {

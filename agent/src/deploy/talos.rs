@@ -24,7 +24,13 @@ impl std::str::FromStr for Dialect {
             .strip_prefix("1.")
             .and_then(|rest| rest.split(['.', '-']).next()?.parse().ok());
         minor
-            .map(|minor: u32| if minor < 14 { Self::Fields } else { Self::Documents })
+            .map(|minor: u32| {
+                if minor < 14 {
+                    Self::Fields
+                } else {
+                    Self::Documents
+                }
+            })
             .ok_or("write it like 1.12 or v1.14.0")
     }
 }
@@ -48,9 +54,19 @@ pub struct Patch {
 
 /// All but the credential.
 pub fn install(settings: &Settings, dialect: Dialect) -> Patch {
-    let pod = static_pod("unwedge", settings, Credential::kubeconfig_in(dialect.credential_directory()));
-    let uncordon = rbac::for_uncordon().into_iter().filter(|_| settings.uncordon);
-    Patch { pod: Some(pod), rbac: rbac::for_user().into_iter().chain(uncordon).collect(), kubeconfig: None }
+    let pod = static_pod(
+        "unwedge",
+        settings,
+        Credential::kubeconfig_in(dialect.credential_directory()),
+    );
+    let uncordon = rbac::for_uncordon()
+        .into_iter()
+        .filter(|_| settings.uncordon);
+    Patch {
+        pod: Some(pod),
+        rbac: rbac::for_user().into_iter().chain(uncordon).collect(),
+        kubeconfig: None,
+    }
 }
 
 pub fn rescue(settings: &Settings) -> Patch {
@@ -61,9 +77,15 @@ pub fn rescue(settings: &Settings) -> Patch {
     ];
     let credential = Credential {
         foreign: true,
-        ..Credential::files(host_path("/system/secrets/kubernetes/kube-apiserver"), &files)
+        ..Credential::files(
+            host_path("/system/secrets/kubernetes/kube-apiserver"),
+            &files,
+        )
     };
-    Patch { pod: Some(static_pod("unwedge-rescue", settings, credential)), ..Patch::default() }
+    Patch {
+        pod: Some(static_pod("unwedge-rescue", settings, credential)),
+        ..Patch::default()
+    }
 }
 
 impl Patch {
@@ -79,7 +101,9 @@ impl Patch {
                 rbac.map(|text| json!({"kind": "KubeInlineManifestConfig", "name": MANIFEST, "manifest": text})),
             ];
             let mut documents: Vec<Value> = documents.into_iter().flatten().collect();
-            documents.iter_mut().for_each(|document| document["apiVersion"] = json!("v1alpha1"));
+            documents
+                .iter_mut()
+                .for_each(|document| document["apiVersion"] = json!("v1alpha1"));
             return Ok(format!(
                 "# Talos 1.14 documents: checked against Talos's source only, never run.\n{}",
                 yaml(&documents)?
@@ -88,8 +112,7 @@ impl Patch {
         let mut patch = json!({});
         if let Some(text) = &self.kubeconfig {
             let path = format!("{}/kubeconfig", dialect.credential_directory());
-            patch["machine"]["files"] =
-                json!([{"path": path, "op": "create", "permissions": OWNER_READS, "content": text}]);
+            patch["machine"]["files"] = json!([{"path": path, "op": "create", "permissions": OWNER_READS, "content": text}]);
         }
         if let Some(pod) = &self.pod {
             patch["machine"]["pods"] = json!([pod]);

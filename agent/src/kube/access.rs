@@ -46,17 +46,30 @@ pub struct Server {
 impl Server {
     pub fn parse(url: &str, tls_name: Option<&str>) -> Result<Self, String> {
         let wrong = |why: &str| format!("the server {url:?} {why}");
-        let full =
-            if url.contains("://") { url.trim().to_owned() } else { format!("https://{}", url.trim()) };
-        let uri: hyper::Uri =
-            full.parse().map_err(|_| wrong("is not a URL (an IPv6 address needs brackets)"))?;
+        let full = if url.contains("://") {
+            url.trim().to_owned()
+        } else {
+            format!("https://{}", url.trim())
+        };
+        let uri: hyper::Uri = full
+            .parse()
+            .map_err(|_| wrong("is not a URL (an IPv6 address needs brackets)"))?;
         let authority = uri
             .authority()
             .filter(|_| uri.scheme_str() == Some("https"))
             .ok_or_else(|| wrong("is not https"))?;
-        let has_port = authority.as_str().rsplit(']').next().is_some_and(|tail| tail.contains(':'));
-        let port =
-            if has_port { authority.port_u16().ok_or_else(|| wrong("has no valid port"))? } else { 443 };
+        let has_port = authority
+            .as_str()
+            .rsplit(']')
+            .next()
+            .is_some_and(|tail| tail.contains(':'));
+        let port = if has_port {
+            authority
+                .port_u16()
+                .ok_or_else(|| wrong("has no valid port"))?
+        } else {
+            443
+        };
         let host = authority.host().trim_matches(['[', ']']).to_owned();
         let tls_name = tls_name.unwrap_or(&host).to_owned();
         Ok(Self {

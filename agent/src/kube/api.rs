@@ -28,7 +28,11 @@ pub enum ApiError {
     #[error("the API server rejected the credential (401): it is revoked, or from another cluster")]
     Unauthorized,
     #[error("{message} ({code})")]
-    Status { code: u16, message: String, has_causes: bool },
+    Status {
+        code: u16,
+        message: String,
+        has_causes: bool,
+    },
     #[error("the API server's reply is unusable: {0}")]
     Reply(String),
 }
@@ -39,7 +43,9 @@ impl ApiError {
             return Self::Unauthorized;
         }
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message = status["message"].as_str().map_or_else(|| String::from_utf8_lossy(body), Into::into);
+        let message = status["message"]
+            .as_str()
+            .map_or_else(|| String::from_utf8_lossy(body), Into::into);
         Self::Status {
             code,
             message: clip(message.trim(), 400),
@@ -64,7 +70,14 @@ impl ApiError {
     pub fn is_conflict(&self) -> bool {
         matches!(
             self,
-            Self::Status { code: 404 | 409, .. } | Self::Status { code: 422, has_causes: false, .. }
+            Self::Status {
+                code: 404 | 409,
+                ..
+            } | Self::Status {
+                code: 422,
+                has_causes: false,
+                ..
+            }
         )
     }
 }
@@ -79,12 +92,21 @@ pub struct Request {
 
 impl Request {
     pub fn get(path: impl Into<String>) -> Self {
-        Self { method: Method::GET, path: path.into(), accept: "application/json, */*", body: None }
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            accept: "application/json, */*",
+            body: None,
+        }
     }
 
     fn write(method: Method, path: &str, content_type: &'static str, body: &Value) -> Self {
         let body = Some((content_type, body.to_string().into_bytes()));
-        Self { method, body, ..Self::get(path) }
+        Self {
+            method,
+            body,
+            ..Self::get(path)
+        }
     }
 
     pub fn create(path: &str, object: &Value) -> Self {
@@ -92,12 +114,18 @@ impl Request {
     }
 
     pub fn json_patch(path: &str, operations: Vec<Value>) -> Self {
-        Self::write(Method::PATCH, path, "application/json-patch+json", &operations.into())
-            .with("fieldManager", MANAGER)
+        Self::write(
+            Method::PATCH,
+            path,
+            "application/json-patch+json",
+            &operations.into(),
+        )
+        .with("fieldManager", MANAGER)
     }
 
     pub fn merge_patch(path: &str, patch: &Value) -> Self {
-        Self::write(Method::PATCH, path, "application/merge-patch+json", patch).with("fieldManager", MANAGER)
+        Self::write(Method::PATCH, path, "application/merge-patch+json", patch)
+            .with("fieldManager", MANAGER)
     }
 
     pub fn delete(path: &str, options: &Value) -> Self {
@@ -119,7 +147,11 @@ pub fn encode(text: &str) -> String {
 
 /// The path of a `v1` resource, in one namespace or in all.
 pub fn collection(group: &str, namespace: Option<&str>, resource: &str) -> String {
-    let root = if group.is_empty() { "/api/v1".to_owned() } else { format!("/apis/{group}/v1") };
+    let root = if group.is_empty() {
+        "/api/v1".to_owned()
+    } else {
+        format!("/apis/{group}/v1")
+    };
     match namespace {
         Some(namespace) => format!("{root}/namespaces/{}/{resource}", encode(namespace)),
         None => format!("{root}/{resource}"),
@@ -170,13 +202,20 @@ pub trait Api {
         let mut request = list.clone();
         for _ in 0..MOST_PAGES {
             let page: Page<T> = self.send(request).await?;
-            let stopped = page.items.into_iter().flatten().try_for_each(&mut visit).is_break();
+            let stopped = page
+                .items
+                .into_iter()
+                .flatten()
+                .try_for_each(&mut visit)
+                .is_break();
             if stopped || page.metadata.r#continue.is_empty() {
                 return Ok(());
             }
             request = list.clone().with("continue", &page.metadata.r#continue);
         }
-        Err(ApiError::Reply(format!("a list has more than {MOST_PAGES} pages")))
+        Err(ApiError::Reply(format!(
+            "a list has more than {MOST_PAGES} pages"
+        )))
     }
 
     async fn each<T: DeserializeOwned>(

@@ -77,7 +77,10 @@ impl Client {
 
     pub async fn stream(&self, request: Request) -> Result<Stream, ApiError> {
         let (response, connection) = self.begin(&request).await?;
-        Ok(Stream { body: response.into_body(), _connection: connection })
+        Ok(Stream {
+            body: response.into_body(),
+            _connection: connection,
+        })
     }
 
     /// Sends a request, and returns once the head of a successful reply is in.
@@ -85,7 +88,8 @@ impl Client {
         if let Some(not_before) = self.not_before.get() {
             sleep_until(not_before).await;
         }
-        let idle = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(|idle| !idle.sender.is_closed());
+        let idle = std::iter::from_fn(|| self.idle.borrow_mut().pop())
+            .find(|idle| !idle.sender.is_closed());
         let reused = idle.is_some();
         let mut connection = match idle {
             Some(connection) => connection,
@@ -106,12 +110,17 @@ impl Client {
             return Ok((response, connection));
         }
         if code == 429 || code == 503 {
-            let seconds =
-                response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let seconds = response
+                .headers()
+                .get(RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
             let wait = seconds
                 .or((code == 429).then_some(1_u64))
                 .map(|s| Duration::from_secs(s.min(LONGEST_RETRY_AFTER)));
-            self.not_before.set(wait.map(|wait| Instant::now() + wait).max(self.not_before.get()));
+            self.not_before.set(
+                wait.map(|wait| Instant::now() + wait)
+                    .max(self.not_before.get()),
+            );
         }
         let body = limited(read_all(response.body_mut())).await?;
         if code == 401 {
@@ -148,16 +157,19 @@ impl Client {
                 server: server.authority.clone(),
                 cause: error.to_string(),
             };
-            let tcp = TcpStream::connect((server.host.as_str(), server.port)).await.map_err(unreachable)?;
+            let tcp = TcpStream::connect((server.host.as_str(), server.port))
+                .await
+                .map_err(unreachable)?;
             tcp.set_nodelay(true).map_err(unreachable)?;
-            let stream =
-                TlsConnector::from(config).connect(server.tls_name.clone(), tcp).await.map_err(|error| {
-                    match tls::cause(&error) {
-                        Some(cause) => {
-                            ApiError::Tls { server: server.authority.clone(), cause: tls::describe(cause) }
-                        }
-                        None => unreachable(error),
-                    }
+            let stream = TlsConnector::from(config)
+                .connect(server.tls_name.clone(), tcp)
+                .await
+                .map_err(|error| match tls::cause(&error) {
+                    Some(cause) => ApiError::Tls {
+                        server: server.authority.clone(),
+                        cause: tls::describe(cause),
+                    },
+                    None => unreachable(error),
                 })?;
             let (sender, driver) = Builder::new()
                 .max_buf_size(64 << 10)
@@ -165,7 +177,11 @@ impl Client {
                 .await
                 .map_err(broken)?;
             tokio::spawn(driver);
-            Ok(Connection { sender, server, token })
+            Ok(Connection {
+                sender,
+                server,
+                token,
+            })
         })
         .await
     }
@@ -194,9 +210,15 @@ impl Connection {
         if let Some((content_type, _)) = &request.body {
             head = head.header(CONTENT_TYPE, *content_type);
         }
-        let body = request.body.as_ref().map(|(_, body)| body.clone()).unwrap_or_default();
+        let body = request
+            .body
+            .as_ref()
+            .map(|(_, body)| body.clone())
+            .unwrap_or_default();
         let request = head.body(Full::from(body)).map_err(|error| {
-            ApiError::Credentials(format!("cannot build a request from the token and server: {error}"))
+            ApiError::Credentials(format!(
+                "cannot build a request from the token and server: {error}"
+            ))
         })?;
         self.sender.ready().await.map_err(broken)?;
         self.sender.send_request(request).await.map_err(broken)
@@ -204,7 +226,9 @@ impl Connection {
 }
 
 async fn limited<T>(work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    timeout(TIME_LIMIT, work).await.unwrap_or(Err(ApiError::Timeout))
+    timeout(TIME_LIMIT, work)
+        .await
+        .unwrap_or(Err(ApiError::Timeout))
 }
 
 async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, ApiError> {
@@ -216,7 +240,10 @@ async fn read_all(body: &mut Incoming) -> Result<Vec<u8>, ApiError> {
     let mut all = Vec::new();
     while let Some(chunk) = next_chunk(body).await? {
         if all.len() + chunk.len() > REPLY_LIMIT {
-            return Err(ApiError::Reply(format!("it is larger than {} MiB", REPLY_LIMIT >> 20)));
+            return Err(ApiError::Reply(format!(
+                "it is larger than {} MiB",
+                REPLY_LIMIT >> 20
+            )));
         }
         all.extend_from_slice(&chunk);
     }
@@ -224,5 +251,7 @@ async fn read_all(body: &mut Incoming) -> Result<Vec<u8>, ApiError> {
 }
 
 fn broken(error: hyper::Error) -> ApiError {
-    ApiError::Broken(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
+    ApiError::Broken(
+        std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string),
+    )
 }

@@ -27,7 +27,14 @@ pub struct Wire {
 
 impl Wire {
     pub fn read(self, kind: Kind) -> Configuration {
-        let Meta { name, uid, resource_version, labels, annotations, .. } = self.metadata;
+        let Meta {
+            name,
+            uid,
+            resource_version,
+            labels,
+            annotations,
+            ..
+        } = self.metadata;
         Configuration {
             kind,
             name,
@@ -38,15 +45,23 @@ impl Wire {
             labelled_open: labels.contains_key(OPEN),
             // Any value forbids: a misspelt `none` must not read as permission.
             forbids_opening: annotations.contains_key(REMEDY_ANNOTATION),
-            record: annotations.get(RECORD_ANNOTATION).map_or(Stored::Nothing, |text| Stored::parse(text)),
+            record: annotations
+                .get(RECORD_ANNOTATION)
+                .map_or(Stored::Nothing, |text| Stored::parse(text)),
             webhooks: self.webhooks.unwrap_or_default(),
         }
     }
 
     fn original(&self) -> Option<Self> {
-        let is_vault =
-            self.metadata.name.starts_with(BACKUP_PREFIX) && self.webhooks.as_ref().is_none_or(Vec::is_empty);
-        serde_json::from_str(self.metadata.annotations.get(BACKUP_ANNOTATION).filter(|_| is_vault)?).ok()
+        let is_vault = self.metadata.name.starts_with(BACKUP_PREFIX)
+            && self.webhooks.as_ref().is_none_or(Vec::is_empty);
+        serde_json::from_str(
+            self.metadata
+                .annotations
+                .get(BACKUP_ANNOTATION)
+                .filter(|_| is_vault)?,
+        )
+        .ok()
     }
 }
 
@@ -59,7 +74,11 @@ pub struct Listing {
 
 impl Listing {
     pub async fn read(api: &impl Api, kind: Kind) -> Result<Self, ApiError> {
-        let mut listing = Self { kind, configurations: Vec::new(), backups: Vec::new() };
+        let mut listing = Self {
+            kind,
+            configurations: Vec::new(),
+            backups: Vec::new(),
+        };
         let mut webhooks = 0;
         api.each(Request::get(list_path(kind)), PAGE, |wire: Wire| {
             let original = wire.original().map(|original| Rc::new(original.read(kind)));
@@ -67,7 +86,10 @@ impl Listing {
             webhooks += original.as_ref().unwrap_or(&config).webhooks.len().max(1);
             match original {
                 _ if webhooks > MOST_WEBHOOKS => {}
-                Some(original) => listing.backups.push(Backup { vault: config, original }),
+                Some(original) => listing.backups.push(Backup {
+                    vault: config,
+                    original,
+                }),
                 None => listing.configurations.push(config),
             }
         })
@@ -82,10 +104,14 @@ impl Listing {
     }
 
     pub fn store(self, world: &mut World) {
-        world.configurations.retain(|config| config.kind != self.kind);
+        world
+            .configurations
+            .retain(|config| config.kind != self.kind);
         world.configurations.extend(self.configurations);
         world.configurations.sort_by_key(|config| config.kind);
-        world.backups.retain(|backup| backup.vault.kind != self.kind);
+        world
+            .backups
+            .retain(|backup| backup.vault.kind != self.kind);
         world.backups.extend(self.backups);
     }
 }

@@ -96,8 +96,14 @@ struct User {
 impl File {
     /// Relative paths in it start at `directory`.
     pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self, String> {
-        let file: Self = yaml_documents(bytes)?.into_iter().next().unwrap_or_default();
-        Ok(Self { directory: directory.to_owned(), ..file })
+        let file: Self = yaml_documents(bytes)?
+            .into_iter()
+            .next()
+            .unwrap_or_default();
+        Ok(Self {
+            directory: directory.to_owned(),
+            ..file
+        })
     }
 }
 
@@ -116,8 +122,12 @@ impl Source {
             .map_err(|error| format!("kubeconfig {} is malformed: {error}", path.display()))
         };
         let files = paths.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        self.resolve(&files).map_err(|error| format!("kubeconfig {}: {error}", names.join(", ")))
+        let names: Vec<_> = paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
+        self.resolve(&files)
+            .map_err(|error| format!("kubeconfig {}: {error}", names.join(", ")))
     }
 
     fn paths(&self) -> Result<Vec<PathBuf>, String> {
@@ -125,10 +135,13 @@ impl Source {
             return Ok(vec![path.clone()]);
         }
         let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
-            let home = std::env::home_dir().ok_or("no kubeconfig: pass --kubeconfig or set KUBECONFIG")?;
+            let home =
+                std::env::home_dir().ok_or("no kubeconfig: pass --kubeconfig or set KUBECONFIG")?;
             return Ok(vec![home.join(".kube/config")]);
         };
-        let present: Vec<PathBuf> = std::env::split_paths(&list).filter(|path| path.exists()).collect();
+        let present: Vec<PathBuf> = std::env::split_paths(&list)
+            .filter(|path| path.exists())
+            .collect();
         if present.is_empty() {
             return Err(format!(
                 "no kubeconfig: none of the files in KUBECONFIG exists ({})",
@@ -140,34 +153,62 @@ impl Source {
 
     /// Flags win over files, and the first file to define a name wins over later ones.
     pub fn resolve(&self, files: &[File]) -> Result<Access, String> {
-        let current = self
-            .context
-            .clone()
-            .or_else(|| files.iter().find_map(|file| set(&file.current_context).map(String::from)));
-        let (mut cluster, mut user) = ((Cluster::default(), Path::new("")), (User::default(), Path::new("")));
+        let current = self.context.clone().or_else(|| {
+            files
+                .iter()
+                .find_map(|file| set(&file.current_context).map(String::from))
+        });
+        let (mut cluster, mut user) = (
+            (Cluster::default(), Path::new("")),
+            (User::default(), Path::new("")),
+        );
         if let Some(name) = current {
-            let (context, _) =
-                lookup(files, "context", &name, |file| &file.contexts, |entry| &entry.context)?;
-            cluster =
-                lookup(files, "cluster", &context.cluster, |file| &file.clusters, |entry| &entry.cluster)?;
+            let (context, _) = lookup(
+                files,
+                "context",
+                &name,
+                |file| &file.contexts,
+                |entry| &entry.context,
+            )?;
+            cluster = lookup(
+                files,
+                "cluster",
+                &context.cluster,
+                |file| &file.clusters,
+                |entry| &entry.cluster,
+            )?;
             if let Some(name) = set(&context.user) {
                 user = lookup(files, "user", name, |file| &file.users, |entry| &entry.user)?;
             }
         } else if !files.is_empty() {
-            return Err("it has no current-context; is it a kubeconfig? If so, pass --context".into());
+            return Err(
+                "it has no current-context; is it a kubeconfig? If so, pass --context".into(),
+            );
         }
 
         let (cluster, directory) = cluster;
         if set(&cluster.proxy_url).is_some() {
             return Err(
-                "proxy-url is not supported; pass a --kubeconfig that reaches the server directly".into()
+                "proxy-url is not supported; pass a --kubeconfig that reaches the server directly"
+                    .into(),
             );
         }
         if cluster.insecure_skip_tls_verify == Some(true) && self.certificate_authority.is_none() {
-            return Err("insecure-skip-tls-verify is not supported; pass --certificate-authority".into());
+            return Err(
+                "insecure-skip-tls-verify is not supported; pass --certificate-authority".into(),
+            );
         }
-        let url = self.server.as_deref().or(set(&cluster.server)).ok_or("its cluster has no server")?;
-        let server = Server::parse(url, self.tls_server_name.as_deref().or(set(&cluster.tls_server_name)))?;
+        let url = self
+            .server
+            .as_deref()
+            .or(set(&cluster.server))
+            .ok_or("its cluster has no server")?;
+        let server = Server::parse(
+            url,
+            self.tls_server_name
+                .as_deref()
+                .or(set(&cluster.tls_server_name)),
+        )?;
         let authority = match &self.certificate_authority {
             Some(path) => Some(read_file(path)?),
             None => inline_or_file(
@@ -177,7 +218,9 @@ impl Source {
                 directory,
             )?,
         };
-        let (user, directory) = self.user_from_flags().map_or(user, |user| (user, Path::new("")));
+        let (user, directory) = self
+            .user_from_flags()
+            .map_or(user, |user| (user, Path::new("")));
         let (identity, token) = (user.identity(directory)?, user.token(directory)?);
         let plugin = user
             .exec
@@ -185,7 +228,9 @@ impl Source {
             .map(|plugin| plugin.relative_to(directory));
         if identity.is_none() && token.is_none() && plugin.is_none() {
             return Err(match (user.auth_provider, user.username) {
-                (Some(_), _) => "auth-provider is not supported; use an exec plugin such as kubelogin".into(),
+                (Some(_), _) => {
+                    "auth-provider is not supported; use an exec plugin such as kubelogin".into()
+                }
                 (_, Some(_)) => "a user name and password are not supported".into(),
                 _ => "its user has no client certificate, token or exec plugin".to_owned(),
             });
@@ -193,7 +238,13 @@ impl Source {
         if set(&user.r#as).is_some() {
             return Err("impersonation (as) is not supported".into());
         }
-        Ok(Access { server, authority, identity, token, plugin })
+        Ok(Access {
+            server,
+            authority,
+            identity,
+            token,
+            plugin,
+        })
     }
 
     fn user_from_flags(&self) -> Option<User> {
@@ -215,8 +266,19 @@ impl User {
             &self.client_certificate,
             directory,
         )?;
-        match (chain, inline_or_file("client-key", &self.client_key_data, &self.client_key, directory)?) {
-            (Some(chain), Some(key)) => Ok(Some(Identity { chain, key: Secret::new(key) })),
+        match (
+            chain,
+            inline_or_file(
+                "client-key",
+                &self.client_key_data,
+                &self.client_key,
+                directory,
+            )?,
+        ) {
+            (Some(chain), Some(key)) => Ok(Some(Identity {
+                chain,
+                key: Secret::new(key),
+            })),
             (Some(_), None) => Err("its user has a client-certificate but no client-key".into()),
             (None, _) => Ok(None),
         }
@@ -229,7 +291,9 @@ impl User {
             Some(Err(error)) if inline.is_none() => return Err(format!("tokenFile: {error}")),
             _ => inline,
         };
-        Ok(token.map(|token| Secret::new(token.trim_ascii())).filter(|token| !token.expose().is_empty()))
+        Ok(token
+            .map(|token| Secret::new(token.trim_ascii()))
+            .filter(|token| !token.expose().is_empty()))
     }
 }
 
@@ -244,8 +308,9 @@ fn lookup<'a, T: Clone + Default>(
     list: fn(&File) -> &Option<Vec<Entry>>,
     value: fn(&Entry) -> &Option<T>,
 ) -> Result<(T, &'a Path), String> {
-    let mut entries =
-        files.iter().flat_map(|file| list(file).iter().flatten().map(move |entry| (entry, file)));
+    let mut entries = files
+        .iter()
+        .flat_map(|file| list(file).iter().flatten().map(move |entry| (entry, file)));
     let known = crate::text::some_of(entries.clone().map(|(entry, _)| &entry.name));
     let (entry, file) = entries
         .find(|(entry, _)| entry.name == name)
@@ -260,13 +325,15 @@ fn inline_or_file(
     directory: &Path,
 ) -> Result<Option<Vec<u8>>, String> {
     match (set(data), set(path)) {
-        (Some("DATA+OMITTED" | "REDACTED"), _) => {
-            Err(format!("{field}-data is redacted; export it with kubectl config view --raw"))
-        }
-        (Some(data), _) => from_base64(data).map(Some).ok_or_else(|| format!("{field}-data is not base64")),
-        (None, Some(path)) => {
-            read_file(&directory.join(path)).map(Some).map_err(|error| format!("{field}: {error}"))
-        }
+        (Some("DATA+OMITTED" | "REDACTED"), _) => Err(format!(
+            "{field}-data is redacted; export it with kubectl config view --raw"
+        )),
+        (Some(data), _) => from_base64(data)
+            .map(Some)
+            .ok_or_else(|| format!("{field}-data is not base64")),
+        (None, Some(path)) => read_file(&directory.join(path))
+            .map(Some)
+            .map_err(|error| format!("{field}: {error}")),
         (None, None) => Ok(None),
     }
 }

@@ -51,11 +51,19 @@ pub struct Port {
 
 impl Service {
     pub fn path(namespace: &str, name: &str) -> String {
-        format!("{}/{}", collection("", Some(namespace), "services"), encode(name))
+        format!(
+            "{}/{}",
+            collection("", Some(namespace), "services"),
+            encode(name)
+        )
     }
 
     pub fn address(&self, port: u16) -> Option<SocketAddr> {
-        self.spec.cluster_ip.parse().ok().map(|ip: IpAddr| SocketAddr::new(ip, port))
+        self.spec
+            .cluster_ip
+            .parse()
+            .ok()
+            .map(|ip: IpAddr| SocketAddr::new(ip, port))
     }
 }
 
@@ -88,7 +96,10 @@ impl EndpointSlice {
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &Endpoint> {
-        self.endpoints.iter().flatten().filter(|endpoint| endpoint.conditions.ready != Some(false))
+        self.endpoints
+            .iter()
+            .flatten()
+            .filter(|endpoint| endpoint.conditions.ready != Some(false))
     }
 }
 
@@ -127,12 +138,18 @@ impl Workload {
     }
 
     pub fn path(namespace: &str, resource: &str, name: &str) -> String {
-        format!("{}/{}", collection("apps", Some(namespace), resource), encode(name))
+        format!(
+            "{}/{}",
+            collection("apps", Some(namespace), resource),
+            encode(name)
+        )
     }
 
     /// A DaemonSet always wants a pod, even if its controller could not yet say so.
     pub fn wanted(&self) -> u32 {
-        self.spec.replicas.unwrap_or(self.status.desired_number_scheduled.max(1))
+        self.spec
+            .replicas
+            .unwrap_or(self.status.desired_number_scheduled.max(1))
     }
 
     /// Whether a Service with this selector picks its pods.
@@ -143,7 +160,10 @@ impl Workload {
 }
 
 pub fn pods_behind(namespace: &str, selector: &Labels) -> Request {
-    let terms: Vec<String> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let terms: Vec<String> = selector
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
     Request::get(collection("", Some(namespace), "pods")).with("labelSelector", &terms.join(","))
 }
 

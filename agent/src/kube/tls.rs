@@ -15,7 +15,10 @@ use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 use super::access::{Access, Identity};
 use crate::{run::clock, text::rfc3339};
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
@@ -25,11 +28,15 @@ pub fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::E
 }
 
 pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem).map_while(Result::ok).collect()
+    CertificateDer::pem_slice_iter(pem)
+        .map_while(Result::ok)
+        .collect()
 }
 
 pub fn parse<'a>(certificate: &'a CertificateDer) -> Option<X509Certificate<'a>> {
-    parse_x509_certificate(certificate).ok().map(|(_, parsed)| parsed)
+    parse_x509_certificate(certificate)
+        .ok()
+        .map(|(_, parsed)| parsed)
 }
 
 pub fn expiry(certificate: &CertificateDer) -> Option<i64> {
@@ -43,18 +50,21 @@ pub fn roots(certificates: Vec<CertificateDer<'static>>) -> RootCertStore {
 }
 
 pub fn client_config(access: &Access) -> Result<Arc<ClientConfig>, String> {
-    let trusted = access
-        .authority
-        .as_deref()
-        .map_or_else(|| rustls_native_certs::load_native_certs().certs, certificates);
+    let trusted = access.authority.as_deref().map_or_else(
+        || rustls_native_certs::load_native_certs().certs,
+        certificates,
+    );
     let roots = roots(trusted);
     if roots.is_empty() {
         return Err(match access.authority {
             Some(_) => "the certificate-authority holds no PEM certificate".into(),
-            None => "there is no certificate-authority, and this system has no root certificates".to_owned(),
+            None => "there is no certificate-authority, and this system has no root certificates"
+                .to_owned(),
         });
     }
-    let builder = builder().map_err(|error| error.to_string())?.with_root_certificates(roots);
+    let builder = builder()
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots);
     let mut config = match &access.identity {
         Some(identity) => {
             let key = certified_key(identity, "client")?;
@@ -91,13 +101,18 @@ pub fn certified_key(identity: &Identity, role: &str) -> Result<CertifiedKey, St
     if memchr::memmem::find(pem, b"ENCRYPTED").is_some() {
         return Err(format!("the {role} key is encrypted with a passphrase"));
     }
-    let der =
-        PrivateKeyDer::from_pem_slice(pem).map_err(|_| format!("the {role} key is not a PEM private key"))?;
+    let der = PrivateKeyDer::from_pem_slice(pem)
+        .map_err(|_| format!("the {role} key is not a PEM private key"))?;
     let key = ring::sign::any_supported_type(&der).map_err(|_| {
         format!("the {role} key is not RSA (2048 to 4096 bits), ECDSA P-256 or P-384, or Ed25519")
     })?;
-    if key.public_key().is_some_and(|public| public.as_ref() != leaf.public_key().raw) {
-        return Err(format!("the {role} key does not belong to the {role} certificate"));
+    if key
+        .public_key()
+        .is_some_and(|public| public.as_ref() != leaf.public_key().raw)
+    {
+        return Err(format!(
+            "the {role} key does not belong to the {role} certificate"
+        ));
     }
     Ok(CertifiedKey::new(chain, key))
 }
@@ -105,10 +120,20 @@ pub fn certified_key(identity: &Identity, role: &str) -> Result<CertifiedKey, St
 /// When the credential expires, if it says: a certificate does, and so does a token that is a JWT.
 pub fn credential_expiry(access: &Access) -> Option<i64> {
     if let Some(identity) = &access.identity {
-        return certificates(&identity.chain).iter().filter_map(expiry).min();
+        return certificates(&identity.chain)
+            .iter()
+            .filter_map(expiry)
+            .min();
     }
-    let claims = access.token.as_ref()?.expose().split(|byte| *byte == b'.').nth(1)?;
-    let claims = base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(claims).ok()?;
+    let claims = access
+        .token
+        .as_ref()?
+        .expose()
+        .split(|byte| *byte == b'.')
+        .nth(1)?;
+    let claims = base64::engine::general_purpose::URL_SAFE_NO_PAD
+        .decode(claims)
+        .ok()?;
     serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()
 }
 
@@ -122,8 +147,13 @@ pub fn describe(error: &rustls::Error) -> String {
         rustls::Error::InvalidCertificate(
             CertificateError::UnknownIssuer | CertificateError::BadSignature,
         ) => "its certificate is signed by an unknown authority".into(),
-        rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. }) => {
-            format!("its certificate expired on {}", rfc3339(not_after.as_secs().try_into().unwrap_or(0)))
+        rustls::Error::InvalidCertificate(CertificateError::ExpiredContext {
+            not_after, ..
+        }) => {
+            format!(
+                "its certificate expired on {}",
+                rfc3339(not_after.as_secs().try_into().unwrap_or(0))
+            )
         }
         other => other.to_string(),
     }

@@ -30,12 +30,19 @@ impl Now {
 
     pub fn plus(self, duration: Duration) -> Self {
         let millis = i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
-        Self { tick: Tick(self.tick.0.saturating_add(millis)), unix: self.unix.saturating_add(millis / 1000) }
+        Self {
+            tick: Tick(self.tick.0.saturating_add(millis)),
+            unix: self.unix.saturating_add(millis / 1000),
+        }
     }
 
     /// The tick of a wall-clock time. The future counts as now.
     pub fn tick_at(self, unix: i64) -> Tick {
-        Tick(self.tick.0.saturating_sub(self.unix.saturating_sub(unix).max(0).saturating_mul(1000)))
+        Tick(
+            self.tick
+                .0
+                .saturating_sub(self.unix.saturating_sub(unix).max(0).saturating_mul(1000)),
+        )
     }
 }
 

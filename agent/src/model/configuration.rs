@@ -77,7 +77,11 @@ pub enum Stored {
 
 impl Configuration {
     pub fn id(&self, webhook: &Webhook) -> WebhookId {
-        WebhookId { kind: self.kind, configuration: self.name.clone(), name: webhook.name.clone() }
+        WebhookId {
+            kind: self.kind,
+            configuration: self.name.clone(),
+            name: webhook.name.clone(),
+        }
     }
 
     pub fn opening(&self, webhook: &Webhook) -> Option<&super::Opening> {
@@ -91,7 +95,10 @@ impl Configuration {
     pub fn is_marked(&self) -> bool {
         self.labelled_open
             || self.record != Stored::Nothing
-            || self.webhooks.iter().any(|webhook| webhook.condition().is_some())
+            || self
+                .webhooks
+                .iter()
+                .any(|webhook| webhook.condition().is_some())
     }
 
     /// As kubectl takes it.
@@ -135,7 +142,10 @@ impl Webhook {
 
     /// Our condition's expression, if the webhook is open.
     pub fn condition(&self) -> Option<&str> {
-        self.match_conditions.iter().find(|c| c.name == OPEN).map(|c| c.expression.as_str())
+        self.match_conditions
+            .iter()
+            .find(|c| c.name == OPEN)
+            .map(|c| c.expression.as_str())
     }
 }
 
@@ -212,7 +222,9 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Service { namespace, name, .. } => write!(f, "{namespace}/{name}"),
+            Self::Service {
+                namespace, name, ..
+            } => write!(f, "{namespace}/{name}"),
             Self::Url(authority) => write!(f, "https://{authority}"),
         }
     }
@@ -236,11 +248,20 @@ struct ServiceReference {
 impl From<ClientConfig> for Target {
     fn from(config: ClientConfig) -> Self {
         let address = match config.service {
-            Some(ServiceReference { namespace, name, port }) => {
-                Address::Service { namespace, name, port: port.unwrap_or(443) }
-            }
+            Some(ServiceReference {
+                namespace,
+                name,
+                port,
+            }) => Address::Service {
+                namespace,
+                name,
+                port: port.unwrap_or(443),
+            },
             None => Address::Url(config.url.split('/').nth(2).unwrap_or_default().to_owned()),
         };
-        Self { address, ca_bundle: config.ca_bundle }
+        Self {
+            address,
+            ca_bundle: config.ca_bundle,
+        }
     }
 }

@@ -35,7 +35,10 @@ impl std::str::FromStr for Namespace {
         if is_dns_label(name) {
             Ok(Self(name.to_owned()))
         } else {
-            Err("not a namespace name (up to 63 lower-case letters, digits and inner dashes)".into())
+            Err(
+                "not a namespace name (up to 63 lower-case letters, digits and inner dashes)"
+                    .into(),
+            )
         }
     }
 }

@@ -48,7 +48,10 @@ pub struct Record {
 
 impl Default for Record {
     fn default() -> Self {
-        Self { version: FORMAT_VERSION, webhooks: BTreeMap::new() }
+        Self {
+            version: FORMAT_VERSION,
+            webhooks: BTreeMap::new(),
+        }
     }
 }
 
@@ -72,7 +75,14 @@ pub struct Opening {
 impl Opening {
     /// An automatic opening that begins now.
     pub fn new(remedy: Remedy, holder: &str, now: Now) -> Self {
-        Self { remedy, holder: holder.to_owned(), beat: 0, since: now.unix, until: None, wide_since: None }
+        Self {
+            remedy,
+            holder: holder.to_owned(),
+            beat: 0,
+            since: now.unix,
+            until: None,
+            wide_since: None,
+        }
     }
 
     pub fn age(&self, now: Now) -> Duration {

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, rc::Rc, time::Duration};
 
-use super::{Address, Backup, CaBundle, Configuration, Labels, Namespace, Stopped, Tick, Webhook, WebhookId};
+use super::{
+    Address, Backup, CaBundle, Configuration, Labels, Namespace, Stopped, Tick, Webhook, WebhookId,
+};
 
 /// How long a failed call nominates a webhook. Controllers retry at least every 1000 s.
 pub const LOOKBACK: Duration = Duration::from_secs(20 * 60);
@@ -27,8 +29,13 @@ pub struct World {
 
 impl World {
     /// Live configurations, and the originals of deleted ones with their backups.
-    pub fn all_configurations(&self) -> impl Iterator<Item = (&Rc<Configuration>, Option<&Backup>)> + Clone {
-        let deleted = self.backups.iter().filter(|backup| !self.has_original(backup));
+    pub fn all_configurations(
+        &self,
+    ) -> impl Iterator<Item = (&Rc<Configuration>, Option<&Backup>)> + Clone {
+        let deleted = self
+            .backups
+            .iter()
+            .filter(|backup| !self.has_original(backup));
         let live = self.configurations.iter().map(|config| (config, None));
         live.chain(deleted.map(|backup| (&backup.original, Some(backup))))
     }
@@ -40,7 +47,9 @@ impl World {
 
     /// Whether a configuration stands beside its backup: not deleted yet, or re-created.
     pub fn has_original(&self, backup: &Backup) -> bool {
-        self.configurations.iter().any(|config| backup.is_of(config))
+        self.configurations
+            .iter()
+            .any(|config| backup.is_of(config))
     }
 
     pub fn has_webhook(&self, name: &str) -> bool {
@@ -49,7 +58,11 @@ impl World {
 
     /// A webhook's name, with its configuration if the name alone is ambiguous.
     pub fn label(&self, id: &WebhookId) -> String {
-        match self.all_webhooks().filter(|(_, webhook)| webhook.name == id.name).nth(1) {
+        match self
+            .all_webhooks()
+            .filter(|(_, webhook)| webhook.name == id.name)
+            .nth(1)
+        {
             Some(_) => format!("{} ({} {})", id.name, id.kind.word(), id.configuration),
             None => id.name.clone(),
         }

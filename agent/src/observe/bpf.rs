@@ -33,8 +33,13 @@ impl Maps {
     /// The first of these maps that is pinned. Kernel names are cut short and ambiguous, so paths are used.
     fn pin(&self, family: u8, names: &[&str]) -> Result<Option<PathBuf>, String> {
         for name in names {
-            let path = self.bpffs.join(format!("tc/globals/cilium_lb{family}_{name}"));
-            if path.try_exists().map_err(|error| format!("cannot read {}: {error}", path.display()))? {
+            let path = self
+                .bpffs
+                .join(format!("tc/globals/cilium_lb{family}_{name}"));
+            if path
+                .try_exists()
+                .map_err(|error| format!("cannot read {}: {error}", path.display()))?
+            {
                 return Ok(Some(path));
             }
         }
@@ -42,7 +47,10 @@ impl Maps {
     }
 
     fn absent(&self) -> String {
-        format!("no Cilium maps under {}", self.bpffs.join("tc/globals").display())
+        format!(
+            "no Cilium maps under {}",
+            self.bpffs.join("tc/globals").display()
+        )
     }
 
     async fn run(
@@ -53,9 +61,15 @@ impl Maps {
         limits: (Duration, u64),
     ) -> Result<(bool, Vec<u8>), String> {
         let mut command = tokio::process::Command::new(&self.bpftool);
-        command.args(["-j", "map", verb, "pinned"]).arg(pin).stdin(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(["-j", "map", verb, "pinned"])
+            .arg(pin)
+            .stdin(Stdio::null())
+            .stderr(Stdio::null());
         if !key.is_empty() {
-            command.args(["key", "hex"]).args(key.iter().map(|byte| format!("{byte:02x}")));
+            command
+                .args(["key", "hex"])
+                .args(key.iter().map(|byte| format!("{byte:02x}")));
         }
         subprocess::output(&mut command, limits.0, limits.1).await
     }
@@ -66,7 +80,12 @@ impl Maps {
             .pin(if address.is_ipv4() { 4 } else { 6 }, &["services_v2"])?
             .ok_or_else(|| self.absent())?;
         for protocol in [TCP, ANY] {
-            let key = ServiceKey { address, protocol, scope: 0, slot: 0 };
+            let key = ServiceKey {
+                address,
+                protocol,
+                scope: 0,
+                slot: 0,
+            };
             let master = match self.lookup(&pin, key).await? {
                 Some(master) if master.has_two_scopes() => {
                     self.lookup(&pin, ServiceKey { scope: 1, ..key }).await?
@@ -81,7 +100,12 @@ impl Maps {
     }
 
     async fn lookup(&self, pin: &Path, key: ServiceKey) -> Result<Option<ServiceValue>, String> {
-        read_lookup(&self.run("lookup", pin, &key.encode(), LOOKUP_LIMITS).await?.1)
+        read_lookup(
+            &self
+                .run("lookup", pin, &key.encode(), LOOKUP_LIMITS)
+                .await?
+                .1,
+        )
     }
 
     pub async fn services(&self) -> Result<Vec<Service>, String> {
@@ -97,28 +121,40 @@ impl Maps {
     async fn services_once(&self) -> Result<Vec<Service>, String> {
         let mut services: Option<Vec<Service>> = None;
         for family in [4, 6] {
-            let Some(pin) = self.pin(family, &["services_v2"])? else { continue };
+            let Some(pin) = self.pin(family, &["services_v2"])? else {
+                continue;
+            };
             let entries = self
-                .dump(&pin, |key, value| ServiceKey::decode(key).zip(ServiceValue::decode(value)))
+                .dump(&pin, |key, value| {
+                    ServiceKey::decode(key).zip(ServiceValue::decode(value))
+                })
                 .await?;
             let pin = self.pin(family, &["backends_v3", "backends_v2"])?;
             let pin = pin.ok_or_else(|| {
                 format!("the IPv{family} service map has no backend map of a known version")
             })?;
-            services
-                .get_or_insert_default()
-                .extend(cilium::services(&entries, &self.dump(&pin, cilium::decode_backend).await?));
+            services.get_or_insert_default().extend(cilium::services(
+                &entries,
+                &self.dump(&pin, cilium::decode_backend).await?,
+            ));
         }
         services.ok_or_else(|| self.absent())
     }
 
-    async fn dump<K: Ord, V>(&self, pin: &Path, decode: Decoder<K, V>) -> Result<BTreeMap<K, V>, String> {
+    async fn dump<K: Ord, V>(
+        &self,
+        pin: &Path,
+        decode: Decoder<K, V>,
+    ) -> Result<BTreeMap<K, V>, String> {
         let (succeeded, printed) = self.run("dump", pin, &[], DUMP_LIMITS).await?;
         let entries = read_dump(&printed, decode)?;
         if succeeded {
             Ok(entries)
         } else {
-            Err(format!("bpftool stopped part of the way through {}", pin.display()))
+            Err(format!(
+                "bpftool stopped part of the way through {}",
+                pin.display()
+            ))
         }
     }
 }
@@ -135,7 +171,10 @@ struct Entry<'a> {
 /// Reads `["0x0a", ...]`.
 fn bytes(array: &RawValue) -> Option<Vec<u8>> {
     let texts: Vec<&str> = serde_json::from_str(array.get()).ok()?;
-    texts.iter().map(|text| u8::from_str_radix(text.strip_prefix("0x")?, 16).ok()).collect()
+    texts
+        .iter()
+        .map(|text| u8::from_str_radix(text.strip_prefix("0x")?, 16).ok())
+        .collect()
 }
 
 /// A miss prints `null`; its exit code differs between versions.
@@ -151,10 +190,15 @@ pub fn read_lookup(printed: &[u8]) -> Result<Option<ServiceValue>, String> {
 }
 
 /// A map removes the duplicates that a walk over a changing table yields.
-pub fn read_dump<K: Ord, V>(printed: &[u8], decode: Decoder<K, V>) -> Result<BTreeMap<K, V>, String> {
+pub fn read_dump<K: Ord, V>(
+    printed: &[u8],
+    decode: Decoder<K, V>,
+) -> Result<BTreeMap<K, V>, String> {
     let entries: Vec<Entry> = serde_json::from_slice(printed).map_err(|_| complaint(printed))?;
     // An entry deleted during the dump has an error object for a value.
-    let present = entries.iter().filter(|entry| !entry.value.get().starts_with('{'));
+    let present = entries
+        .iter()
+        .filter(|entry| !entry.value.get().starts_with('{'));
     let decoded = present.map(|entry| decode(&bytes(entry.key)?, &bytes(entry.value)?));
     decoded
         .collect::<Option<_>>()

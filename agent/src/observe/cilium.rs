@@ -45,8 +45,15 @@ impl ServiceKey {
 
     pub fn decode(key: &[u8]) -> Option<Self> {
         let (address, rest) = split_address(key, key.len() == 24)?;
-        let &[slot_0, slot_1, protocol, scope, _, _] = rest else { return None };
-        Some(Self { address, protocol, scope, slot: u16::from_ne_bytes([slot_0, slot_1]) })
+        let &[slot_0, slot_1, protocol, scope, _, _] = rest else {
+            return None;
+        };
+        Some(Self {
+            address,
+            protocol,
+            scope,
+            slot: u16::from_ne_bytes([slot_0, slot_1]),
+        })
     }
 }
 
@@ -61,7 +68,9 @@ pub struct ServiceValue {
 
 impl ServiceValue {
     pub fn decode(value: &[u8]) -> Option<Self> {
-        let &[a, b, c, d, count_0, count_1, _, _, flags, flags2, _, _] = value else { return None };
+        let &[a, b, c, d, count_0, count_1, _, _, flags, flags2, _, _] = value else {
+            return None;
+        };
         Some(Self {
             backend_id: u32::from_ne_bytes([a, b, c, d]),
             count: u16::from_ne_bytes([count_0, count_1]),
@@ -75,15 +84,26 @@ impl ServiceValue {
     }
 
     pub fn route(&self) -> Route {
-        let proxied =
-            self.flags2 & L7_PROXY != 0 || self.flags2 & L7_DELEGATE != 0 && self.flags & HOST_PORT == 0;
-        if proxied { Route::Proxied } else { Route::Backends(self.count) }
+        let proxied = self.flags2 & L7_PROXY != 0
+            || self.flags2 & L7_DELEGATE != 0 && self.flags & HOST_PORT == 0;
+        if proxied {
+            Route::Proxied
+        } else {
+            Route::Backends(self.count)
+        }
     }
 
     fn kind(&self) -> &'static str {
-        let kinds =
-            [(HOST_PORT, "HostPort"), (0x02, "NodePort"), (0x20, "LoadBalancer"), (0x01, "ExternalIP")];
-        kinds.iter().find(|(bit, _)| self.flags & bit != 0).map_or("ClusterIP", |(_, kind)| kind)
+        let kinds = [
+            (HOST_PORT, "HostPort"),
+            (0x02, "NodePort"),
+            (0x20, "LoadBalancer"),
+            (0x01, "ExternalIP"),
+        ];
+        kinds
+            .iter()
+            .find(|(bit, _)| self.flags & bit != 0)
+            .map_or("ClusterIP", |(_, kind)| kind)
     }
 }
 
@@ -97,19 +117,30 @@ pub struct Backend {
 /// An entry of a v2 or v3 backend map.
 pub fn decode_backend(key: &[u8], value: &[u8]) -> Option<(u32, Backend)> {
     let (address, rest) = split_address(value, value.len() >= 20)?;
-    let (&[_, state] | &[_, state, _, _, _, _]) = rest else { return None };
-    let state =
-        ["active", "terminating", "quarantined", "maintenance"].get(usize::from(state)).unwrap_or(&"unknown");
+    let (&[_, state] | &[_, state, _, _, _, _]) = rest else {
+        return None;
+    };
+    let state = ["active", "terminating", "quarantined", "maintenance"]
+        .get(usize::from(state))
+        .unwrap_or(&"unknown");
     Some((
         u32::from_ne_bytes(key.try_into().ok()?),
-        Backend { address: address.ip(), port: address.port(), state },
+        Backend {
+            address: address.ip(),
+            port: address.port(),
+            state,
+        },
     ))
 }
 
 fn split_address(bytes: &[u8], is_v6: bool) -> Option<(SocketAddr, &[u8])> {
     let (ip, rest) = match is_v6 {
-        true => bytes.split_first_chunk::<16>().map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
-        false => bytes.split_first_chunk::<4>().map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
+        true => bytes
+            .split_first_chunk::<16>()
+            .map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
+        false => bytes
+            .split_first_chunk::<4>()
+            .map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
     };
     let (port, rest) = rest.split_first_chunk()?;
     Some((SocketAddr::new(ip, u16::from_be_bytes(*port)), rest))
@@ -136,11 +167,22 @@ pub fn services(
     backends: &BTreeMap<u32, Backend>,
 ) -> Vec<Service> {
     // Port 0 is the wildcard entry of 1.19 and later, which never has backends.
-    let masters = entries.iter().filter(|(key, _)| key.slot == 0 && key.address.port() != 0);
+    let masters = entries
+        .iter()
+        .filter(|(key, _)| key.slot == 0 && key.address.port() != 0);
     let service = |(key, master): (&ServiceKey, &ServiceValue)| {
-        let slots = entries.range(*key..=ServiceKey { slot: master.count, ..*key }).skip(1);
-        let found: Vec<Backend> =
-            slots.filter_map(|(_, slot)| backends.get(&slot.backend_id)).cloned().collect();
+        let slots = entries
+            .range(
+                *key..=ServiceKey {
+                    slot: master.count,
+                    ..*key
+                },
+            )
+            .skip(1);
+        let found: Vec<Backend> = slots
+            .filter_map(|(_, slot)| backends.get(&slot.backend_id))
+            .cloned()
+            .collect();
         Service {
             address: key.address.ip(),
             port: key.address.port(),
@@ -152,7 +194,11 @@ pub fn services(
                 _ => "unknown",
             },
             r#type: master.kind(),
-            scope: if key.scope == 0 { "external" } else { "internal" },
+            scope: if key.scope == 0 {
+                "external"
+            } else {
+                "internal"
+            },
             proxied: master.route() == Route::Proxied,
             missing_backends: usize::from(master.count) - found.len(),
             backends: found,

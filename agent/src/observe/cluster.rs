@@ -19,14 +19,20 @@ pub const DNS_SELECTOR: &str = "k8s-app=kube-dns";
 
 pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
     // Only a clear no counts; recovery must not depend on /readyz.
-    let api_ready = !api.call(Request::get("/readyz")).await.is_err_and(|error| error.code() == Some(500));
-    let api_service = match api.find::<Service>(&Service::path("default", "kubernetes")).await? {
+    let api_ready = !api
+        .call(Request::get("/readyz"))
+        .await
+        .is_err_and(|error| error.code() == Some(500));
+    let api_service = match api
+        .find::<Service>(&Service::path("default", "kubernetes"))
+        .await?
+    {
         Some(service) => core_service(api, &service).await?,
         None => CoreService::default(),
     };
     let mut dns_service = None;
-    let list =
-        Request::get(collection("", Some("kube-system"), "services")).with("labelSelector", DNS_SELECTOR);
+    let list = Request::get(collection("", Some("kube-system"), "services"))
+        .with("labelSelector", DNS_SELECTOR);
     api.each(list, 100, |service: Service| {
         if dns_service.is_none()
             && service.spec.ports.iter().any(|port| port.port == 53)
@@ -40,19 +46,35 @@ pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
         Some(service) => Some(core_service(api, &service).await?),
         None => None,
     };
-    Ok(Cluster { api_ready, api: api_service, dns, nodes: nodes(api).await? })
+    Ok(Cluster {
+        api_ready,
+        api: api_service,
+        dns,
+        nodes: nodes(api).await?,
+    })
 }
 
 async fn core_service(api: &impl Api, service: &Service) -> Result<CoreService, ApiError> {
-    let port = service.spec.ports.iter().filter(|port| port.protocol == "TCP").map(|port| port.port).min();
+    let port = service
+        .spec
+        .ports
+        .iter()
+        .filter(|port| port.protocol == "TCP")
+        .map(|port| port.port)
+        .min();
     Ok(CoreService {
         address: port.and_then(|port| service.address(port)),
         ready: ready_endpoints(api, service).await?.len(),
     })
 }
 
-pub async fn namespace_labels(api: &impl Api, namespace: &Namespace) -> Result<Option<Labels>, ApiError> {
-    let found = api.find::<Object>(&format!("/api/v1/namespaces/{namespace}")).await?;
+pub async fn namespace_labels(
+    api: &impl Api,
+    namespace: &Namespace,
+) -> Result<Option<Labels>, ApiError> {
+    let found = api
+        .find::<Object>(&format!("/api/v1/namespaces/{namespace}"))
+        .await?;
     Ok(found.map(|namespace| namespace.metadata.labels))
 }
 
@@ -79,29 +101,37 @@ struct NodeSpec {
 
 async fn nodes(api: &impl Api) -> Result<Nodes, ApiError> {
     let mut nodes = Nodes::default();
-    api.each_until(Request::get("/api/v1/nodes"), 8, |Node { metadata, spec }| {
-        nodes.total += 1;
-        let reserves = |taint: &Value| {
-            taint["effect"] == "NoSchedule"
-                && taint["key"].as_str().is_some_and(|key| key.starts_with("node-role.kubernetes.io/"))
-        };
-        if spec.unschedulable {
-            let owners = metadata
-                .managed_fields
-                .iter()
-                .filter(|entry| entry["fieldsV1"]["f:spec"].get("f:unschedulable").is_some());
-            let no_later_than = owners.filter_map(|entry| parse_rfc3339(entry["time"].as_str()?)).max();
-            nodes.cordoned.push(Cordon {
-                node: metadata.name,
-                resource_version: metadata.resource_version,
-                no_later_than,
-            });
-        } else if !spec.taints.iter().any(reserves) {
-            nodes.any_schedulable = true;
-            return ControlFlow::Break(());
-        }
-        ControlFlow::Continue(())
-    })
+    api.each_until(
+        Request::get("/api/v1/nodes"),
+        8,
+        |Node { metadata, spec }| {
+            nodes.total += 1;
+            let reserves = |taint: &Value| {
+                taint["effect"] == "NoSchedule"
+                    && taint["key"]
+                        .as_str()
+                        .is_some_and(|key| key.starts_with("node-role.kubernetes.io/"))
+            };
+            if spec.unschedulable {
+                let owners = metadata
+                    .managed_fields
+                    .iter()
+                    .filter(|entry| entry["fieldsV1"]["f:spec"].get("f:unschedulable").is_some());
+                let no_later_than = owners
+                    .filter_map(|entry| parse_rfc3339(entry["time"].as_str()?))
+                    .max();
+                nodes.cordoned.push(Cordon {
+                    node: metadata.name,
+                    resource_version: metadata.resource_version,
+                    no_later_than,
+                });
+            } else if !spec.taints.iter().any(reserves) {
+                nodes.any_schedulable = true;
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        },
+    )
     .await?;
     Ok(nodes)
 }

@@ -35,12 +35,23 @@ fn warnings() -> Request {
 }
 
 /// Visits the stored evidence, with its count and its last time.
-pub async fn backlog(api: &impl Api, mut visit: impl FnMut(Evidence, usize, i64)) -> Result<(), ApiError> {
+pub async fn backlog(
+    api: &impl Api,
+    mut visit: impl FnMut(Evidence, usize, i64),
+) -> Result<(), ApiError> {
     api.each(warnings(), PAGE, |event: Event| {
         let series = event.series.unwrap_or_default();
-        let times = [series.last_observed_time, event.last_timestamp, event.event_time];
+        let times = [
+            series.last_observed_time,
+            event.last_timestamp,
+            event.event_time,
+        ];
         if let Some(evidence) = in_client_error(&event.message)
-            && let Some(last) = times.iter().flatten().filter_map(|time| parse_rfc3339(time)).max()
+            && let Some(last) = times
+                .iter()
+                .flatten()
+                .filter_map(|time| parse_rfc3339(time))
+                .max()
         {
             visit(evidence, event.count.max(series.count).max(1), last);
         }
@@ -50,7 +61,9 @@ pub async fn backlog(api: &impl Api, mut visit: impl FnMut(Evidence, usize, i64)
 
 /// The version to watch from. It is fetched for each watch, because a restore moves versions backwards.
 pub async fn current_version(api: &impl Api) -> Result<String, ApiError> {
-    let page: Page<IgnoredAny> = api.send(Request::get("/api/v1/events").with("limit", "1")).await?;
+    let page: Page<IgnoredAny> = api
+        .send(Request::get("/api/v1/events").with("limit", "1"))
+        .await?;
     Ok(page.metadata.resource_version)
 }
 
@@ -85,7 +98,9 @@ pub fn read_watch_line(line: &[u8]) -> Result<Option<Evidence>, ApiError> {
         r#type: String,
         object: Event,
     }
-    let Ok(Change { r#type, object }) = serde_json::from_slice(line) else { return Ok(None) };
+    let Ok(Change { r#type, object }) = serde_json::from_slice(line) else {
+        return Ok(None);
+    };
     match r#type.as_str() {
         "ADDED" | "MODIFIED" => Ok(in_client_error(&object.message)),
         "ERROR" => Err(ApiError::Broken(crate::text::clip(&object.message, 200))),

@@ -33,18 +33,26 @@ pub fn discover(root: &Path) -> std::io::Result<Vec<(PathBuf, Metadata)>> {
     let mut paths = vec![root.to_owned()];
     if root.metadata()?.is_dir() {
         let pods = root.read_dir()?.flatten();
-        let pods =
-            pods.filter(|pod| pod.file_name().as_encoded_bytes().starts_with(b"kube-system_kube-apiserver"));
-        let logs =
-            pods.filter_map(|pod| pod.path().join("kube-apiserver").read_dir().ok()).flatten().flatten();
-        paths.extend(
-            logs.map(|log| log.path())
-                .filter(|path| path.extension().is_none_or(|end| end != "gz" && end != "tmp")),
-        );
+        let pods = pods.filter(|pod| {
+            pod.file_name()
+                .as_encoded_bytes()
+                .starts_with(b"kube-system_kube-apiserver")
+        });
+        let logs = pods
+            .filter_map(|pod| pod.path().join("kube-apiserver").read_dir().ok())
+            .flatten()
+            .flatten();
+        paths.extend(logs.map(|log| log.path()).filter(|path| {
+            path.extension()
+                .is_none_or(|end| end != "gz" && end != "tmp")
+        }));
     }
-    let with_metadata =
-        paths.into_iter().filter_map(|path| path.metadata().ok().map(|metadata| (path, metadata)));
-    let mut files: Vec<_> = with_metadata.filter(|(_, metadata)| metadata.is_file()).collect();
+    let with_metadata = paths
+        .into_iter()
+        .filter_map(|path| path.metadata().ok().map(|metadata| (path, metadata)));
+    let mut files: Vec<_> = with_metadata
+        .filter(|(_, metadata)| metadata.is_file())
+        .collect();
     files.sort_by_key(|(_, metadata)| -metadata.mtime());
     files.truncate(MOST_FILES);
     Ok(files)
@@ -52,7 +60,10 @@ pub fn discover(root: &Path) -> std::io::Result<Vec<(PathBuf, Metadata)>> {
 
 impl LogFiles {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, followed: Vec::new() }
+        Self {
+            root,
+            followed: Vec::new(),
+        }
     }
 
     /// Picks up new files. The error says why there is nothing to follow.
@@ -61,14 +72,24 @@ impl LogFiles {
         let found = discover(&self.root).map_err(|error| format!("cannot read {root}: {error}"))?;
         let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
         for followed in &mut self.followed {
-            followed.gone = !found.iter().any(|(_, metadata)| identity(metadata) == followed.identity);
+            followed.gone = !found
+                .iter()
+                .any(|(_, metadata)| identity(metadata) == followed.identity);
         }
         let mut problem = format!("no API server log under {root} yet");
         for (path, metadata) in &found {
-            if self.followed.iter().any(|followed| followed.identity == identity(metadata)) {
+            if self
+                .followed
+                .iter()
+                .any(|followed| followed.identity == identity(metadata))
+            {
                 continue;
             }
-            let offset = if now.since(now.tick_at(metadata.mtime())) < LOOKBACK { 0 } else { metadata.len() };
+            let offset = if now.since(now.tick_at(metadata.mtime())) < LOOKBACK {
+                0
+            } else {
+                metadata.len()
+            };
             match File::open(path) {
                 Ok(file) => self.followed.push(Followed {
                     file,
@@ -80,7 +101,11 @@ impl LogFiles {
                 Err(error) => problem = format!("cannot read {}: {error}", path.display()),
             }
         }
-        if self.followed.is_empty() { Err(problem) } else { Ok(()) }
+        if self.followed.is_empty() {
+            Err(problem)
+        } else {
+            Ok(())
+        }
     }
 
     /// Reads one chunk of each file that has grown. Returns whether any had.
@@ -102,7 +127,12 @@ impl Followed {
         if self.offset > length || self.offset < earliest {
             (self.offset, self.parser) = (earliest, LogParser::default());
         }
-        let mut chunk = vec![0; usize::try_from(length - self.offset).unwrap_or(CHUNK).min(CHUNK)];
+        let mut chunk = vec![
+            0;
+            usize::try_from(length - self.offset)
+                .unwrap_or(CHUNK)
+                .min(CHUNK)
+        ];
         if chunk.is_empty() {
             return Ok(false);
         }
@@ -110,8 +140,9 @@ impl Followed {
         chunk.truncate(size);
         self.offset += size as u64;
         // klog's own time has no year or zone, so a plain file is dated by its last write.
-        self.parser
-            .feed(&chunk, |evidence, time| visit(evidence, now.tick_at(time.unwrap_or(metadata.mtime()))));
+        self.parser.feed(&chunk, |evidence, time| {
+            visit(evidence, now.tick_at(time.unwrap_or(metadata.mtime())))
+        });
         Ok(size > 0)
     }
 }

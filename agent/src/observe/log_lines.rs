@@ -22,16 +22,28 @@ pub struct LogParser {
 
 impl Default for LogParser {
     fn default() -> Self {
-        let markers =
-            LOOKALIKES.iter().map(|(marker, _)| *marker).chain([DISPATCHER]).map(Finder::new).collect();
-        Self { lines: Lines::new(LINE_LIMIT), fragments: Default::default(), markers }
+        let markers = LOOKALIKES
+            .iter()
+            .map(|(marker, _)| *marker)
+            .chain([DISPATCHER])
+            .map(Finder::new)
+            .collect();
+        Self {
+            lines: Lines::new(LINE_LIMIT),
+            fragments: Default::default(),
+            markers,
+        }
     }
 }
 
 impl LogParser {
     /// Visits each piece of evidence, with its Unix time where the runtime gave one.
     pub fn feed(&mut self, chunk: &[u8], mut visit: impl FnMut(Evidence, Option<i64>)) {
-        let Self { lines, fragments, markers } = self;
+        let Self {
+            lines,
+            fragments,
+            markers,
+        } = self;
         lines.feed(chunk, |line| {
             unwrap(line, |piece| {
                 let [stdout, stderr] = &mut *fragments;
@@ -43,11 +55,21 @@ impl LogParser {
                     return;
                 }
                 let joined = std::mem::take(fragment);
-                let whole = if joined.is_empty() { piece.text } else { &joined };
-                let wanted =
-                    !whole.starts_with(b"I") && markers.iter().any(|marker| marker.find(whole).is_some());
-                if let Some(evidence) = wanted.then(|| read_klog(&String::from_utf8_lossy(whole))).flatten() {
-                    visit(evidence, str::from_utf8(piece.time).ok().and_then(parse_rfc3339));
+                let whole = if joined.is_empty() {
+                    piece.text
+                } else {
+                    &joined
+                };
+                let wanted = !whole.starts_with(b"I")
+                    && markers.iter().any(|marker| marker.find(whole).is_some());
+                if let Some(evidence) = wanted
+                    .then(|| read_klog(&String::from_utf8_lossy(whole)))
+                    .flatten()
+                {
+                    visit(
+                        evidence,
+                        str::from_utf8(piece.time).ok().and_then(parse_rfc3339),
+                    );
                 }
             });
         });
@@ -72,7 +94,8 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
     let line = line.strip_suffix(b"\r").unwrap_or(line);
     let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
     if line.starts_with(b"{\"log\"")
-        && let Ok(Docker { log, stream, time }) = serde_json::from_str(&String::from_utf8_lossy(line))
+        && let Ok(Docker { log, stream, time }) =
+            serde_json::from_str(&String::from_utf8_lossy(line))
     {
         let text = log.trim_end_matches('\n').as_bytes();
         return visit(Piece {
@@ -86,9 +109,19 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
     match (fields.next(), fields.next(), fields.next()) {
         (Some(time), Some(stream @ (b"stdout" | b"stderr")), Some(tags)) => {
             let text = fields.next().unwrap_or_default();
-            visit(Piece { time, is_stdout: stream == b"stdout", is_partial: tags.starts_with(b"P"), text });
+            visit(Piece {
+                time,
+                is_stdout: stream == b"stdout",
+                is_partial: tags.starts_with(b"P"),
+                text,
+            });
         }
-        _ => visit(Piece { time: b"", is_stdout: false, is_partial: false, text: line }),
+        _ => visit(Piece {
+            time: b"",
+            is_stdout: false,
+            is_partial: false,
+            text: line,
+        }),
     }
 }
 
@@ -110,6 +143,10 @@ fn read_klog(line: &str) -> Option<Evidence> {
     // As in `W1225 08:51:01.734840      97 dispatcher.go:217] message`.
     let (header, message) = line.split_once("] ")?;
     let fields: Vec<&str> = header.split_ascii_whitespace().take(5).collect();
-    let [severity, _, _, file] = fields[..] else { return None };
-    severity.starts_with(['W', 'E']).then(|| read(file.rsplit('/').next()?, message))?
+    let [severity, _, _, file] = fields[..] else {
+        return None;
+    };
+    severity
+        .starts_with(['W', 'E'])
+        .then(|| read(file.rsplit('/').next()?, message))?
 }

@@ -45,13 +45,25 @@ impl Journal {
     pub fn notice(&mut self, notices: &[Notice], now: Now) {
         let mut budget = SCREEN;
         for notice in notices {
-            let quiet_for = if notice.level == Level::Info { REMINDER } else { FLAPPING };
+            let quiet_for = if notice.level == Level::Info {
+                REMINDER
+            } else {
+                FLAPPING
+            };
             let seen = self.seen.get_mut(&notice.key);
-            if let Some(seen) = seen.filter(|seen| seen.standing || now.since(seen.printed) < quiet_for) {
+            if let Some(seen) =
+                seen.filter(|seen| seen.standing || now.since(seen.printed) < quiet_for)
+            {
                 self.unprinted += usize::from(!std::mem::replace(&mut seen.standing, true));
                 continue;
             }
-            self.seen.insert(notice.key.clone(), Seen { printed: now.tick, standing: true });
+            self.seen.insert(
+                notice.key.clone(),
+                Seen {
+                    printed: now.tick,
+                    standing: true,
+                },
+            );
             match budget.checked_sub(1) {
                 Some(left) => {
                     budget = left;
@@ -84,7 +96,10 @@ impl Journal {
         if self.lines_since_status < SCREEN && now.since(last) < REMINDER && !misleads {
             return;
         }
-        let mut worst: Vec<&Notice> = notices.iter().filter(|notice| notice.level > Level::Info).collect();
+        let mut worst: Vec<&Notice> = notices
+            .iter()
+            .filter(|notice| notice.level > Level::Info)
+            .collect();
         worst.sort_by_key(|notice| std::cmp::Reverse(notice.level));
         for notice in worst.into_iter().take(3) {
             self.say(notice.level, format!("still: {}", notice.text));
@@ -94,7 +109,10 @@ impl Journal {
             count => format!("; {} not printed", plural(count, "line")),
         };
         match troubles.as_str() {
-            "" => self.say(Level::Info, format!("quiet: nothing is failing or open{repeats}")),
+            "" => self.say(
+                Level::Info,
+                format!("quiet: nothing is failing or open{repeats}"),
+            ),
             _ => self.say(Level::Warn, format!("status: {troubles}{repeats}")),
         }
         (self.lines_since_status, self.last_status) = (0, Some(now.tick));
@@ -114,8 +132,12 @@ impl Journal {
 
 fn troubles(findings: &[Finding]) -> String {
     let group = |state: State| {
-        let names =
-            some_of(findings.iter().filter(|finding| finding.state == state).map(|finding| &finding.id.name));
+        let names = some_of(
+            findings
+                .iter()
+                .filter(|finding| finding.state == state)
+                .map(|finding| &finding.id.name),
+        );
         (!names.is_empty()).then(|| format!("{} {names}", state.word()))
     };
     State::ALL
@@ -137,8 +159,17 @@ mod tests {
     }
 
     fn pass(journal: &mut Journal, seconds: u64, open: bool, notices: &[Notice]) -> Vec<String> {
-        let id = WebhookId { kind: Kind::Validating, configuration: "c".into(), name: "hook".into() };
-        let finding = open.then(|| Finding { id, state: State::Open, reason: String::new(), opening: None });
+        let id = WebhookId {
+            kind: Kind::Validating,
+            configuration: "c".into(),
+            name: "hook".into(),
+        };
+        let finding = open.then(|| Finding {
+            id,
+            state: State::Open,
+            reason: String::new(),
+            opening: None,
+        });
         journal.notice(notices, at(seconds));
         journal.conclude(Some(finding.as_slice()), notices, at(seconds));
         journal.take().into_iter().map(|(_, text)| text).collect()
@@ -147,16 +178,21 @@ mod tests {
     #[test]
     fn a_quiet_agent_says_so_every_ten_minutes() {
         let mut journal = Journal::default();
-        let said: Vec<u64> =
-            (0..1300).filter(|second| !pass(&mut journal, *second, false, &[]).is_empty()).collect();
+        let said: Vec<u64> = (0..1300)
+            .filter(|second| !pass(&mut journal, *second, false, &[]).is_empty())
+            .collect();
         assert_eq!(said, [600, 1200]);
     }
 
     #[test]
     fn repeats_are_counted_not_printed() {
-        let (mut journal, flapping) = (Journal::default(), [Notice::new(Level::Warn, "k", "trouble")]);
-        let lines: Vec<String> =
-            (0..20).flat_map(|s| pass(&mut journal, s, false, &flapping[..(s as usize + 1) % 2])).collect();
+        let (mut journal, flapping) = (
+            Journal::default(),
+            [Notice::new(Level::Warn, "k", "trouble")],
+        );
+        let lines: Vec<String> = (0..20)
+            .flat_map(|s| pass(&mut journal, s, false, &flapping[..(s as usize + 1) % 2]))
+            .collect();
         assert_eq!(lines, ["trouble"]);
         assert_eq!(
             pass(&mut journal, 600, false, &[]),
@@ -173,16 +209,27 @@ mod tests {
                 .map(|n| Notice::new(Level::Info, format!("{second} {n}"), "noise"))
                 .collect();
             log.extend(pass(&mut journal, second, true, &noise));
-            assert!(log.iter().rev().take(20).any(|line| line.contains("hook")), "{log:?}");
+            assert!(
+                log.iter().rev().take(20).any(|line| line.contains("hook")),
+                "{log:?}"
+            );
         }
     }
 
     #[test]
     fn the_last_word_on_trouble_is_true() {
         let mut journal = Journal::default();
-        pass(&mut journal, 0, true, &[Notice::new(Level::Warn, "k", "trouble")]);
+        pass(
+            &mut journal,
+            0,
+            true,
+            &[Notice::new(Level::Warn, "k", "trouble")],
+        );
         pass(&mut journal, 1, false, &[]);
-        assert_eq!(pass(&mut journal, 6, false, &[]), ["quiet: nothing is failing or open"]);
+        assert_eq!(
+            pass(&mut journal, 6, false, &[]),
+            ["quiet: nothing is failing or open"]
+        );
 
         // Its return is too soon to be printed again, but the log must not be left saying "quiet".
         let again = [Notice::new(Level::Warn, "k", "trouble")];

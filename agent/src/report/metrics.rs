@@ -31,18 +31,36 @@ impl Metrics {
     fn render(&self) -> String {
         let mut page = String::new();
         let mut family = |name: &str, help: &str, samples: Vec<(String, String)>| {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            let _ = writeln!(page, "# HELP unwedge_{name} {help}\n# TYPE unwedge_{name} {kind}");
+            let kind = if name.ends_with("_total") {
+                "counter"
+            } else {
+                "gauge"
+            };
+            let _ = writeln!(
+                page,
+                "# HELP unwedge_{name} {help}\n# TYPE unwedge_{name} {kind}"
+            );
             for (labels, value) in samples {
                 let _ = writeln!(page, "unwedge_{name}{labels} {value}");
             }
         };
         fn plain(value: Option<impl ToString>) -> Vec<(String, String)> {
-            value.into_iter().map(|value| (String::new(), value.to_string())).collect()
+            value
+                .into_iter()
+                .map(|value| (String::new(), value.to_string()))
+                .collect()
         }
         let version = format!("{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"));
-        family("build_info", "The agent's version.", vec![(version, "1".into())]);
-        family("api_up", "Whether the agent can read the API server.", plain(Some(u8::from(self.api_up))));
+        family(
+            "build_info",
+            "The agent's version.",
+            vec![(version, "1".into())],
+        );
+        family(
+            "api_up",
+            "Whether the agent can read the API server.",
+            plain(Some(u8::from(self.api_up))),
+        );
         family(
             "permissions_ok",
             "Whether the last permission test passed.",
@@ -53,16 +71,47 @@ impl Metrics {
             "When the credential expires.",
             plain(self.credential_expiry),
         );
-        family("webhooks", "Webhooks in the cluster.", plain(Some(self.webhooks)));
-        family("stopped_deployments", "Deployments that unwedge has scaled to 0.", plain(Some(self.stopped)));
-        family("openings_total", "Webhooks that this agent opened.", plain(Some(self.openings)));
-        family("closings_total", "Webhooks that this agent closed.", plain(Some(self.closings)));
-        let troubled = self.findings.iter().filter(|finding| finding.state.is_trouble());
-        let state = |finding: &Finding| (labels(finding, "state", State::word(finding.state)), "1".into());
-        family("webhook_state", "1 for each webhook that is not well.", troubled.map(state).collect());
+        family(
+            "webhooks",
+            "Webhooks in the cluster.",
+            plain(Some(self.webhooks)),
+        );
+        family(
+            "stopped_deployments",
+            "Deployments that unwedge has scaled to 0.",
+            plain(Some(self.stopped)),
+        );
+        family(
+            "openings_total",
+            "Webhooks that this agent opened.",
+            plain(Some(self.openings)),
+        );
+        family(
+            "closings_total",
+            "Webhooks that this agent closed.",
+            plain(Some(self.closings)),
+        );
+        let troubled = self
+            .findings
+            .iter()
+            .filter(|finding| finding.state.is_trouble());
+        let state = |finding: &Finding| {
+            (
+                labels(finding, "state", State::word(finding.state)),
+                "1".into(),
+            )
+        };
+        family(
+            "webhook_state",
+            "1 for each webhook that is not well.",
+            troubled.map(state).collect(),
+        );
         let open = |finding: &Finding| {
             let opening = finding.opening.as_ref()?;
-            Some((labels(finding, "remedy", opening.remedy.word()), opening.since.to_string()))
+            Some((
+                labels(finding, "remedy", opening.remedy.word()),
+                opening.since.to_string(),
+            ))
         };
         family(
             "webhook_opened_timestamp_seconds",
@@ -74,7 +123,11 @@ impl Metrics {
 }
 
 fn labels(finding: &Finding, key: &str, value: &str) -> String {
-    let quote = |text: &str| crate::text::escape(text).replace('\\', "\\\\").replace('"', "\\\"");
+    let quote = |text: &str| {
+        crate::text::escape(text)
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"")
+    };
     let id = &finding.id;
     format!(
         "{{kind=\"{}\",configuration=\"{}\",name=\"{}\",{key}=\"{value}\"}}",
@@ -85,7 +138,10 @@ fn labels(finding: &Finding, key: &str, value: &str) -> String {
 }
 
 /// Serves until accepting fails.
-pub async fn serve(listener: TcpListener, metrics: &Rc<RefCell<Metrics>>) -> std::io::Result<Infallible> {
+pub async fn serve(
+    listener: TcpListener,
+    metrics: &Rc<RefCell<Metrics>>,
+) -> std::io::Result<Infallible> {
     let slots = std::sync::Arc::new(Semaphore::new(CONNECTIONS));
     loop {
         let slot = slots.clone().acquire_owned().await;
@@ -96,7 +152,9 @@ pub async fn serve(listener: TcpListener, metrics: &Rc<RefCell<Metrics>>) -> std
                 "/metrics" => (StatusCode::OK, metrics.borrow().render()),
                 _ => (StatusCode::NOT_FOUND, "see /metrics\n".to_owned()),
             };
-            let head = Response::builder().status(status).header(CONTENT_TYPE, "text/plain; version=0.0.4");
+            let head = Response::builder()
+                .status(status)
+                .header(CONTENT_TYPE, "text/plain; version=0.0.4");
             std::future::ready(head.body(Full::<Bytes>::from(page)))
         });
         spawn_local(async move {

@@ -28,25 +28,30 @@ pub fn describe(change: &Change, world: &World) -> (Level, String) {
                 ),
             )
         }
-        Transition::Opened(Remedy::Drop) => {
-            (Level::Warn, format!("opened {name} for everyone; it is not enforced. {undo}"))
-        }
+        Transition::Opened(Remedy::Drop) => (
+            Level::Warn,
+            format!("opened {name} for everyone; it is not enforced. {undo}"),
+        ),
         Transition::Opened(_) => (
             Level::Warn,
             format!("opened {name} for recovery writes only; tenants are still {tenants}. {undo}"),
         ),
-        Transition::Widened => {
-            (Level::Warn, format!("dropped {name} for everyone, as the exemption has not helped. {undo}"))
-        }
-        Transition::Narrowed => {
-            (Level::Warn, format!("narrowed {name} to recovery writes; tenants are {tenants} again"))
-        }
-        Transition::TookOver { from } if from.is_empty() => {
-            (Level::Warn, format!("took over {name}, which was open with no holder"))
-        }
-        Transition::TookOver { from } => {
-            (Level::Warn, format!("took over {name} from {from}, which has gone silent"))
-        }
+        Transition::Widened => (
+            Level::Warn,
+            format!("dropped {name} for everyone, as the exemption has not helped. {undo}"),
+        ),
+        Transition::Narrowed => (
+            Level::Warn,
+            format!("narrowed {name} to recovery writes; tenants are {tenants} again"),
+        ),
+        Transition::TookOver { from } if from.is_empty() => (
+            Level::Warn,
+            format!("took over {name}, which was open with no holder"),
+        ),
+        Transition::TookOver { from } => (
+            Level::Warn,
+            format!("took over {name} from {from}, which has gone silent"),
+        ),
         Transition::Closed { after: Some(after) } => {
             (Level::Info, format!("closed {name} after {}", span(*after)))
         }

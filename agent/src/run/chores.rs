@@ -34,12 +34,16 @@ pub async fn nudge(shared: Rc<Shared>, mut wanted: watch::Receiver<Option<Nudge>
                 continue;
             }
         }
-        let Some(next) = wanted.borrow_and_update().clone() else { continue };
+        let Some(next) = wanted.borrow_and_update().clone() else {
+            continue;
+        };
         let superseded = || wanted.has_changed().unwrap_or(true);
         let mut pause = Backoff::default();
         let is_sweep = matches!(next, Nudge::Everywhere { .. });
         for _ in 0..SWEEP_ATTEMPTS {
-            let failed = nudge::perform(&shared.client, &next, superseded).await.is_err();
+            let failed = nudge::perform(&shared.client, &next, superseded)
+                .await
+                .is_err();
             may_have_leftovers |= failed;
             // The core repeats the other kind itself.
             if !failed || superseded() || !is_sweep {
@@ -72,7 +76,10 @@ pub async fn serve_metrics(shared: Rc<Shared>, address: SocketAddr) {
         .await;
         shared.set_condition(
             "metrics",
-            Some((Level::Warn, format!("cannot serve metrics on {address}: {error}; retrying"))),
+            Some((
+                Level::Warn,
+                format!("cannot serve metrics on {address}: {error}; retrying"),
+            )),
         );
         backoff.wait(LONGEST_RETRY).await;
     }

@@ -10,7 +10,9 @@ use crate::model::{Now, Tick};
 
 pub fn now() -> Now {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let unix = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
+    let unix = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs());
     Now {
         tick: Tick(START.elapsed().as_millis().try_into().unwrap_or(i64::MAX)),
         unix: unix.try_into().unwrap_or(i64::MAX),

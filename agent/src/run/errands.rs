@@ -20,7 +20,10 @@ pub struct Errands {
 impl Errands {
     /// Does nothing while earlier ones are under way; the core asks again in its next pass.
     pub fn begin(&mut self, shared: &Rc<Shared>, actions: Vec<Action>) {
-        let busy = self.running.as_ref().is_some_and(|task| !task.is_finished())
+        let busy = self
+            .running
+            .as_ref()
+            .is_some_and(|task| !task.is_finished())
             || !self.finished.borrow().is_empty();
         if busy || actions.is_empty() {
             return;

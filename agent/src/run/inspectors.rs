@@ -48,22 +48,39 @@ impl Inspectors {
     pub fn observe(&mut self, watch: Watch) {
         let shared = &self.shared;
         let before = shared.watch.replace(watch.clone());
-        if !watch.namespaces.is_subset(&before.namespaces) || !watch.routes.is_subset(&before.routes) {
+        if !watch.namespaces.is_subset(&before.namespaces)
+            || !watch.routes.is_subset(&before.routes)
+        {
             shared.stir();
         }
-        self.backends.retain(|address, _| watch.backends.contains_key(address));
+        self.backends
+            .retain(|address, _| watch.backends.contains_key(address));
         for address in watch.backends.keys() {
-            let inspect =
-                || Task::spawn(inspect_backend(shared.clone(), address.clone(), self.reads.clone()));
+            let inspect = || {
+                Task::spawn(inspect_backend(
+                    shared.clone(),
+                    address.clone(),
+                    self.reads.clone(),
+                ))
+            };
             self.backends.entry(address.clone()).or_insert_with(inspect);
         }
         let mut world = shared.world.borrow_mut();
-        world.backends.retain(|address, _| watch.backends.contains_key(address));
-        world.namespaces.retain(|name, _| watch.namespaces.contains(name));
-        world.routes.retain(|address, _| watch.routes.contains(address));
+        world
+            .backends
+            .retain(|address, _| watch.backends.contains_key(address));
+        world
+            .namespaces
+            .retain(|name, _| watch.namespaces.contains(name));
+        world
+            .routes
+            .retain(|address, _| watch.routes.contains(address));
         if watch.namespaces.is_empty() {
             (self.surroundings, world.cluster) = (None, None);
-            shared.conditions.borrow_mut().retain(|task, _| ![BACKEND, CLUSTER, NAMESPACES].contains(task));
+            shared
+                .conditions
+                .borrow_mut()
+                .retain(|task, _| ![BACKEND, CLUSTER, NAMESPACES].contains(task));
         } else {
             self.surroundings.get_or_insert_with(|| {
                 let maps = Task::spawn(inspect_maps(shared.clone(), self.maps.clone()));
@@ -113,7 +130,12 @@ async fn read_backend(shared: &Shared, address: &Address, wired: &Notify) -> Res
     let (selector, empty) = (fresh.selector.clone(), fresh.lacks_endpoints());
     shared.update(|world| {
         let known = world.backends.entry(address.clone()).or_default();
-        let Backend { probes, replicas, has_pending_pods, .. } = std::mem::take(known);
+        let Backend {
+            probes,
+            replicas,
+            has_pending_pods,
+            ..
+        } = std::mem::take(known);
         *known = Backend {
             probes,
             replicas: replicas.filter(|_| empty),
@@ -122,13 +144,22 @@ async fn read_backend(shared: &Shared, address: &Address, wired: &Notify) -> Res
         };
     });
     wired.notify_one();
-    let Some(namespace) = address.namespace().filter(|_| empty && !selector.is_empty()) else {
+    let Some(namespace) = address
+        .namespace()
+        .filter(|_| empty && !selector.is_empty())
+    else {
         return Ok(());
     };
     let replicas = backend::wanted_replicas(&shared.client, namespace.as_str(), &selector).await?;
     let may_uncordon = shared.policy.uncordon && is_draining(&shared.world.borrow());
     let pending = may_uncordon
-        && backend::has_pods(&shared.client, namespace.as_str(), &selector, "status.phase=Pending").await?;
+        && backend::has_pods(
+            &shared.client,
+            namespace.as_str(),
+            &selector,
+            "status.phase=Pending",
+        )
+        .await?;
     shared.update(|world| {
         if let Some(known) = world.backends.get_mut(address) {
             (known.replicas, known.has_pending_pods) = (replicas, pending);
@@ -138,13 +169,29 @@ async fn read_backend(shared: &Shared, address: &Address, wired: &Notify) -> Res
 }
 
 async fn probe_backend(shared: &Shared, address: &Address) {
-    let Some(wiring) = shared.world.borrow().backends.get(address).map(|backend| backend.wiring.clone())
+    let Some(wiring) = shared
+        .world
+        .borrow()
+        .backends
+        .get(address)
+        .map(|backend| backend.wiring.clone())
     else {
         return;
     };
-    let bundles = shared.watch.borrow().backends.get(address).cloned().unwrap_or_default();
+    let bundles = shared
+        .watch
+        .borrow()
+        .backends
+        .get(address)
+        .cloned()
+        .unwrap_or_default();
     let results = join_all(bundles.iter().map(|bundle| probe(address, &wiring, bundle))).await;
-    let is_up = |backend: &Backend| backend.probes.values().all(|probe| probe.answer == Answer::Up);
+    let is_up = |backend: &Backend| {
+        backend
+            .probes
+            .values()
+            .all(|probe| probe.answer == Answer::Up)
+    };
     let flipped = shared.update(|world| {
         let backend = world.backends.get_mut(address)?;
         let before = is_up(backend);
@@ -175,7 +222,8 @@ async fn inspect_namespaces(shared: Rc<Shared>) {
     loop {
         let now = clock::now();
         read_at.retain(|name, at| {
-            now.since(*at) < NAMESPACE_LIFETIME && shared.world.borrow().namespaces.contains_key(name)
+            now.since(*at) < NAMESPACE_LIFETIME
+                && shared.world.borrow().namespaces.contains_key(name)
         });
         let unknown_first = |name: &&_| shared.world.borrow().namespaces.contains_key(*name);
         let next = shared
@@ -190,8 +238,10 @@ async fn inspect_namespaces(shared: Rc<Shared>) {
             sleep(PROBE_GAP).await;
             continue;
         };
-        let Some(labels) = shared.check(NAMESPACES, cluster::namespace_labels(&shared.client, &name).await)
-        else {
+        let Some(labels) = shared.check(
+            NAMESPACES,
+            cluster::namespace_labels(&shared.client, &name).await,
+        ) else {
             backoff.wait(LONGEST_RETRY).await;
             continue;
         };

@@ -32,7 +32,10 @@ pub async fn follow_log(shared: Rc<Shared>, root: PathBuf) {
         let now = clock::now();
         if !now.within(scanned, LOG_RESCAN) {
             scanned = Some(now.tick);
-            let problem = files.rescan(now).err().map(|why| (Level::Info, format!("{why}; going by Events")));
+            let problem = files
+                .rescan(now)
+                .err()
+                .map(|why| (Level::Info, format!("{why}; going by Events")));
             shared.set_condition("log", problem);
         }
         match files.read(now, |evidence, at| shared.note(evidence, Origin::Log, at)) {
@@ -45,37 +48,41 @@ pub async fn follow_log(shared: Rc<Shared>, root: PathBuf) {
 pub async fn follow_events(shared: Rc<Shared>) {
     let mut backoff = Backoff::default();
     // Events up to `covered` have been seen; `missed` is set while later ones may not have been.
-    let (mut covered, mut missed, mut backlog_read): (Option<Tick>, bool, Option<Tick>) = (None, true, None);
+    let (mut covered, mut missed, mut backlog_read): (Option<Tick>, bool, Option<Tick>) =
+        (None, true, None);
     loop {
         let began = clock::now();
-        let Some(version) = shared.check("read Events", events::current_version(&shared.client).await) else {
+        let Some(version) =
+            shared.check("read Events", events::current_version(&shared.client).await)
+        else {
             backoff.wait(LONGEST_RETRY).await;
             continue;
         };
         let live = events::follow(&shared.client, &version, WATCH_SECONDS, |seen| {
             shared.note(seen, Origin::Event(1), clock::now().tick)
         });
-        let backlog = async {
-            let mut backoff = Backoff::default();
-            while missed {
-                sleep(
-                    BACKLOG_GAP.saturating_sub(backlog_read.map_or(BACKLOG_GAP, |at| clock::now().since(at))),
-                )
-                .await;
-                let now = clock::now();
-                let read = events::backlog(&shared.client, |seen, count, last| {
-                    let at = now.tick_at(last);
-                    if Some(at) > covered {
-                        shared.note(seen, Origin::Event(count), at);
+        let backlog =
+            async {
+                let mut backoff = Backoff::default();
+                while missed {
+                    sleep(BACKLOG_GAP.saturating_sub(
+                        backlog_read.map_or(BACKLOG_GAP, |at| clock::now().since(at)),
+                    ))
+                    .await;
+                    let now = clock::now();
+                    let read = events::backlog(&shared.client, |seen, count, last| {
+                        let at = now.tick_at(last);
+                        if Some(at) > covered {
+                            shared.note(seen, Origin::Event(count), at);
+                        }
+                    });
+                    match shared.check("read Events", read.await) {
+                        Some(()) => (missed, backlog_read) = (false, Some(now.tick)),
+                        None => backoff.wait(BACKLOG_GAP).await,
                     }
-                });
-                match shared.check("read Events", read.await) {
-                    Some(()) => (missed, backlog_read) = (false, Some(now.tick)),
-                    None => backoff.wait(BACKLOG_GAP).await,
                 }
-            }
-            std::future::pending().await
-        };
+                std::future::pending().await
+            };
         let ended = tokio::select! {
             ended = timeout(WATCH_LIMIT, live) => ended.unwrap_or(Err(ApiError::Timeout)),
             never = backlog => never,
@@ -111,7 +118,12 @@ pub async fn doorbell(shared: &Shared, list: Request, ring: impl Fn()) {
             Ok(())
         };
         if shared
-            .check("watch", timeout(WATCH_LIMIT, listen).await.unwrap_or(Err(ApiError::Timeout)))
+            .check(
+                "watch",
+                timeout(WATCH_LIMIT, listen)
+                    .await
+                    .unwrap_or(Err(ApiError::Timeout)),
+            )
             .is_none()
         {
             ring();
@@ -134,7 +146,10 @@ pub async fn follow_stopped(shared: Rc<Shared>) {
             changed.notified().await;
             let mut backoff = Backoff::default();
             loop {
-                match shared.check("read Deployments", stopped::read(&shared.client, MOST_STOPPED).await) {
+                match shared.check(
+                    "read Deployments",
+                    stopped::read(&shared.client, MOST_STOPPED).await,
+                ) {
                     Some(stopped) => break shared.update(|world| world.stopped = stopped),
                     None => backoff.wait(LONGEST_RETRY).await,
                 }
@@ -142,5 +157,8 @@ pub async fn follow_stopped(shared: Rc<Shared>) {
             sleep(Duration::from_millis(500)).await;
         }
     };
-    tokio::join!(doorbell(&shared, stopped::list(), || changed.notify_one()), read);
+    tokio::join!(
+        doorbell(&shared, stopped::list(), || changed.notify_one()),
+        read
+    );
 }

@@ -53,7 +53,13 @@ pub struct Agent {
 
 impl Agent {
     pub fn start(options: Options) -> Self {
-        let Options { policy, metrics_addr, log_format, source, node } = options;
+        let Options {
+            policy,
+            metrics_addr,
+            log_format,
+            source,
+            node,
+        } = options;
         let shared = Shared::new(Client::new(source), node.adopt(policy));
         let (nudges, wanted_nudges) = watch::channel(None);
         let (events, outbox) = mpsc::channel(UNSENT_EVENTS);
@@ -62,7 +68,9 @@ impl Agent {
             Task::spawn(chores::nudge(shared.clone(), wanted_nudges)),
             Task::spawn(chores::send_events(shared.clone(), outbox)),
         ];
-        tasks.extend(metrics_addr.map(|address| Task::spawn(chores::serve_metrics(shared.clone(), address))));
+        tasks.extend(
+            metrics_addr.map(|address| Task::spawn(chores::serve_metrics(shared.clone(), address))),
+        );
         let mut agent = Self {
             inspectors: Inspectors::new(shared.clone(), node.maps),
             errands: Errands::default(),
@@ -92,7 +100,8 @@ impl Agent {
             policy.remedy.word()
         );
         text.extend(
-            self_test::warn_of_expiry(&self.shared).map(|left| format!(", credential valid for {left}")),
+            self_test::warn_of_expiry(&self.shared)
+                .map(|left| format!(", credential valid for {left}")),
         );
         text.extend(
             self.shared
@@ -112,7 +121,9 @@ impl Agent {
                 self.report_unreadable(&error);
                 // A refused connection costs the server nothing, and it may stay up for only a minute.
                 let cheap = matches!(error, ApiError::Connect { .. } | ApiError::Credentials(_));
-                backoff.wait(Duration::from_secs(if cheap { 1 } else { 8 })).await;
+                backoff
+                    .wait(Duration::from_secs(if cheap { 1 } else { 8 }))
+                    .await;
                 continue;
             }
             backoff = Backoff::default();
@@ -120,7 +131,11 @@ impl Agent {
             // However often it is woken, the loop leaves the server and the other tasks as much time as it took.
             sleep(clock::now().since(began).clamp(SHORTEST_GAP, BUSY_GAP)).await;
             if self.stale.borrow().is_empty() {
-                let _ = timeout(if busy { BUSY_GAP } else { IDLE_GAP }, self.shared.wake.notified()).await;
+                let _ = timeout(
+                    if busy { BUSY_GAP } else { IDLE_GAP },
+                    self.shared.wake.notified(),
+                )
+                .await;
             }
         }
     }
@@ -147,7 +162,8 @@ impl Agent {
                     stale.borrow_mut().insert(kind);
                     shared.wake.notify_one();
                 };
-                listeners::doorbell(&shared, Request::get(configurations::list_path(kind)), ring).await;
+                listeners::doorbell(&shared, Request::get(configurations::list_path(kind)), ring)
+                    .await;
             })
         };
         let mut tasks = Vec::from(Kind::ALL.map(doorbell));
@@ -159,7 +175,10 @@ impl Agent {
 
     fn test_access(&mut self) {
         self.access_test.get_or_insert_with(|| {
-            Task::spawn(self_test::repeat(self.shared.clone(), self.greetings.0.clone()))
+            Task::spawn(self_test::repeat(
+                self.shared.clone(),
+                self.greetings.0.clone(),
+            ))
         });
     }
 
@@ -171,7 +190,10 @@ impl Agent {
             ApiError::Credentials(_) | ApiError::Unauthorized | ApiError::Tls { .. } => {
                 (Level::Error, format!("{error}; retrying"))
             }
-            _ => (Level::Warn, format!("cannot list webhook configurations: {error}; retrying")),
+            _ => (
+                Level::Warn,
+                format!("cannot list webhook configurations: {error}; retrying"),
+            ),
         };
         let key = match error {
             ApiError::Credentials(cause) => cause.clone(),
@@ -183,7 +205,10 @@ impl Agent {
             // The permission test names all that is missing in one line.
             notices.clear();
             self.test_access();
-        } else if !matches!(error, ApiError::Status { .. } | ApiError::Timeout | ApiError::Reply(_)) {
+        } else if !matches!(
+            error,
+            ApiError::Status { .. } | ApiError::Timeout | ApiError::Reply(_)
+        ) {
             (self.listeners, self.access_test) = (Vec::new(), None);
             self.inspectors.observe(Watch::default());
             self.shared.world.borrow_mut().stopped.clear();
@@ -200,16 +225,25 @@ impl Agent {
             self.record(&action, &outcome);
         }
         let now = clock::now();
-        let mut plan = decide::step(&self.shared.policy, &mut self.memory, &self.shared.world.borrow(), now);
-        let timers_run =
-            !plan.watch.namespaces.is_empty() || !plan.actions.is_empty() || !plan.notices.is_empty();
+        let mut plan = decide::step(
+            &self.shared.policy,
+            &mut self.memory,
+            &self.shared.world.borrow(),
+            now,
+        );
+        let timers_run = !plan.watch.namespaces.is_empty()
+            || !plan.actions.is_empty()
+            || !plan.notices.is_empty();
         self.inspectors.observe(plan.watch);
         self.greet(&plan.findings);
-        plan.notices.extend(self.shared.conditions.borrow().values().cloned());
+        plan.notices
+            .extend(self.shared.conditions.borrow().values().cloned());
         self.journal.notice(&plan.notices, now);
 
-        let (edits, errands): (Vec<_>, _) =
-            plan.actions.into_iter().partition(|action| action.configuration().is_some());
+        let (edits, errands): (Vec<_>, _) = plan
+            .actions
+            .into_iter()
+            .partition(|action| action.configuration().is_some());
         let mut any_done = edits.is_empty();
         for action in &edits {
             let outcome = apply::perform(&self.shared.client, action).await;
@@ -224,28 +258,42 @@ impl Agent {
 
         let (mut metrics, world) = (self.shared.metrics.borrow_mut(), self.shared.world.borrow());
         metrics.webhooks = world.all_webhooks().count();
-        (metrics.api_up, metrics.stopped, metrics.findings) = (true, world.stopped.len(), plan.findings);
+        (metrics.api_up, metrics.stopped, metrics.findings) =
+            (true, world.stopped.len(), plan.findings);
         timers_run || !world.backups.is_empty() || self.journal.is_outdated()
     }
 
     fn greet(&mut self, findings: &[Finding]) {
-        let Ok(greeting) = self.greetings.1.try_recv() else { return };
+        let Ok(greeting) = self.greetings.1.try_recv() else {
+            return;
+        };
         let world = self.shared.world.borrow();
-        let fail_closed = world.all_webhooks().filter(|(_, webhook)| webhook.fails_closed());
-        let open = match findings.iter().filter(|finding| finding.opening.is_some()).count() {
+        let fail_closed = world
+            .all_webhooks()
+            .filter(|(_, webhook)| webhook.fails_closed());
+        let open = match findings
+            .iter()
+            .filter(|finding| finding.opening.is_some())
+            .count()
+        {
             0 => "none".to_owned(),
             open => open.to_string(),
         };
         self.journal.say(
             Level::Info,
-            format!("{greeting}; {}, {open} open", plural(fail_closed.count(), "fail-closed webhook")),
+            format!(
+                "{greeting}; {}, {open} open",
+                plural(fail_closed.count(), "fail-closed webhook")
+            ),
         );
     }
 
     fn record(&mut self, action: &Action, outcome: &Outcome) {
         let now = clock::now();
         self.memory.learn(action, outcome, now);
-        self.stale.borrow_mut().extend(action.configuration().map(|config| config.kind));
+        self.stale
+            .borrow_mut()
+            .extend(action.configuration().map(|config| config.kind));
         if *outcome != Outcome::Done {
             return;
         }
@@ -253,7 +301,10 @@ impl Agent {
             Action::ScaleBack(stopped) => {
                 self.journal.say(
                     Level::Info,
-                    format!("scaled {stopped} back to {}: its time is up", stopped.saved.replicas),
+                    format!(
+                        "scaled {stopped} back to {}: its time is up",
+                        stopped.saved.replicas
+                    ),
                 );
             }
             Action::Uncordon(cordon) => {
@@ -272,9 +323,14 @@ impl Agent {
             let (level, text) = report::describe(change, &self.shared.world.borrow());
             let uid = action.configuration().map_or("", |config| &config.uid);
             self.events_made += 1;
-            if let Some(request) =
-                event::of(change, uid, &text, &self.shared.policy.node, now, self.events_made)
-            {
+            if let Some(request) = event::of(
+                change,
+                uid,
+                &text,
+                &self.shared.policy.node,
+                now,
+                self.events_made,
+            ) {
                 // The log has it even if the queue is full.
                 let _ = self.events.try_send(request);
             }
@@ -299,7 +355,8 @@ impl Agent {
 
     fn flush(&mut self) {
         for (level, text) in self.journal.take() {
-            self.format.print(level, &text, &self.shared.policy.node, clock::now().unix);
+            self.format
+                .print(level, &text, &self.shared.policy.node, clock::now().unix);
         }
     }
 }

@@ -53,10 +53,24 @@ pub struct Node {
 impl Node {
     /// Tells a policy which node it is for.
     pub fn adopt(&self, policy: Policy) -> Policy {
-        let host_name =
-            || Some(std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim().to_ascii_lowercase());
-        let name = self.node_name.clone().filter(|name| !name.is_empty()).or_else(host_name);
-        Policy { node: name.unwrap_or_else(|| "unnamed".into()), booted: clock::booted(), ..policy }
+        let host_name = || {
+            Some(
+                std::fs::read_to_string("/proc/sys/kernel/hostname")
+                    .ok()?
+                    .trim()
+                    .to_ascii_lowercase(),
+            )
+        };
+        let name = self
+            .node_name
+            .clone()
+            .filter(|name| !name.is_empty())
+            .or_else(host_name);
+        Policy {
+            node: name.unwrap_or_else(|| "unnamed".into()),
+            booted: clock::booted(),
+            ..policy
+        }
     }
 }
 
@@ -66,12 +80,16 @@ fn parse_listen_address(text: &str) -> Result<SocketAddr, String> {
     } else {
         text.replace("localhost:", "127.0.0.1:")
     };
-    full.parse().map_err(|_| "write it like :9772, 127.0.0.1:9772 or [::1]:9772".into())
+    full.parse()
+        .map_err(|_| "write it like :9772, 127.0.0.1:9772 or [::1]:9772".into())
 }
 
 pub async fn run(options: Options) -> Exit {
     let listen = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+    );
     let mut agent = main_loop::Agent::start(options);
     tokio::select! {
         () = agent.run() => {}

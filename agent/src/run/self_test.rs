@@ -31,7 +31,8 @@ pub async fn repeat(shared: Rc<Shared>, greeting: mpsc::Sender<String>) {
     let (mut backoff, mut greeted) = (Backoff::default(), false);
     loop {
         warn_of_expiry(&shared);
-        let Some((version, missing)) = shared.check("test the permissions", access(&shared).await) else {
+        let Some((version, missing)) = shared.check("test the permissions", access(&shared).await)
+        else {
             backoff.wait(LONGEST_RETRY).await;
             continue;
         };
@@ -40,7 +41,10 @@ pub async fn repeat(shared: Rc<Shared>, greeting: mpsc::Sender<String>) {
             "permissions missing: {}. Next: apply the RBAC that came with this agent's patch or manifests",
             missing.join(", ")
         );
-        shared.set_condition("permissions", (!missing.is_empty()).then_some((Level::Error, text)));
+        shared.set_condition(
+            "permissions",
+            (!missing.is_empty()).then_some((Level::Error, text)),
+        );
         if !missing.is_empty() {
             greeted = false;
             sleep(Duration::from_secs(3)).await;
@@ -64,7 +68,15 @@ async fn access(shared: &Shared) -> Result<(String, Vec<String>), ApiError> {
         sleep(Duration::from_secs(1)).await;
         missing = permissions::missing(&shared.client, shared.policy.uncordon).await?;
     }
-    Ok((clip(version["gitVersion"].as_str().unwrap_or("of unknown version"), 40), missing))
+    Ok((
+        clip(
+            version["gitVersion"]
+                .as_str()
+                .unwrap_or("of unknown version"),
+            40,
+        ),
+        missing,
+    ))
 }
 
 /// Everyone may read the version, so a server that forbids it has not loaded RBAC yet.
@@ -80,14 +92,20 @@ async fn version_once_warm(shared: &Shared) -> Value {
 
 /// Returns the credential's remaining life in words.
 pub fn warn_of_expiry(shared: &Shared) -> Option<String> {
-    let expiry = shared.client.access().ok().as_ref().and_then(tls::credential_expiry);
+    let expiry = shared
+        .client
+        .access()
+        .ok()
+        .as_ref()
+        .and_then(tls::credential_expiry);
     shared.metrics.borrow_mut().credential_expiry = expiry;
     let now = clock::now().unix;
     let left = |expiry: i64| match expiry.saturating_sub(now) / 86_400 {
         0 => span(seconds_between(now, expiry)),
         days => plural(days.try_into().unwrap_or(0), "day"),
     };
-    let soon = expiry.filter(|expiry| (0..EXPIRY_WARNING_SECONDS).contains(&expiry.saturating_sub(now)));
+    let soon =
+        expiry.filter(|expiry| (0..EXPIRY_WARNING_SECONDS).contains(&expiry.saturating_sub(now)));
     let warning = |expiry| {
         format!(
             "the credential expires in {}, on {}. Next: mint a new one with unwedge talos-patch",
@@ -95,6 +113,9 @@ pub fn warn_of_expiry(shared: &Shared) -> Option<String> {
             rfc3339(expiry)
         )
     };
-    shared.set_condition("credential", soon.map(|expiry| (Level::Warn, warning(expiry))));
+    shared.set_condition(
+        "credential",
+        soon.map(|expiry| (Level::Warn, warning(expiry))),
+    );
     expiry.filter(|expiry| *expiry > now).map(left)
 }

@@ -75,7 +75,13 @@ impl Shared {
     }
 
     pub fn note(&self, evidence: Evidence, origin: Origin, at: Tick) {
-        if evidence::note(&mut self.world.borrow_mut(), evidence, origin, at, clock::now()) {
+        if evidence::note(
+            &mut self.world.borrow_mut(),
+            evidence,
+            origin,
+            at,
+            clock::now(),
+        ) {
             self.wake.notify_one();
         }
     }
@@ -99,7 +105,9 @@ impl Shared {
                 self.forbidden.notify_one();
                 None
             }
-            Err(error @ (ApiError::Status { .. } | ApiError::Reply(_) | ApiError::Timeout)) => Some(error),
+            Err(error @ (ApiError::Status { .. } | ApiError::Reply(_) | ApiError::Timeout)) => {
+                Some(error)
+            }
             _ => None,
         };
         self.set_condition(

@@ -72,8 +72,7 @@ struct Simulation {
 
 fn owners_configuration(backend: &str, revision: u32) -> Value {
     let hook = |name: &str| {
-        let client =
-            json!({"service": {"namespace": backend, "name": "policy"}, "caBundle": revision.to_string()});
+        let client = json!({"service": {"namespace": backend, "name": "policy"}, "caBundle": revision.to_string()});
         json!({"name": format!("{name}.{backend}.test"), "clientConfig": client, "rules": [rule(&["CREATE"], &["pods"])]})
     };
     let mut hooks = [hook("one"), hook("two")];
@@ -85,7 +84,10 @@ fn owners_configuration(backend: &str, revision: u32) -> Value {
 impl Simulation {
     fn new(seed: u64, flags: &[&str]) -> Self {
         let agent = |number| Agent {
-            policy: Policy { node: format!("cp{number}"), ..policy(flags) },
+            policy: Policy {
+                node: format!("cp{number}"),
+                ..policy(flags)
+            },
             memory: Memory::default(),
             world: World::default(),
             wall_clock_error: 0,
@@ -93,10 +95,13 @@ impl Simulation {
             cut_off_until: 0,
             writes: VecDeque::new(),
         };
-        let wanted: BTreeMap<_, _> =
-            BACKENDS.map(|name| (name.to_owned(), owners_configuration(name, 0))).into();
+        let wanted: BTreeMap<_, _> = BACKENDS
+            .map(|name| (name.to_owned(), owners_configuration(name, 0)))
+            .into();
         let mut store = Store::default();
-        wanted.values().for_each(|object| _ = store.put(object.clone()));
+        wanted
+            .values()
+            .for_each(|object| _ = store.put(object.clone()));
         Self {
             rng: Rng::with_seed(seed),
             second: 0,
@@ -123,7 +128,10 @@ impl Simulation {
     fn disturb(&mut self) {
         let (backend, agent) = (self.rng.usize(..2), self.rng.usize(..3));
         if self.happens(50) {
-            self.backends[backend] = Backend { serving: false, crashing_until: self.until(120) };
+            self.backends[backend] = Backend {
+                serving: false,
+                crashing_until: self.until(120),
+            };
         }
         if self.happens(80) {
             self.agents[agent].dead_until = self.until(200);
@@ -139,8 +147,10 @@ impl Simulation {
             self.owner_reverts_until = self.until(150);
         }
         if self.happens(60) {
-            self.wanted
-                .insert(BACKENDS[backend].into(), owners_configuration(BACKENDS[backend], self.rng.u32(..)));
+            self.wanted.insert(
+                BACKENDS[backend].into(),
+                owners_configuration(BACKENDS[backend], self.rng.u32(..)),
+            );
             let keeps_metadata = self.rng.bool();
             self.owner_writes(BACKENDS[backend], keeps_metadata);
         }
@@ -156,7 +166,10 @@ impl Simulation {
             });
         }
         if self.happens(5) || self.second == FAULTY_SECONDS {
-            self.delayed.take().iter().for_each(|late| _ = self.store.get_mut().serve(late));
+            self.delayed
+                .take()
+                .iter()
+                .for_each(|late| _ = self.store.get_mut().serve(late));
         }
     }
 
@@ -186,8 +199,15 @@ impl Simulation {
             let failing = !reachable && self.blocks_its_pods(name);
             let world = &mut self.agents[number].world;
             if failing {
-                world.failures.entry(format!("one.{name}.test")).or_default().calls =
-                    Sighting { count: 1, last: now.tick, text: String::new() };
+                world
+                    .failures
+                    .entry(format!("one.{name}.test"))
+                    .or_default()
+                    .calls = Sighting {
+                    count: 1,
+                    last: now.tick,
+                    text: String::new(),
+                };
             }
             let probe = Probe {
                 at: now.tick,
@@ -203,20 +223,38 @@ impl Simulation {
                 Wiring::ClusterIp(([10, 96, 0, 2], 443).into()),
                 vec![String::new(); backend.serving.into()],
             );
-            let seen =
-                unwedge::model::Backend { wiring, ready, replicas: Some(1), probes, ..Default::default() };
-            world
-                .backends
-                .insert(Address::Service { namespace: name.into(), name: "policy".into(), port: 443 }, seen);
+            let seen = unwedge::model::Backend {
+                wiring,
+                ready,
+                replicas: Some(1),
+                probes,
+                ..Default::default()
+            };
+            world.backends.insert(
+                Address::Service {
+                    namespace: name.into(),
+                    name: "policy".into(),
+                    port: 443,
+                },
+                seen,
+            );
         }
         fill_in_a_healthy_cluster(&mut self.agents[number].world);
     }
 
     fn run_agent(&mut self, number: usize) {
-        let now = Now { tick: Tick(0), unix: 1_800_000_000 + self.agents[number].wall_clock_error }
-            .plus(Duration::from_secs(self.second));
+        let now = Now {
+            tick: Tick(0),
+            unix: 1_800_000_000 + self.agents[number].wall_clock_error,
+        }
+        .plus(Duration::from_secs(self.second));
         let breaks = self.happens(6).then(|| {
-            (self.rng.usize(..5), self.rng.choice([Loss::Request, Loss::Reply, Loss::Delay]).unwrap())
+            (
+                self.rng.usize(..5),
+                self.rng
+                    .choice([Loss::Request, Loss::Reply, Loss::Delay])
+                    .unwrap(),
+            )
         });
         let (stale, crashes) = (self.happens(4), self.happens(4) && breaks.is_some());
         if !stale {
@@ -247,7 +285,10 @@ impl Simulation {
         }
         agent.writes.push_front(link.writes.get());
         agent.writes.truncate(60);
-        assert!(agent.writes.iter().sum::<usize>() <= MOST_WRITES_A_MINUTE, "too many writes");
+        assert!(
+            agent.writes.iter().sum::<usize>() <= MOST_WRITES_A_MINUTE,
+            "too many writes"
+        );
         if crashes && link.writes.get() > 0 {
             agent.restart();
         }
@@ -258,33 +299,47 @@ impl Simulation {
         let store = self.store.borrow();
         for name in BACKENDS {
             let Some(live) = store.objects.get(name) else {
-                assert!(store.objects.contains_key(&format!("unwedge-backup-{name}")), "{name} is lost");
+                assert!(
+                    store
+                        .objects
+                        .contains_key(&format!("unwedge-backup-{name}")),
+                    "{name} is lost"
+                );
                 self.seen_open[2] = true;
                 continue;
             };
             let mut owners_part = live["webhooks"].clone();
             for webhook in owners_part.as_array_mut().unwrap() {
                 let conditions: Vec<Value> = items(webhook, "/matchConditions").to_vec();
-                for ours in conditions.iter().filter(|condition| condition["name"] == OPEN) {
+                for ours in conditions
+                    .iter()
+                    .filter(|condition| condition["name"] == OPEN)
+                {
                     let expression = text(ours, "/expression");
                     let listed = expression
                         .split("request.namespace in [")
                         .nth(1)
                         .map_or("", |rest| rest.split(']').next().unwrap());
                     assert!(
-                        listed
-                            .split(", ")
-                            .all(|name| name.starts_with("'kube-")
-                                || ["", "'alpha'", "'beta'"].contains(&name)),
+                        listed.split(", ").all(|name| name.starts_with("'kube-")
+                            || ["", "'alpha'", "'beta'"].contains(&name)),
                         "{listed}"
                     );
                     self.seen_open[usize::from(expression == "false")] = true;
                 }
-                webhook["matchConditions"] =
-                    conditions.into_iter().filter(|condition| condition["name"] != OPEN).collect();
-                webhook.as_object_mut().unwrap().retain(|_, value| *value != json!([]));
+                webhook["matchConditions"] = conditions
+                    .into_iter()
+                    .filter(|condition| condition["name"] != OPEN)
+                    .collect();
+                webhook
+                    .as_object_mut()
+                    .unwrap()
+                    .retain(|_, value| *value != json!([]));
             }
-            assert_eq!(owners_part, self.wanted[name]["webhooks"], "the owner's part of {name} was changed");
+            assert_eq!(
+                owners_part, self.wanted[name]["webhooks"],
+                "the owner's part of {name} was changed"
+            );
         }
     }
 
@@ -298,20 +353,32 @@ impl Simulation {
                 self.inspect();
             }
             for (index, name) in BACKENDS.into_iter().enumerate() {
-                let touched =
-                    self.store.borrow().objects.get(name).is_none_or(|live| condition(live).is_some());
+                let touched = self
+                    .store
+                    .borrow()
+                    .objects
+                    .get(name)
+                    .is_none_or(|live| condition(live).is_some());
                 if touched && self.second < self.owner_reverts_until {
                     self.owner_writes(name, false);
                 }
-                self.backends[index].serving |=
-                    self.second >= self.backends[index].crashing_until && !self.blocks_its_pods(name);
+                self.backends[index].serving |= self.second >= self.backends[index].crashing_until
+                    && !self.blocks_its_pods(name);
             }
             self.second += 1;
         }
-        assert!(self.backends.iter().all(|backend| backend.serving), "a backend is still stuck");
+        assert!(
+            self.backends.iter().all(|backend| backend.serving),
+            "a backend is still stuck"
+        );
         let bare = |object: &Value| without(object.clone(), &["uid", "resourceVersion"]);
         assert_eq!(
-            self.store.borrow().objects.values().map(bare).collect::<Vec<_>>(),
+            self.store
+                .borrow()
+                .objects
+                .values()
+                .map(bare)
+                .collect::<Vec<_>>(),
             self.wanted.values().map(bare).collect::<Vec<_>>()
         );
     }
@@ -336,15 +403,24 @@ fn exempt_converges_and_never_opens_wider() {
 
 #[test]
 fn drop_after_converges() {
-    assert_eq!(simulate(&["--drop-after=20s", "--max-drop=40s"]), [true, true, false]);
+    assert_eq!(
+        simulate(&["--drop-after=20s", "--max-drop=40s"]),
+        [true, true, false]
+    );
 }
 
 #[test]
 fn drop_converges() {
-    assert_eq!(simulate(&["--remedy=drop", "--max-drop=40s"]), [true, true, false]);
+    assert_eq!(
+        simulate(&["--remedy=drop", "--max-drop=40s"]),
+        [true, true, false]
+    );
 }
 
 #[test]
 fn delete_converges() {
-    assert_eq!(simulate(&["--remedy=delete", "--max-drop=40s"]), [true, false, true]);
+    assert_eq!(
+        simulate(&["--remedy=delete", "--max-drop=40s"]),
+        [true, false, true]
+    );
 }

@@ -37,7 +37,12 @@ fn demonstrate(sandbox: &Sandbox) {
     let intruder = lab.intruder();
     println!(
         "   It is stuck. The API server repeats:\n   {}",
-        lab.failed_calls().last().unwrap().split_once("] ").unwrap().1
+        lab.failed_calls()
+            .last()
+            .unwrap()
+            .split_once("] ")
+            .unwrap()
+            .1
     );
     let before = state(&lab);
 
@@ -51,21 +56,36 @@ fn demonstrate(sandbox: &Sandbox) {
             printed += 1;
         }
         answering = answering.or_else(|| lab.policy_answers().then(|| began.elapsed()));
-        all_back = all_back
-            .or_else(|| EVERY_SERVICE.iter().all(|service| lab.is_serving(service)).then(|| began.elapsed()));
+        all_back = all_back.or_else(|| {
+            EVERY_SERVICE
+                .iter()
+                .all(|service| lab.is_serving(service))
+                .then(|| began.elapsed())
+        });
         all_back.is_some() && log.contains("recovered")
     });
     lab.assert_healed(&[&original]);
 
     println!();
-    let names =
-        EVERY_SERVICE.iter().map(|service| format!("{service} backends")).chain(["a forbidden pod".into()]);
+    let names = EVERY_SERVICE
+        .iter()
+        .map(|service| format!("{service} backends"))
+        .chain(["a forbidden pod".into()]);
     table(
         ["", "BEFORE", "AFTER"],
-        names.zip(before).zip(state(&lab)).map(|((name, before), after)| [name, before, after]),
+        names
+            .zip(before)
+            .zip(state(&lab))
+            .map(|((name, before), after)| [name, before, after]),
     );
-    println!("\nWebhook answering after   {:.1} s", answering.unwrap().as_secs_f64());
-    println!("Every Service back after  {:.1} s", all_back.unwrap().as_secs_f64());
+    println!(
+        "\nWebhook answering after   {:.1} s",
+        answering.unwrap().as_secs_f64()
+    );
+    println!(
+        "Every Service back after  {:.1} s",
+        all_back.unwrap().as_secs_f64()
+    );
     println!(
         "Forbidden pods admitted   {} of {}",
         intruder.admitted(),
@@ -82,5 +102,9 @@ fn state(lab: &Lab) -> Vec<String> {
         Err(_) if lab.policy_answers() => "denied by the policy",
         Err(_) => "webhook call fails",
     };
-    EVERY_SERVICE.iter().map(|service| lab.backends(service).to_string()).chain([verdict.into()]).collect()
+    EVERY_SERVICE
+        .iter()
+        .map(|service| lab.backends(service).to_string())
+        .chain([verdict.into()])
+        .collect()
 }

@@ -25,24 +25,36 @@ pub enum Target {
 }
 
 pub fn service_of(address: &Address) -> Option<Target> {
-    let Address::Service { namespace, name, .. } = address else { return None };
+    let Address::Service {
+        namespace, name, ..
+    } = address
+    else {
+        return None;
+    };
     Some(Target::Service(Service::path(namespace, name)))
 }
 
 /// Services without a ready endpoint, and workloads that are short of pods, in all namespaces.
 pub async fn stuck(api: &impl Api) -> Result<Vec<Target>, ApiError> {
     let mut served = BTreeSet::new();
-    api.each(EndpointSlice::list(None), EndpointSlice::PAGE, |slice: EndpointSlice| {
-        let service = slice
-            .metadata
-            .labels
-            .get(EndpointSlice::SERVICE_LABEL)
-            .filter(|_| slice.ready().next().is_some());
-        served.extend(service.map(|name| format!("{}/{name}", slice.metadata.namespace)));
-    })
+    api.each(
+        EndpointSlice::list(None),
+        EndpointSlice::PAGE,
+        |slice: EndpointSlice| {
+            let service = slice
+                .metadata
+                .labels
+                .get(EndpointSlice::SERVICE_LABEL)
+                .filter(|_| slice.ready().next().is_some());
+            served.extend(service.map(|name| format!("{}/{name}", slice.metadata.namespace)));
+        },
+    )
     .await?;
     let unserved = |service: &Service| {
-        !served.contains(&format!("{}/{}", service.metadata.namespace, service.metadata.name))
+        !served.contains(&format!(
+            "{}/{}",
+            service.metadata.namespace, service.metadata.name
+        ))
     };
     let mut targets = services(api, None, unserved).await?;
     targets.extend(workloads(api, None, false).await?);
@@ -55,18 +67,22 @@ pub async fn services(
     wanted: impl Fn(&Service) -> bool,
 ) -> Result<Vec<Target>, ApiError> {
     let mut targets = Vec::new();
-    api.each(Request::get(collection("", namespace, "services")), PAGE, |service: Service| {
-        let path = || Service::path(&service.metadata.namespace, &service.metadata.name);
-        match (
-            !service.spec.selector.is_empty() && wanted(&service),
-            service.metadata.annotations.contains_key(ANNOTATION),
-        ) {
-            _ if targets.len() >= MOST_TARGETS => {}
-            (true, _) => targets.push(Target::Service(path())),
-            (false, true) => targets.push(Target::Leftover(path())),
-            (false, false) => {}
-        }
-    })
+    api.each(
+        Request::get(collection("", namespace, "services")),
+        PAGE,
+        |service: Service| {
+            let path = || Service::path(&service.metadata.namespace, &service.metadata.name);
+            match (
+                !service.spec.selector.is_empty() && wanted(&service),
+                service.metadata.annotations.contains_key(ANNOTATION),
+            ) {
+                _ if targets.len() >= MOST_TARGETS => {}
+                (true, _) => targets.push(Target::Service(path())),
+                (false, true) => targets.push(Target::Leftover(path())),
+                (false, false) => {}
+            }
+        },
+    )
     .await?;
     Ok(targets)
 }
@@ -79,23 +95,35 @@ pub async fn workloads(
 ) -> Result<Vec<Target>, ApiError> {
     let mut targets = Vec::new();
     for resource in Workload::POD_OWNERS {
-        api.each(Workload::list(namespace, resource), Workload::PAGE, |workload: Workload| {
-            let ready = if blind { 0 } else { workload.status.ready_replicas };
-            if ready < workload.wanted() && targets.len() < MOST_TARGETS {
-                targets.push(Target::Workload(Workload::path(
-                    &workload.metadata.namespace,
-                    resource,
-                    &workload.metadata.name,
-                )));
-            }
-        })
+        api.each(
+            Workload::list(namespace, resource),
+            Workload::PAGE,
+            |workload: Workload| {
+                let ready = if blind {
+                    0
+                } else {
+                    workload.status.ready_replicas
+                };
+                if ready < workload.wanted() && targets.len() < MOST_TARGETS {
+                    targets.push(Target::Workload(Workload::path(
+                        &workload.metadata.namespace,
+                        resource,
+                        &workload.metadata.name,
+                    )));
+                }
+            },
+        )
         .await?;
     }
     Ok(targets)
 }
 
 pub async fn everything(api: &impl Api) -> Result<BTreeSet<Target>, ApiError> {
-    Ok(services(api, None, |_| true).await?.into_iter().chain(workloads(api, None, true).await?).collect())
+    Ok(services(api, None, |_| true)
+        .await?
+        .into_iter()
+        .chain(workloads(api, None, true).await?)
+        .collect())
 }
 
 /// Services whose slices could not be written, and so may list pods that are gone. Only the controller's
@@ -110,23 +138,40 @@ pub async fn stale_services(api: &impl Api) -> Result<BTreeSet<Target>, ApiError
     let mut targets = BTreeSet::new();
     let failures =
         Request::get("/api/v1/events").with("fieldSelector", "reason=FailedToUpdateEndpointSlices");
-    api.each(failures, PAGE, |Event { metadata, involved_object }| {
-        // The Event's own namespace, so that a forged one reaches only its author's Services.
-        if is_dns_label(&involved_object.name) && targets.len() < MOST_TARGETS {
-            targets.insert(Target::Service(Service::path(&metadata.namespace, &involved_object.name)));
-        }
-    })
+    api.each(
+        failures,
+        PAGE,
+        |Event {
+             metadata,
+             involved_object,
+         }| {
+            // The Event's own namespace, so that a forged one reaches only its author's Services.
+            if is_dns_label(&involved_object.name) && targets.len() < MOST_TARGETS {
+                targets.insert(Target::Service(Service::path(
+                    &metadata.namespace,
+                    &involved_object.name,
+                )));
+            }
+        },
+    )
     .await?;
     Ok(targets)
 }
 
 pub async fn leftovers(api: &impl Api) -> Result<Vec<Target>, ApiError> {
     let mut targets = Vec::new();
-    api.each(metadata_only(Request::get("/api/v1/services")), PAGE, |Object { metadata }| {
-        if metadata.annotations.contains_key(ANNOTATION) && targets.len() < MOST_TARGETS {
-            targets.push(Target::Leftover(Service::path(&metadata.namespace, &metadata.name)));
-        }
-    })
+    api.each(
+        metadata_only(Request::get("/api/v1/services")),
+        PAGE,
+        |Object { metadata }| {
+            if metadata.annotations.contains_key(ANNOTATION) && targets.len() < MOST_TARGETS {
+                targets.push(Target::Leftover(Service::path(
+                    &metadata.namespace,
+                    &metadata.name,
+                )));
+            }
+        },
+    )
     .await?;
     Ok(targets)
 }

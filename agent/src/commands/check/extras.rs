@@ -19,17 +19,33 @@ use crate::{
 /// The namespaces of DaemonSets that install a CNI, and of cluster DNS.
 pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiError> {
     let mut names = BTreeSet::new();
-    api.each(Workload::list(None, "daemonsets"), Workload::PAGE, |set: Value| {
-        let mut volumes = set["spec"]["template"]["spec"]["volumes"].as_array().into_iter().flatten();
-        if volumes
-            .any(|volume| volume["hostPath"]["path"].as_str().is_some_and(|path| path.contains("/cni/net.d")))
-        {
-            names.extend(set["metadata"]["namespace"].as_str().and_then(|name| name.parse().ok()));
-        }
-    })
+    api.each(
+        Workload::list(None, "daemonsets"),
+        Workload::PAGE,
+        |set: Value| {
+            let mut volumes = set["spec"]["template"]["spec"]["volumes"]
+                .as_array()
+                .into_iter()
+                .flatten();
+            if volumes.any(|volume| {
+                volume["hostPath"]["path"]
+                    .as_str()
+                    .is_some_and(|path| path.contains("/cni/net.d"))
+            }) {
+                names.extend(
+                    set["metadata"]["namespace"]
+                        .as_str()
+                        .and_then(|name| name.parse().ok()),
+                );
+            }
+        },
+    )
     .await?;
     let dns = Request::get("/api/v1/services").with("labelSelector", DNS_SELECTOR);
-    api.each(dns, 100, |service: Object| names.extend(service.metadata.namespace.parse())).await?;
+    api.each(dns, 100, |service: Object| {
+        names.extend(service.metadata.namespace.parse())
+    })
+    .await?;
     Ok(names.into_iter().collect())
 }
 
@@ -42,26 +58,49 @@ pub struct Suggestion {
 /// Namespaces that a recovery needs, that some webhook blocks, and that the agent would not exempt.
 pub fn suggestions(policy: &Policy, world: &World, network: &[Namespace]) -> Vec<Suggestion> {
     let mut found = BTreeMap::new();
-    for (_, webhook) in world.all_webhooks().filter(|(_, webhook)| webhook.fails_closed()) {
-        let exempt = decide::recovery_namespaces(&policy.recovery_namespaces, world, &webhook.target.address);
+    for (_, webhook) in world
+        .all_webhooks()
+        .filter(|(_, webhook)| webhook.fails_closed())
+    {
+        let exempt = decide::recovery_namespaces(
+            &policy.recovery_namespaces,
+            world,
+            &webhook.target.address,
+        );
         let needed = network
             .iter()
             .map(|name| (name.clone(), "the CNI or DNS"))
-            .chain(webhook.target.address.namespace().map(|own| (own, "its own backend")));
-        for (namespace, what) in
-            needed.filter(|(name, _)| !exempt.contains(name) && risk::blocks_workloads(webhook, world, name))
-        {
-            found.entry(namespace).or_insert_with(|| format!("{} can block {what} there", webhook.name));
+            .chain(
+                webhook
+                    .target
+                    .address
+                    .namespace()
+                    .map(|own| (own, "its own backend")),
+            );
+        for (namespace, what) in needed.filter(|(name, _)| {
+            !exempt.contains(name) && risk::blocks_workloads(webhook, world, name)
+        }) {
+            found
+                .entry(namespace)
+                .or_insert_with(|| format!("{} can block {what} there", webhook.name));
         }
     }
-    found.into_iter().map(|(namespace, reason)| Suggestion { namespace, reason }).collect()
+    found
+        .into_iter()
+        .map(|(namespace, reason)| Suggestion { namespace, reason })
+        .collect()
 }
 
 /// A denial of a person's request leaves no Event, but the API server counts it.
 pub async fn rejections(client: &Client) -> Result<BTreeMap<String, usize>, ApiError> {
     let read = async {
         let (mut counts, mut lines) = (BTreeMap::<String, usize>::new(), Lines::new(4096));
-        let mut stream = client.stream(Request { accept: "text/plain", ..Request::get("/metrics") }).await?;
+        let mut stream = client
+            .stream(Request {
+                accept: "text/plain",
+                ..Request::get("/metrics")
+            })
+            .await?;
         while let Some(chunk) = stream.next().await? {
             lines.feed(&chunk, |line| {
                 if let Some((name, count)) = str::from_utf8(line).ok().and_then(denials_in_metric) {
@@ -72,7 +111,9 @@ pub async fn rejections(client: &Client) -> Result<BTreeMap<String, usize>, ApiE
         }
         Ok(counts)
     };
-    tokio::time::timeout(std::time::Duration::from_secs(20), read).await.unwrap_or(Err(ApiError::Timeout))
+    tokio::time::timeout(std::time::Duration::from_secs(20), read)
+        .await
+        .unwrap_or(Err(ApiError::Timeout))
 }
 
 #[derive(Default, Serialize)]
@@ -95,21 +136,28 @@ pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
     let mut totals: Option<Kyverno> = None;
     for path in policy_lists(api).await? {
         let totals = totals.get_or_insert_default();
-        api.each(Request::get(path), 100, |KyvernoPolicy { metadata, status }| {
-            let mut conditions = status["conditions"].as_array().into_iter().flatten();
-            let by_condition = conditions
-                .find(|condition| condition["type"] == "Ready")
-                .map(|ready| ready["status"] == "True");
-            let ready =
-                by_condition.unwrap_or(status["ready"] == true || status["conditionStatus"]["ready"] == true);
-            totals.policies += 1;
-            totals.not_ready += usize::from(!ready);
-            if !ready && totals.not_ready_names.len() < 10 {
-                totals.not_ready_names.push(
-                    format!("{}/{}", metadata.namespace, metadata.name).trim_start_matches('/').to_owned(),
+        api.each(
+            Request::get(path),
+            100,
+            |KyvernoPolicy { metadata, status }| {
+                let mut conditions = status["conditions"].as_array().into_iter().flatten();
+                let by_condition = conditions
+                    .find(|condition| condition["type"] == "Ready")
+                    .map(|ready| ready["status"] == "True");
+                let ready = by_condition.unwrap_or(
+                    status["ready"] == true || status["conditionStatus"]["ready"] == true,
                 );
-            }
-        })
+                totals.policies += 1;
+                totals.not_ready += usize::from(!ready);
+                if !ready && totals.not_ready_names.len() < 10 {
+                    totals.not_ready_names.push(
+                        format!("{}/{}", metadata.namespace, metadata.name)
+                            .trim_start_matches('/')
+                            .to_owned(),
+                    );
+                }
+            },
+        )
         .await?;
     }
     Ok(totals)
@@ -117,7 +165,10 @@ pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
 
 /// The paths of the classic kinds and of the CEL kinds, as far as they are served.
 async fn policy_lists(api: &impl Api) -> Result<Vec<String>, ApiError> {
-    let cel_group: Value = api.find("/apis/policies.kyverno.io").await?.unwrap_or_default();
+    let cel_group: Value = api
+        .find("/apis/policies.kyverno.io")
+        .await?
+        .unwrap_or_default();
     let cel_version = cel_group["preferredVersion"]["version"]
         .as_str()
         .map(|version| format!("/apis/policies.kyverno.io/{}", encode(version)));
@@ -130,7 +181,9 @@ async fn policy_lists(api: &impl Api) -> Result<Vec<String>, ApiError> {
             .flatten()
             .filter_map(|resource| resource["name"].as_str());
         paths.extend(
-            names.filter(|name| name.ends_with("policies")).map(|name| format!("{root}/{}", encode(name))),
+            names
+                .filter(|name| name.ends_with("policies"))
+                .map(|name| format!("{root}/{}", encode(name))),
         );
     }
     Ok(paths)

@@ -51,29 +51,57 @@ pub async fn gather(
     // From anywhere else a ClusterIP is unreachable, or is some other machine.
     let on_node = log.rescan(now).is_ok();
     let probed = probing == Probing::Always || probing == Probing::Auto && on_node;
-    while log.read(now, |seen, at| _ = evidence::note(&mut world, seen, Origin::Log, at, now)) {}
+    while log.read(now, |seen, at| {
+        _ = evidence::note(&mut world, seen, Origin::Log, at, now)
+    }) {}
     let stored = events::backlog(client, |seen, count, last| {
-        _ = evidence::note(&mut world, seen, Origin::Event(count), now.tick_at(last), now)
+        _ = evidence::note(
+            &mut world,
+            seen,
+            Origin::Event(count),
+            now.tick_at(last),
+            now,
+        )
     });
     optional("Events", stored.await, &mut warnings);
 
     let mut targets: BTreeMap<Address, BTreeSet<CaBundle>> = BTreeMap::new();
     for (_, webhook) in world.all_webhooks() {
-        targets.entry(webhook.target.address.clone()).or_default().insert(webhook.target.ca_bundle.clone());
+        targets
+            .entry(webhook.target.address.clone())
+            .or_default()
+            .insert(webhook.target.ca_bundle.clone());
     }
     let mut inspected = stream::iter(&targets)
         .map(|(address, bundles)| inspect(client, address, bundles, probed))
         .buffered(AT_ONCE);
     for address in targets.keys() {
-        world.backends.extend(inspected.next().await.transpose()?.map(|backend| (address.clone(), backend)));
+        world.backends.extend(
+            inspected
+                .next()
+                .await
+                .transpose()?
+                .map(|backend| (address.clone(), backend)),
+        );
     }
     world.cluster = Some(cluster::read(client).await?);
-    for address in world.backends.values().filter_map(Backend::cluster_ip).filter(|_| probed) {
-        let Ok(route) = node.maps.route(address).await else { break };
+    for address in world
+        .backends
+        .values()
+        .filter_map(Backend::cluster_ip)
+        .filter(|_| probed)
+    {
+        let Ok(route) = node.maps.route(address).await else {
+            break;
+        };
         world.routes.insert(address, route);
     }
 
-    let network = optional("DaemonSets", extras::network_namespaces(client).await, &mut warnings);
+    let network = optional(
+        "DaemonSets",
+        extras::network_namespaces(client).await,
+        &mut warnings,
+    );
     for name in decide::namespaces_to_read(&policy.recovery_namespaces, targets.keys())
         .into_iter()
         .chain(network.iter().cloned())
@@ -81,13 +109,30 @@ pub async fn gather(
         let labels = cluster::namespace_labels(client, &name).await?;
         world.namespaces.insert(name, labels);
     }
-    let rejections = optional("the API server's metrics", extras::rejections(client).await, &mut warnings);
-    let kyverno = optional("Kyverno's policies", extras::kyverno(client).await, &mut warnings);
-    Ok(Gathered { world, probed, network, rejections, kyverno, warnings })
+    let rejections = optional(
+        "the API server's metrics",
+        extras::rejections(client).await,
+        &mut warnings,
+    );
+    let kyverno = optional(
+        "Kyverno's policies",
+        extras::kyverno(client).await,
+        &mut warnings,
+    );
+    Ok(Gathered {
+        world,
+        probed,
+        network,
+        rejections,
+        kyverno,
+        warnings,
+    })
 }
 
 fn optional<T: Default>(what: &str, result: Result<T, ApiError>, warnings: &mut Vec<String>) -> T {
-    result.inspect_err(|error| warnings.push(format!("cannot read {what}: {error}"))).unwrap_or_default()
+    result
+        .inspect_err(|error| warnings.push(format!("cannot read {what}: {error}")))
+        .unwrap_or_default()
 }
 
 async fn inspect(
@@ -98,8 +143,9 @@ async fn inspect(
 ) -> Result<Backend, ApiError> {
     let mut backend = backend::read(client, address).await?;
     if let Some(namespace) = address.namespace().filter(|_| backend.lacks_endpoints()) {
-        backend.replicas =
-            backend::wanted_replicas(client, namespace.as_str(), &backend.selector).await.unwrap_or_default();
+        backend.replicas = backend::wanted_replicas(client, namespace.as_str(), &backend.selector)
+            .await
+            .unwrap_or_default();
     }
     for bundle in bundles {
         let (answer, detail) = match backend.wiring {
@@ -107,16 +153,26 @@ async fn inspect(
                 (Answer::Down, "not probed; no ready endpoints")
             }
             Wiring::ClusterIp(_) if !probed => (Answer::Up, "not probed; it has ready endpoints"),
-            Wiring::Host { .. } if !probed => (Answer::Unknown, "not probed; it is outside the cluster"),
+            Wiring::Host { .. } if !probed => {
+                (Answer::Unknown, "not probed; it is outside the cluster")
+            }
             // The other kinds of wiring are never dialled.
             _ => {
-                backend.probes.insert(bundle.clone(), probe(address, &backend.wiring, bundle).await);
+                backend.probes.insert(
+                    bundle.clone(),
+                    probe(address, &backend.wiring, bundle).await,
+                );
                 continue;
             }
         };
         backend.probes.insert(
             bundle.clone(),
-            Probe { at: clock::now().tick, answer, detail: detail.into(), certificate_expiry: None },
+            Probe {
+                at: clock::now().tick,
+                answer,
+                detail: detail.into(),
+                certificate_expiry: None,
+            },
         );
     }
     Ok(backend)

@@ -35,7 +35,10 @@ pub struct Options {
     /// Whether to dial the backends; auto does so only where the API server's log is, on a control-plane node
     #[arg(long, value_enum, default_value = "auto", value_name = "WHEN")]
     probe: gather::Probing,
-    #[command(flatten, next_help_heading = "The agent's settings, to predict what it would do")]
+    #[command(
+        flatten,
+        next_help_heading = "The agent's settings, to predict what it would do"
+    )]
     policy: Policy,
     #[command(flatten)]
     source: Source,
@@ -92,18 +95,32 @@ struct StoppedRow {
 }
 
 pub async fn run(options: Options) -> Exit {
-    let (client, policy) = (Client::new(options.source), options.node.adopt(options.policy));
+    let (client, policy) = (
+        Client::new(options.source),
+        options.node.adopt(options.policy),
+    );
     let read = gather::gather(&client, &policy, &options.node, options.probe).await;
-    let report = report(&policy, read.map_err(|error| Stop::CannotTell(error.to_string()))?);
+    let report = report(
+        &policy,
+        read.map_err(|error| Stop::CannotTell(error.to_string()))?,
+    );
     match options.output {
         Format::Json => output::pretty_json(&report)?,
         Format::Table => print::print(&report),
     }
-    let trouble = report.webhooks.iter().any(|row| row.state.is_trouble()) || !report.stopped.is_empty();
-    let at_risk =
-        report.webhooks.iter().any(|row| row.cold_start.is_some() || row.drain.is_some() || row.expires_soon)
-            || report.kyverno.as_ref().is_some_and(|kyverno| kyverno.not_ready > 0);
-    Ok(ExitCode::from(u8::from(trouble || options.strict && at_risk)))
+    let trouble =
+        report.webhooks.iter().any(|row| row.state.is_trouble()) || !report.stopped.is_empty();
+    let at_risk = report
+        .webhooks
+        .iter()
+        .any(|row| row.cold_start.is_some() || row.drain.is_some() || row.expires_soon)
+        || report
+            .kyverno
+            .as_ref()
+            .is_some_and(|kyverno| kyverno.not_ready > 0);
+    Ok(ExitCode::from(u8::from(
+        trouble || options.strict && at_risk,
+    )))
 }
 
 fn report(policy: &Policy, mut gathered: gather::Gathered) -> Report {
@@ -111,20 +128,28 @@ fn report(policy: &Policy, mut gathered: gather::Gathered) -> Report {
     let (findings, intentions) = predict(policy, &mut gathered.world, now);
     let world = &gathered.world;
     let row = |(config, webhook): (&std::rc::Rc<Configuration>, &Webhook)| {
-        let finding = findings.iter().find(|finding| finding.id == config.id(webhook))?;
+        let finding = findings
+            .iter()
+            .find(|finding| finding.id == config.id(webhook))?;
         let backend = world.backends.get(&webhook.target.address)?;
         let in_cluster = !matches!(backend.wiring, Wiring::Host { .. });
-        let shared_node =
-            backend.ready.first().filter(|first| backend.ready.iter().all(|node| node == *first));
-        let certificate =
-            backend.probes.get(&webhook.target.ca_bundle).and_then(|probe| probe.certificate_expiry);
+        let shared_node = backend
+            .ready
+            .first()
+            .filter(|first| backend.ready.iter().all(|node| node == *first));
+        let certificate = backend
+            .probes
+            .get(&webhook.target.ca_bundle)
+            .and_then(|probe| probe.certificate_expiry);
         // During a rotation a bundle holds the old CA and the new, and the later one counts.
         let bundle = tls::certificates(&from_base64(&webhook.target.ca_bundle).unwrap_or_default())
             .iter()
             .filter_map(tls::expiry)
             .max();
         let seen = world.denials.get(&webhook.name);
-        let count = seen.map(|seen| seen.count).max(gathered.rejections.get(&webhook.name).copied());
+        let count = seen
+            .map(|seen| seen.count)
+            .max(gathered.rejections.get(&webhook.name).copied());
         Some(Row {
             id: finding.id.clone(),
             state: finding.state,
@@ -144,7 +169,10 @@ fn report(policy: &Policy, mut gathered: gather::Gathered) -> Report {
             cold_start: risk::cold_start(webhook, world, &gathered.network).filter(|_| in_cluster),
             drain: risk::drain(webhook, world)
                 .filter(|_| in_cluster && (shared_node.is_some() || backend.ready.is_empty())),
-            denials: count.map(|count| Denials { count, latest: seen.map(|seen| seen.text.clone()) }),
+            denials: count.map(|count| Denials {
+                count,
+                latest: seen.map(|seen| seen.text.clone()),
+            }),
         })
     };
     let stopped = |stopped: &Stopped| StoppedRow {
@@ -169,10 +197,16 @@ fn predict(
     now: Now,
 ) -> (Vec<Finding>, BTreeMap<WebhookId, &'static str>) {
     const STEPS: u32 = 3;
-    let policy = Policy { hold: Duration::ZERO, ..policy.clone() };
+    let policy = Policy {
+        hold: Duration::ZERO,
+        ..policy.clone()
+    };
     let (mut memory, mut plan) = (Memory::default(), decide::Plan::default());
     for step in 0..STEPS {
-        let at = Now { unix: now.unix, ..now.plus(Duration::from_secs(3) * step) };
+        let at = Now {
+            unix: now.unix,
+            ..now.plus(Duration::from_secs(3) * step)
+        };
         world
             .backends
             .values_mut()
@@ -185,5 +219,12 @@ fn predict(
         Transition::Closed { .. } => Some((change.id.clone(), "close")),
         _ => None,
     };
-    (plan.findings, plan.actions.iter().flat_map(decide::Action::changes).filter_map(intention).collect())
+    (
+        plan.findings,
+        plan.actions
+            .iter()
+            .flat_map(decide::Action::changes)
+            .filter_map(intention)
+            .collect(),
+    )
 }

@@ -30,8 +30,15 @@ pub fn print(report: &Report) {
         let remarks = remarks(row);
         if !remarks.is_empty() {
             line("");
-            line(&format!("{} ({} {})", row.id.name, row.id.kind.word(), row.id.configuration));
-            remarks.iter().for_each(|remark| line(&format!("  {remark}")));
+            line(&format!(
+                "{} ({} {})",
+                row.id.name,
+                row.id.kind.word(),
+                row.id.configuration
+            ));
+            remarks
+                .iter()
+                .for_each(|remark| line(&format!("  {remark}")));
         }
     }
     let mut notes = Vec::new();
@@ -59,9 +66,16 @@ pub fn print(report: &Report) {
         ));
     }
     if !report.probed && !report.webhooks.is_empty() {
-        notes.push("Backends were not probed (see --probe), so states go by endpoint readiness.".into());
+        notes.push(
+            "Backends were not probed (see --probe), so states go by endpoint readiness.".into(),
+        );
     }
-    notes.extend(report.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    notes.extend(
+        report
+            .warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}")),
+    );
     if !notes.is_empty() {
         line("");
         notes.iter().for_each(|note| line(note));
@@ -74,17 +88,24 @@ fn cells(row: &Row) -> [String; 9] {
         Some(_) => format!("{word}?"),
         None => "safe".to_owned(),
     };
-    let expiry = [&row.certificate_expiry, &row.ca_bundle_expiry].into_iter().flatten().min();
+    let expiry = [&row.certificate_expiry, &row.ca_bundle_expiry]
+        .into_iter()
+        .flatten()
+        .min();
     [
         row.id.kind.word().into(),
         row.id.configuration.clone(),
         row.id.name.clone(),
         row.failure_policy.clone(),
         row.state.word().into(),
-        row.ready_replicas.map_or("-".into(), |ready| ready.to_string()),
+        row.ready_replicas
+            .map_or("-".into(), |ready| ready.to_string()),
         verdict(&row.cold_start, "deadlock"),
         verdict(&row.drain, "blocked"),
-        expiry.and_then(|time| time.split('T').next()).unwrap_or("-").into(),
+        expiry
+            .and_then(|time| time.split('T').next())
+            .unwrap_or("-")
+            .into(),
     ]
 }
 
@@ -93,9 +114,20 @@ fn remarks(row: &Row) -> Vec<String> {
     if row.state != State::Healthy {
         remarks.push(format!("{}: {}", row.state.word(), row.reason));
     }
-    remarks.extend(row.agent_would.map(|what| format!("the agent would: {what}")));
-    for (when, risk) in [("a cold start", &row.cold_start), ("a drain of its node", &row.drain)] {
-        if let Some(Risk { write, certain, fix }) = risk {
+    remarks.extend(
+        row.agent_would
+            .map(|what| format!("the agent would: {what}")),
+    );
+    for (when, risk) in [
+        ("a cold start", &row.cold_start),
+        ("a drain of its node", &row.drain),
+    ] {
+        if let Some(Risk {
+            write,
+            certain,
+            fix,
+        }) = risk
+        {
             remarks.push(format!(
                 "{when} {} stop at: {write}. Fix: {fix}",
                 if *certain { "would" } else { "may" }
@@ -106,16 +138,30 @@ fn remarks(row: &Row) -> Vec<String> {
         remarks.push(format!("all {ready} ready replicas are on {node}"));
     }
     if row.expires_soon {
-        let dates = [("certificate", &row.certificate_expiry), ("caBundle", &row.ca_bundle_expiry)];
+        let dates = [
+            ("certificate", &row.certificate_expiry),
+            ("caBundle", &row.ca_bundle_expiry),
+        ];
         remarks.push(format!(
             "expires within 30 days: {}",
-            some_of(dates.iter().filter_map(|(what, date)| Some(format!("{what} {}", date.as_ref()?))))
+            some_of(
+                dates
+                    .iter()
+                    .filter_map(|(what, date)| Some(format!("{what} {}", date.as_ref()?)))
+            )
         ));
     }
     if let Some(denials) = &row.denials {
-        let latest = denials.latest.as_ref().map(|text| format!("; the latest: {text}")).unwrap_or_default();
+        let latest = denials
+            .latest
+            .as_ref()
+            .map(|text| format!("; the latest: {text}"))
+            .unwrap_or_default();
         remarks.push(format!("{}{latest}", plural(denials.count, "denial")));
-        remarks.push(format!("if these are faults and not policy: unwedge bounce {}", row.id.configuration));
+        remarks.push(format!(
+            "if these are faults and not policy: unwedge bounce {}",
+            row.id.configuration
+        ));
     }
     remarks
 }

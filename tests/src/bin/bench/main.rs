@@ -20,7 +20,8 @@ fn main() {
     if let Some(sandbox) = sandbox::inside() {
         return println!("{}", trials::run(&sandbox, &arguments));
     }
-    let wanted = |part: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == part);
+    let wanted =
+        |part: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == part);
     println!(
         "{} cores, median (least to most) of {RUNS} runs, in seconds unless stated",
         thread::available_parallelism().unwrap()
@@ -33,10 +34,15 @@ fn main() {
         recovery();
     }
     if let Some(idle) = idle.map(|idle| idle.join().unwrap()) {
-        println!("\nStatic binary: {:.2} MB", tools::unwedge().metadata().unwrap().len() as f64 / 1e6);
+        println!(
+            "\nStatic binary: {:.2} MB",
+            tools::unwedge().metadata().unwrap().len() as f64 / 1e6
+        );
         let [memory, cpu, requests] =
             ["memory", "cpu", "requests"].map(|field| idle[field].as_f64().unwrap());
-        println!("Idle: {memory:.1} MiB resident, {cpu:.3} % of a core, {requests:.1} API requests a minute");
+        println!(
+            "Idle: {memory:.1} MiB resident, {cpu:.3} % of a core, {requests:.1} API requests a minute"
+        );
     }
     if wanted("load") {
         load();
@@ -59,7 +65,10 @@ fn start(arguments: &[&str], after: Duration) -> thread::JoinHandle<Value> {
 }
 
 fn sorted(runs: &[Value], field: &str) -> Vec<f64> {
-    let mut values: Vec<f64> = runs.iter().map(|run| run[field].as_f64().unwrap()).collect();
+    let mut values: Vec<f64> = runs
+        .iter()
+        .map(|run| run[field].as_f64().unwrap())
+        .collect();
     values.sort_by(f64::total_cmp);
     values
 }
@@ -85,12 +94,25 @@ fn recovery() {
     for outage in OUTAGES {
         let mut slots = (0..).map(|slot| STAGGER * slot);
         let mut begin = |remedy: &str, run: usize| {
-            start(&["recovery", remedy, &outage.to_string(), &run.to_string()], slots.next().unwrap())
+            start(
+                &["recovery", remedy, &outage.to_string(), &run.to_string()],
+                slots.next().unwrap(),
+            )
         };
-        let trials =
-            REMEDIES.map(|remedy| (remedy, (0..RUNS).map(|run| begin(remedy, run)).collect::<Vec<_>>()));
+        let trials = REMEDIES.map(|remedy| {
+            (
+                remedy,
+                (0..RUNS).map(|run| begin(remedy, run)).collect::<Vec<_>>(),
+            )
+        });
         results.extend(trials.map(|(remedy, runs)| {
-            (outage, remedy, runs.into_iter().map(|run| run.join().unwrap()).collect::<Vec<_>>())
+            (
+                outage,
+                remedy,
+                runs.into_iter()
+                    .map(|run| run.join().unwrap())
+                    .collect::<Vec<_>>(),
+            )
         }));
     }
     let row = |(outage, remedy, runs): &(u64, &str, Vec<Value>)| {
@@ -126,7 +148,10 @@ fn recovery() {
         "\nAgent's start to the webhook answering, after 10 s: {}",
         spread(&results[0].2, "answering", 1)
     );
-    println!("The same after 3 minutes: {}", spread(long(0), "answering", 1));
+    println!(
+        "The same after 3 minutes: {}",
+        spread(long(0), "answering", 1)
+    );
     println!(
         "That is {:.0} times faster than deleting gets the backend its endpoints",
         median(long(1), "endpoints") / median(long(0), "answering")
@@ -140,12 +165,20 @@ fn recovery() {
     let bars: Vec<_> = results
         .iter()
         .map(|(outage, remedy, runs)| {
-            (*outage, *remedy, ["endpoints", "all", "admitted"].map(|field| median(runs, field)))
+            (
+                *outage,
+                *remedy,
+                ["endpoints", "all", "admitted"].map(|field| median(runs, field)),
+            )
         })
         .collect();
     println!(
         "Plot: {}",
-        tools::write(tools::repository().join("target/recovery.svg"), plot::svg(&bars)).display()
+        tools::write(
+            tools::repository().join("target/recovery.svg"),
+            plot::svg(&bars)
+        )
+        .display()
     );
 }
 
@@ -157,9 +190,17 @@ fn load() {
             [("answering", 1), ("all", 1), ("cpu", 2), ("memory", 1)].map(cell);
         [format!("{percent} %"), answering, all, cpu, memory]
     };
-    println!("\n100 % is 500 webhooks, 5,000 Services, 50,000 Events, 65,000 BPF entries and a 100 MB log.");
+    println!(
+        "\n100 % is 500 webhooks, 5,000 Services, 50,000 Events, 65,000 BPF entries and a 100 MB log."
+    );
     table(
-        ["LOAD", "WEBHOOK ANSWERING", "EVERY SERVICE BACK", "AGENT'S CPU TIME", "PEAK MiB"],
+        [
+            "LOAD",
+            "WEBHOOK ANSWERING",
+            "EVERY SERVICE BACK",
+            "AGENT'S CPU TIME",
+            "PEAK MiB",
+        ],
         ["0", "10", "100"].map(row),
     );
 }

@@ -8,13 +8,19 @@ const COLOURS: [&str; 2] = ["#1f6fb2", "#a9c7e3"];
 
 /// Each row is an outage, a remedy, and the medians of: endpoints, every Service, and forbidden pods.
 pub fn svg(rows: &[(u64, &str, [f64; 3])]) -> String {
-    let longest = rows.iter().map(|(_, _, [_, all, _])| *all).fold(1.0, f64::max);
+    let longest = rows
+        .iter()
+        .map(|(_, _, [_, all, _])| *all)
+        .fold(1.0, f64::max);
     let height = 70 + rows.len() * 44;
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='760' height='{height}' font-family='sans-serif' font-size='13'>\n\
          <rect width='100%' height='100%' fill='white'/>\n<text x='750' y='26' text-anchor='end'>forbidden pods let in</text>\n"
     );
-    for (index, legend) in ["backend has endpoints", "every Service is back"].into_iter().enumerate() {
+    for (index, legend) in ["backend has endpoints", "every Service is back"]
+        .into_iter()
+        .enumerate()
+    {
         let x = LEFT + 190.0 * index as f64;
         writeln!(
             svg,
@@ -35,8 +41,13 @@ pub fn svg(rows: &[(u64, &str, [f64; 3])]) -> String {
                 COLOURS[bar]
             )
             .unwrap();
-            writeln!(svg, "<text x='{:.1}' y='{}'>{seconds:.1} s</text>", LEFT + width + 6.0, y + 12)
-                .unwrap();
+            writeln!(
+                svg,
+                "<text x='{:.1}' y='{}'>{seconds:.1} s</text>",
+                LEFT + width + 6.0,
+                y + 12
+            )
+            .unwrap();
         }
     }
     svg + "</svg>\n"

@@ -28,7 +28,9 @@ pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
     let mut lab = Lab::inside(sandbox, &Setup::default());
     let (engine, original) = lab.install_kyverno(&GUARDED);
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["recovery", remedy, outage, _] => recovery(&mut lab, &original, remedy, outage.parse().unwrap()),
+        ["recovery", remedy, outage, _] => {
+            recovery(&mut lab, &original, remedy, outage.parse().unwrap())
+        }
         ["running"] => running(&mut lab),
         ["idle"] => idle(&lab),
         ["load", percent] => load(&mut lab, &engine, percent.parse().unwrap()),
@@ -52,17 +54,25 @@ fn deadlock(lab: &mut Lab) -> OffsetDateTime {
 /// The seconds from `began` to each milestone. A deleted webhook never answers.
 fn milestones(lab: &Lab, began: Instant, will_answer: bool) -> Value {
     let reach = |what: &str, reached: &dyn Fn() -> bool| {
-        wait::within(LIMIT, what, || reached().then(|| began.elapsed().as_secs_f64()))
+        wait::within(LIMIT, what, || {
+            reached().then(|| began.elapsed().as_secs_f64())
+        })
     };
     let endpoints = reach("endpoints", &|| lab.endpoints(KYVERNO) > 0);
     let answering = will_answer.then(|| reach("an answer", &|| lab.policy_answers()));
-    let all = reach("every Service", &|| EVERY_SERVICE.iter().all(|service| lab.is_serving(service)));
+    let all = reach("every Service", &|| {
+        EVERY_SERVICE.iter().all(|service| lab.is_serving(service))
+    });
     json!({"endpoints": endpoints, "answering": answering, "all": all})
 }
 
 fn recovery(lab: &mut Lab, original: &Value, remedy: &str, outage: u64) -> Value {
     let end = deadlock(lab) + Duration::from_secs(outage);
-    sleep((end - OffsetDateTime::now_utc()).try_into().unwrap_or_default());
+    sleep(
+        (end - OffsetDateTime::now_utc())
+            .try_into()
+            .unwrap_or_default(),
+    );
     assert!(!lab.is_serving(KYVERNO));
     let (intruder, began) = (lab.intruder(), Instant::now());
     let agent = (remedy == "unwedge").then(|| lab.agent(&[]));
@@ -70,16 +80,29 @@ fn recovery(lab: &mut Lab, original: &Value, remedy: &str, outage: u64) -> Value
     match remedy {
         "delete" => _ = lab.admin.delete(&path_of(original)).unwrap(),
         "ignore" => {
-            _ = lab.admin.call("PATCH", &path_of(original), "application/json-patch+json", &ignore).unwrap()
+            _ = lab
+                .admin
+                .call(
+                    "PATCH",
+                    &path_of(original),
+                    "application/json-patch+json",
+                    &ignore,
+                )
+                .unwrap()
         }
         _ => {}
     }
     let mut result = milestones(lab, began, remedy != "delete");
-    agent.iter().for_each(|agent| _ = agent.says(&["recovered"]));
+    agent
+        .iter()
+        .for_each(|agent| _ = agent.says(&["recovered"]));
     result["admitted"] = json!(intruder.admitted());
     result["enforced"] = json!(lab.policy_answers());
-    result["failsClosed"] =
-        json!(lab.admin.current(original).is_ok_and(|now| now["webhooks"] == original["webhooks"]));
+    result["failsClosed"] = json!(
+        lab.admin
+            .current(original)
+            .is_ok_and(|now| now["webhooks"] == original["webhooks"])
+    );
     result
 }
 
@@ -96,7 +119,13 @@ fn running(lab: &mut Lab) -> Value {
 }
 
 fn cpu_seconds(agent: &Agent) -> f64 {
-    read(format!("/proc/{}/schedstat", agent.pid())).split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+    read(format!("/proc/{}/schedstat", agent.pid()))
+        .split(' ')
+        .next()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1e9
 }
 
 fn idle(lab: &Lab) -> Value {
@@ -105,9 +134,16 @@ fn idle(lab: &Lab) -> Value {
     let agent = lab.agent(&[]);
     agent.says(&["permissions ok"]);
     sleep(Duration::from_secs(15));
-    let (cpu, requests, memory) = (cpu_seconds(&agent), lab.agent_calls().len(), agent.memory("VmRSS"));
+    let (cpu, requests, memory) = (
+        cpu_seconds(&agent),
+        lab.agent_calls().len(),
+        agent.memory("VmRSS"),
+    );
     sleep(Duration::from_secs_f64(MINUTES * 60.0));
-    let (cpu, requests) = (cpu_seconds(&agent) - cpu, lab.agent_calls().len() - requests);
+    let (cpu, requests) = (
+        cpu_seconds(&agent) - cpu,
+        lab.agent_calls().len() - requests,
+    );
     // A kernel that reclaims idle pages would flatter the later reading.
     let memory = agent.memory("VmRSS").max(memory);
     json!({"memory": memory, "cpu": cpu / MINUTES / 60.0 * 100.0, "requests": requests as f64 / MINUTES})
@@ -118,14 +154,26 @@ fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
     lab.create_many(share(100), |number| {
         let own = Engine::new(&format!("product-{number}"), "webhook");
         let hook = |index| {
-            Hook::new(&format!("h{index}.p{number}.lab.test"), &own, &["widgets", "gadgets"])
-                .except_in(&["kube-system"])
+            Hook::new(
+                &format!("h{index}.p{number}.lab.test"),
+                &own,
+                &["widgets", "gadgets"],
+            )
+            .except_in(&["kube-system"])
         };
         // As large as the RSA certificates of most products.
-        let bundle = json!(unwedge::input::to_base64(engine.ca.certificate.repeat(2).as_bytes()));
+        let bundle = json!(unwedge::input::to_base64(
+            engine.ca.certificate.repeat(2).as_bytes()
+        ));
         let mut hooks = [0, 1, 2, 3, 4].map(hook);
-        hooks.iter_mut().for_each(|hook| hook.0["clientConfig"]["caBundle"] = bundle.clone());
-        configuration([MUTATING, VALIDATING][number % 2], &format!("product-{number}"), &hooks)
+        hooks
+            .iter_mut()
+            .for_each(|hook| hook.0["clientConfig"]["caBundle"] = bundle.clone());
+        configuration(
+            [MUTATING, VALIDATING][number % 2],
+            &format!("product-{number}"),
+            &hooks,
+        )
     });
     lab.create_many(share(5000), |number| {
         object(
@@ -136,15 +184,23 @@ fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
         )
     });
     lab.create_many(share(50_000), |number| {
-        objects::warning(&format!("Back-off restarting failed container main in pod shop-{number}"))
+        objects::warning(&format!(
+            "Back-off restarting failed container main in pod shop-{number}"
+        ))
     });
     if lab.has_maps {
         let key = |number: usize| {
-            hex(&[&[11], &(number as u32).to_be_bytes()[1..], &[0, 80, 0, 0, 6, 0, 0, 0]].concat())
+            hex(&[
+                &[11],
+                &(number as u32).to_be_bytes()[1..],
+                &[0, 80, 0, 0, 6, 0, 0, 0],
+            ]
+            .concat())
         };
         lab.datapaths[0].with_maps(|maps| {
             maps.batch(
-                (0..share(65_000)).map(|number| maps.update("lb4_services_v2", &key(number), &hex(&[0; 12]))),
+                (0..share(65_000))
+                    .map(|number| maps.update("lb4_services_v2", &key(number), &hex(&[0; 12]))),
             )
         });
     }
@@ -163,7 +219,9 @@ fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
                 .unwrap_or_default(),
         );
         write(
-            lab.plane.hosts[0].pod_logs().join("kube-system_kube-apiserver-cp1_big/kube-apiserver/0.log"),
+            lab.plane.hosts[0]
+                .pod_logs()
+                .join("kube-system_kube-apiserver-cp1_big/kube-apiserver/0.log"),
             block.repeat(share(100_000_000) / block.len()),
         );
 
@@ -175,7 +233,8 @@ fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
         while std::mem::replace(&mut calls, lab.agent_calls().len()) != calls {
             sleep(Duration::from_secs(3));
         }
-        (result["cpu"], result["memory"]) = (json!(cpu_seconds(&agent)), json!(agent.memory("VmHWM")));
+        (result["cpu"], result["memory"]) =
+            (json!(cpu_seconds(&agent)), json!(agent.memory("VmHWM")));
         result
     };
     (0..RUNS).map(run).collect()
