@@ -37,7 +37,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --quiet --locked --workspace --all-targets --all-features -- -D warnings
 	shellcheck scripts/* .ci/run
-	clang-format --dry-run --Werror tests/src/connect.bpf.c
+	clang-format --dry-run --Werror tests/lab/src/connect.bpf.c
 	target/tools/cargo-deny --log-level error check bans licenses sources
 
 image: $(addprefix binary-,$(ARCHES))

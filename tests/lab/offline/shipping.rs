@@ -26,7 +26,7 @@ fn generated_files_are_in_step_with_the_generator() {
 fn promtool_passes_the_alert_rules() {
     run(Command::new(tool("promtool"))
         .args(["test", "rules"])
-        .arg(repository().join("tests/offline/alerts.yaml")))
+        .arg(repository().join("tests/lab/offline/alerts.yaml")))
     .exits(0)
     .says("SUCCESS");
 }

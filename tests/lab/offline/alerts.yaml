@@ -1,5 +1,5 @@
 # For promtool test rules. ALERTS holds exactly the alerts that fire, so each case also shows the others silent.
-rule_files: [../../manifests/alerts.yaml]
+rule_files: [../../../manifests/alerts.yaml]
 evaluation_interval: 1m
 tests:
 - name: a healthy cluster with a brief opening and no Kyverno

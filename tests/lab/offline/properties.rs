@@ -39,7 +39,7 @@ fn mutate(rng: &mut Rng, input: &mut Vec<u8>, seeds: &[Vec<u8>]) {
 fn every_parser_keeps_its_properties() {
     for (name, check) in unwedge_fuzz::ALL {
         let mut paths: Vec<_> = lab::tools::repository()
-            .join("fuzz/seeds")
+            .join("tests/fuzz/seeds")
             .join(name)
             .read_dir()
             .unwrap()
