@@ -83,6 +83,13 @@ cluster:
         - list
         - watch
         - patch
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        resources:
+        - clusterroles
+        - clusterrolebindings
+        verbs:
+        - list
       ---
       apiVersion: rbac.authorization.k8s.io/v1
       kind: ClusterRoleBinding

@@ -1,13 +1,19 @@
 //! The command line.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, rc::Rc};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{self, Stop, bounce, check, close, open, services, talos_patch},
-    report::output,
-    run,
+    commands::{
+        args::{ConnectionArgs, NodeArgs},
+        bounce, check, close,
+        exit::{Exit, SUCCESS, print_document},
+        open, run, services, talos_patch,
+    },
+    environment::{Environment, Terminal},
+    render::text::escape,
+    system::System,
 };
 
 /// Breaks admission-webhook deadlocks, and puts the webhook back
@@ -29,77 +35,102 @@ pub enum Command {
     #[command(
         after_help = "Examples:\n  unwedge run --remedy none\n  unwedge run --recovery-namespace cilium --protect 'vault-*'"
     )]
-    Run(run::Options),
+    Run(run::RunArgs),
     /// Show each webhook's state and risks, and what the agent would do. Read-only
     #[command(
         after_help = "Exits 0 if nothing is failing or open, 1 if something is, 2 on wrong usage, 3 if it cannot tell.\n\n\
         Examples:\n  unwedge check\n  unwedge check --strict -o json"
     )]
-    Check(check::Options),
+    Check(check::CheckArgs),
     /// Show this node's BPF service table. Read-only
     #[command(
         after_help = "Examples:\n  unwedge services\n  unwedge services --bpffs /run/cilium/bpffs -o json"
     )]
-    Services(services::Options),
+    Services(services::ServicesArgs),
     /// Open webhooks by hand, for a limited time
     #[command(
         after_help = "Examples:\n  unwedge open 'kyverno-*' --remedy drop --stop-backend --for 30m\n  \
         unwedge open 'kyverno-*' --stop-backend --whole-namespace --for 2h"
     )]
-    Open(open::Options),
+    Open(open::OpenArgs),
     /// Scale stopped backends back and close their webhooks
     #[command(after_help = "Examples:\n  unwedge close 'kyverno-*'\n  unwedge close --all")]
-    Close(close::Options),
+    Close(close::CloseArgs),
     /// Open webhooks, restart their backend, wait for it, and close them
     #[command(after_help = "Example:\n  unwedge bounce 'kyverno-resource-*' --yes")]
-    Bounce(bounce::Options),
+    Bounce(bounce::BounceArgs),
     /// Print a Talos machine-config patch that installs the agent
     #[command(
         after_help = "Examples:\n  unwedge talos-patch --image IMAGE --secrets secrets.yaml -- --remedy none\n  \
         unwedge talos-patch --image IMAGE --rescue"
     )]
-    TalosPatch(talos_patch::Options),
+    TalosPatch(talos_patch::TalosPatchArgs),
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 
-pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let result = match tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(4)
-        .build()
-    {
-        Ok(runtime) => {
-            let result =
-                tokio::task::LocalSet::new().block_on(&runtime, Box::pin(dispatch(command)));
-            // A name lookup may still be hanging.
-            runtime.shutdown_background();
-            result
-        }
-        Err(error) => Err(Stop::Failed(format!("cannot start: {error}"))),
-    };
-    result.unwrap_or_else(|stop| {
-        output::complain(&format!("error: {stop}"));
-        stop.exit_code()
-    })
+impl Command {
+    /// The real environment, as this command's flags describe it.
+    fn system(&self) -> System {
+        let nowhere = (&ConnectionArgs::default(), &NodeArgs::default());
+        let (connection, node) = match self {
+            Self::Run(args) => (&args.connection, &args.node),
+            Self::Check(args) => (&args.connection, &args.node),
+            Self::Open(args) => (&args.connection, nowhere.1),
+            Self::Close(args) => (&args.connection, nowhere.1),
+            Self::Bounce(args) => (&args.connection, nowhere.1),
+            Self::Services(_) | Self::TalosPatch(_) | Self::Completions { .. } => nowhere,
+        };
+        System::new(
+            connection.overrides(),
+            node.maps.maps(),
+            node.pod_logs.clone(),
+        )
+    }
+
+    /// Returns the exit code. It must run inside a `LocalSet`.
+    pub async fn execute<E: Environment>(self, env: Rc<E>) -> u8 {
+        let result = match self {
+            Self::Run(args) => run::run(env.clone(), args).await,
+            Self::Check(args) => check::run(env.clone(), args).await,
+            Self::Services(args) => services::run(&*env, args).await,
+            Self::Open(args) => open::run(env.clone(), args).await,
+            Self::Close(args) => close::run(env.clone(), args).await,
+            Self::Bounce(args) => bounce::run(env.clone(), args).await,
+            Self::TalosPatch(args) => talos_patch::run(&*env, &args),
+            Self::Completions { shell } => completions(&*env, shell),
+        };
+        result.unwrap_or_else(|error| {
+            env.write_error(&format!("error: {}\n", escape(&error.to_string())));
+            error.exit_code()
+        })
+    }
 }
 
-async fn dispatch(command: Command) -> commands::Exit {
-    match command {
-        Command::Run(options) => run::run(options).await,
-        Command::Check(options) => check::run(options).await,
-        Command::Services(options) => services::run(options).await,
-        Command::Open(options) => open::run(options).await,
-        Command::Close(options) => close::run(options).await,
-        Command::Bounce(options) => bounce::run(options).await,
-        Command::TalosPatch(options) => talos_patch::run(&options),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "unwedge", &mut script);
-            output::document(&String::from_utf8_lossy(&script))?;
-            Ok(ExitCode::SUCCESS)
+fn completions(terminal: &impl Terminal, shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "unwedge", &mut script);
+    print_document(terminal, &String::from_utf8_lossy(&script))?;
+    SUCCESS
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let system = Rc::new(command.system());
+    let built = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(4)
+        .build();
+    let runtime = match built {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            system.write_error(&format!("error: cannot start: {error}\n"));
+            return ExitCode::FAILURE;
         }
-    }
+    };
+    let code = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(command.execute(system)));
+    // A name lookup may still be hanging.
+    runtime.shutdown_background();
+    code.into()
 }

@@ -1,7 +1,11 @@
 //! Breaks admission-webhook deadlocks.
 //!
-//! [`observe`] fills a [`model::World`], [`decide`] turns it into a plan without I/O or a clock,
-//! [`apply`] carries the plan out, and [`run`] repeats that for ever.
+//! This library is internal to the `unwedge` binary and its tests, and may change in any release.
+//!
+//! Imports run one way. [`cli`] picks one of the [`commands`], and each drives an intent through the
+//! [`driver`]. The driver fills a world with [`observe`], has `unwedge_core` turn it into a plan, makes the
+//! plan's writes with [`apply`], and has [`render`] put it into words. It meets the outside only through an
+//! [`environment`], so the same code runs on the real [`system`] and in memory.
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -13,13 +17,12 @@
 pub mod apply;
 pub mod cli;
 pub mod commands;
-pub mod decide;
 pub mod deploy;
-pub mod input;
-pub mod kube;
-pub mod model;
+pub mod driver;
+pub mod environment;
+pub mod lines;
 pub mod observe;
-pub mod report;
-pub mod run;
-mod subprocess;
-pub mod text;
+pub mod permissions;
+pub mod render;
+pub mod resources;
+pub mod system;

@@ -1,62 +1,50 @@
 //! Every write that unwedge makes.
+//!
+//! [`perform`] makes one write of a plan, in as few requests as it can. Each request is bound to the
+//! version of the object that the plan saw, none is retried here, and a crash between any two leaves a
+//! state that the next plan can finish or undo. Nudges and Events change nothing that needs undoing.
 
-pub mod backup;
-mod edit;
+mod backup;
+mod configuration;
+mod deployment;
 pub mod event;
+mod ledger;
 pub mod nudge;
-pub mod replicas;
+mod request;
 
+pub use backup::export;
 use serde_json::json;
+use unwedge_core::write::{Edit, Write, WriteError};
+use unwedge_kube::{Api, Request, encode};
 
-use crate::{
-    decide::{Action, Outcome},
-    kube::{Api, ApiError, Request, encode},
-};
-
-/// Why a write did not go through.
-#[derive(Debug)]
-pub enum Failure {
-    Api(ApiError),
-    Changed,
-    Impossible(String),
-}
-
-impl From<ApiError> for Failure {
-    fn from(error: ApiError) -> Self {
-        Self::Api(error)
-    }
-}
-
-pub async fn perform(api: &impl Api, action: &Action) -> Outcome {
-    let result = match action {
-        Action::Edit {
-            config, openings, ..
-        } => edit::set_openings(api, config, openings).await,
-        Action::Delete { config, record, .. } => backup::delete(api, config, record).await,
-        Action::Renew { backup, record } => edit::set_record(api, &backup.vault, record).await,
-        Action::Restore {
-            backup, openings, ..
-        } => backup::restore(api, backup, openings).await,
-        Action::Save(stopped) => replicas::stop(api, stopped).await,
-        Action::ScaleBack(stopped) => replicas::scale_back(api, stopped).await,
-        Action::Uncordon(cordon) => {
-            let patch = json!({"metadata": {"resourceVersion": cordon.resource_version}, "spec": {"unschedulable": null}});
-            let request =
-                Request::merge_patch(&format!("/api/v1/nodes/{}", encode(&cordon.node)), &patch);
-            api.call(request).await.map(drop).map_err(Failure::Api)
+pub async fn perform(api: &impl Api, write: &Write) -> Result<(), WriteError> {
+    match write {
+        Write::Ledger { stored, ledger, .. } => ledger::store(api, stored.as_deref(), ledger).await,
+        Write::Configuration { edit, .. } => match edit {
+            Edit::Patch { config, openings } => {
+                configuration::set_openings(api, config, openings).await
+            }
+            Edit::Delete { config, record } => backup::delete(api, config, record).await,
+            Edit::Renew { backup, record } => {
+                configuration::set_record(api, &backup.vault, record).await
+            }
+            Edit::Restore { backup, openings } => backup::restore(api, backup, openings).await,
+        },
+        Write::Stop { deployment, mark } => deployment::set(api, deployment, Some(mark), 0).await,
+        Write::Sign { deployment, mark } => {
+            deployment::set(api, deployment, Some(mark), deployment.replicas).await
         }
-    };
-    match result {
-        Ok(()) => Outcome::Done,
-        Err(Failure::Changed) => Outcome::Conflict,
-        Err(Failure::Impossible(why)) => Outcome::Refused(why),
-        Err(Failure::Api(error)) if error.is_conflict() => Outcome::Conflict,
-        Err(Failure::Api(error)) if error.lacks_permission() => {
-            Outcome::Forbidden(error.to_string())
+        Write::ScaleBack {
+            deployment,
+            replicas,
+        } => deployment::set(api, deployment, None, *replicas).await,
+        Write::Uncordon(cordon) => {
+            let path = format!("/api/v1/nodes/{}", encode(&cordon.node));
+            let patch = json!({
+                "metadata": {"resourceVersion": cordon.resource_version},
+                "spec": {"unschedulable": null},
+            });
+            request::call(api, Request::merge_patch(&path, &patch)).await
         }
-        Err(Failure::Api(error)) if matches!(error.code(), Some(400 | 403 | 413 | 422)) => {
-            Outcome::Refused(error.to_string())
-        }
-        Err(Failure::Api(error)) => Outcome::Failed(error.to_string()),
     }
 }

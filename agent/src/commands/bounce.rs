@@ -1,47 +1,51 @@
 //! `unwedge bounce`
 
+use std::rc::Rc;
+
+use unwedge_core::intent::{close::Request, open::Stopping};
+
 use super::{
-    Exit, Stop,
+    args::ConnectionArgs,
     close::{self, Patience},
-    manual::{self, Writer},
-    opener::{Opener, Wish},
+    exit::{CommandError, Exit, SUCCESS},
+    open::OpeningArgs,
 };
-use crate::{
-    kube::{Client, kubeconfig::Source},
-    report::output,
-};
+use crate::{environment::Environment, render::commands as words};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct BounceArgs {
     #[command(flatten)]
-    wish: Wish,
+    opening: OpeningArgs,
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
-    source: Source,
+    pub connection: ConnectionArgs,
 }
 
-pub async fn run(options: Options) -> Exit {
-    let client = Client::new(options.source);
-    let opener = Opener::prepare(&client, &options.wish, Some(false)).await?;
-    output::line(
-        "They will then be scaled back, and the webhooks closed as soon as the backend is ready.",
-    );
-    manual::confirm(options.wish.yes)?;
-    let mut writer = Writer::new(&client);
-    let bounce = async {
-        output::line("[1/2] opening the webhooks and stopping the backend");
-        opener
-            .open(&mut writer)
-            .await
-            .map_err(|stop| Stop::Failed(format!("{stop}. See what is open with unwedge check")))?;
-        output::line("[2/2] starting the backend and closing the webhooks");
-        let exit =
-            close::close(&mut writer, opener.names(), Some(options.patience.timeout)).await?;
-        output::line("bounced: the backend is ready and its webhooks are closed");
-        Ok(exit)
+pub async fn run<E: Environment>(env: Rc<E>, args: BounceArgs) -> Exit {
+    let mut command = args.opening.command(env.clone());
+    let selection = args
+        .opening
+        .propose(&*env, &mut command, Stopping::Backends)
+        .await?;
+    env.line(words::BOUNCE_PLAN);
+    let intent = args.opening.confirm(&*env, selection).await?;
+    let result = async {
+        env.line(words::BOUNCE_STOPPING);
+        let stopped = args.opening.carry_out(&*env, &mut command, &intent).await;
+        stopped.map_err(|error| CommandError::Failed(words::bounce_failed(&error)))?;
+        env.line(words::BOUNCE_STARTING);
+        close::close(
+            &*env,
+            &mut command,
+            &Request::Opened(&intent.selection),
+            Some(args.patience.timeout),
+        )
+        .await?;
+        env.line(words::BOUNCED);
+        SUCCESS
     };
-    let result = bounce.await;
-    writer.send_events().await;
+    let result = result.await;
+    command.finish().await;
     result
 }

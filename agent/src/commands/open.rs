@@ -1,102 +1,230 @@
-//! `unwedge open`
+//! `unwedge open`, and the first half of `bounce`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, rc::Rc, time::Duration};
+
+use unwedge_core::{
+    intent::{
+        Intent,
+        open::{self, OpenIntent, Selection, Stopping},
+    },
+    model::{Glob, Namespace, Remedy},
+    policy::Policy,
+    progress::{self, Awaited},
+    timing::{AGENT_ANSWER, COMMAND_LIMIT},
+};
+use unwedge_kube::text::rfc3339;
 
 use super::{
-    Exit, Stop,
-    manual::{self, Writer},
-    opener::{Opener, Wish},
+    args::{self, ConnectionArgs},
+    exit::{CommandError, Exit, SUCCESS, print_document},
 };
 use crate::{
-    kube::{Client, kubeconfig::Source},
-    model::World,
-    report::output,
-    run::clock,
-    text::rfc3339,
+    apply,
+    deploy::yaml::yaml,
+    driver::command::{Command, Unfinished},
+    environment::Environment,
+    render::commands as words,
 };
 
-/// An agent that runs sees a change well within this time.
-const AGENT_ANSWER: Duration = Duration::from_secs(4);
-
 #[derive(clap::Args)]
-pub struct Options {
+pub struct OpenArgs {
     #[command(flatten)]
-    wish: Wish,
-    /// Scale the backend's Deployments to 0, saving their replica counts on them
+    opening: OpeningArgs,
+    /// Scale the backend's Deployments to 0, saving their replica counts
     #[arg(long)]
     stop_backend: bool,
     /// With --stop-backend, stop every Deployment in the backend's namespace
     #[arg(long, requires = "stop_backend")]
     whole_namespace: bool,
     #[command(flatten)]
-    source: Source,
+    pub connection: ConnectionArgs,
 }
 
-pub async fn run(options: Options) -> Exit {
-    let client = Client::new(options.source);
-    let mut writer = Writer::new(&client);
-    let stop = options.stop_backend.then_some(options.whole_namespace);
-    let opener = Opener::prepare(&client, &options.wish, stop).await?;
-    manual::confirm(options.wish.yes)?;
-    opener.open(&mut writer).await?;
-    let result = report(&opener, &client).await;
-    writer.send_events().await;
+/// What `open` and `bounce` both take.
+#[derive(clap::Args)]
+pub struct OpeningArgs {
+    /// Configurations or webhooks; * and ? are wildcards
+    #[arg(required = true, value_name = "NAME", value_delimiter = ',', value_parser = args::glob)]
+    pub names: Vec<Glob>,
+    /// Who skips the webhook
+    #[arg(long, default_value = "exempt", value_parser = args::remedy(&[Remedy::Exempt, Remedy::Drop, Remedy::Delete]))]
+    remedy: Remedy,
+    /// When a running agent is to undo it
+    #[arg(long = "for", value_name = "DURATION", default_value = "30m", value_parser = args::duration)]
+    length: Duration,
+    /// Let writes to this namespace through as well (repeatable)
+    #[arg(long = "recovery-namespace", value_name = "NS", value_delimiter = ',', value_parser = args::namespace)]
+    recovery_namespaces: Vec<Namespace>,
+    /// Where --remedy delete writes its backup file
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    backup_dir: PathBuf,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub async fn run<E: Environment>(env: Rc<E>, args: OpenArgs) -> Exit {
+    let stopping = match (args.stop_backend, args.whole_namespace) {
+        (false, _) => Stopping::Nothing,
+        (true, false) => Stopping::Backends,
+        (true, true) => Stopping::WholeNamespaces,
+    };
+    let mut command = args.opening.command(env.clone());
+    let selection = args.opening.propose(&*env, &mut command, stopping).await?;
+    let intent = args.opening.confirm(&*env, selection).await?;
+    let result = async {
+        args.opening.carry_out(&*env, &mut command, &intent).await?;
+        report_witness(&*env, &mut command, intent).await
+    };
+    let result = result.await;
+    command.finish().await;
     result
 }
 
-/// Says who will end the opening, and whether it has held.
-async fn report(opener: &Opener<'_>, client: &Client) -> Exit {
-    let began = clock::now().tick;
-    let (world, agent) = loop {
-        tokio::time::sleep(manual::POLL).await;
-        let world = manual::read(client).await?;
-        let agent = signature(&world, opener.until);
-        if agent.is_some() || clock::now().since(began) >= AGENT_ANSWER {
-            break (world, agent);
-        }
+/// Says who will end the opening, and fails if it has not held meanwhile.
+async fn report_witness<E: Environment>(
+    env: &E,
+    command: &mut Command<E>,
+    intent: OpenIntent,
+) -> Exit {
+    let awaiting = OpenIntent {
+        awaits_agent: true,
+        ..intent.clone()
     };
-    if let Some(reverted) = opener
-        .openings(&world)
-        .first()
-        .filter(|_| clock::now().unix < opener.until)
-    {
-        let next = "--stop-backend, or pause whatever manages it";
-        return Err(Stop::Failed(format!(
-            "the owner of {} has reverted it. Next: {next}",
-            reverted.object()
-        )));
-    }
-    let end = rfc3339(opener.until);
-    output::line(&match agent {
-        Some(node) => {
-            format!("The agent on {node} will undo this at {end}. Sooner: unwedge close --all")
+    match command.pursue(&Intent::Open(awaiting), AGENT_ANSWER).await {
+        Ok(()) => {}
+        Err(Unfinished::TimedOut(pending)) if pending.contains(&Awaited::Agent) => {}
+        Err(unfinished) => {
+            return Err(CommandError::of_unfinished(
+                unfinished,
+                words::gave_up_opening,
+            ));
         }
-        None => format!(
-            "No agent has answered, so nothing will undo this at {end}. Undo it yourself: unwedge close --all"
-        ),
-    });
-    Ok(ExitCode::SUCCESS)
+    }
+    let witness = progress::witness(&intent, &command.driver.world());
+    env.line(&words::who_will_undo(witness.as_deref(), intent.until()));
+    SUCCESS
 }
 
-/// The node whose agent has signed something that ends at `until`.
-fn signature(world: &World, until: i64) -> Option<String> {
-    let openings = world.all_configurations().flat_map(|(config, backup)| {
-        let carrier = backup.map_or(config, |backup| &backup.vault);
-        config
-            .webhooks
-            .iter()
-            .filter_map(|webhook| carrier.opening(webhook))
-    });
-    let on_webhooks = openings
-        .filter(|opening| opening.until == Some(until))
-        .map(|opening| &opening.holder);
-    let saved = world
-        .stopped
-        .iter()
-        .map(|stopped| &stopped.saved)
-        .filter(|saved| saved.until == until);
-    on_webhooks
-        .chain(saved.map(|saved| &saved.holder))
-        .find(|holder| !holder.is_empty())
-        .cloned()
+impl OpeningArgs {
+    pub fn command<E: Environment>(&self, env: Rc<E>) -> Command<E> {
+        Command::new(
+            env,
+            Policy::by_hand(self.recovery_namespaces.clone()),
+            false,
+        )
+    }
+
+    /// Finds what is meant, and says what will go unenforced.
+    pub async fn propose<E: Environment>(
+        &self,
+        env: &E,
+        command: &mut Command<E>,
+        stopping: Stopping,
+    ) -> Result<Selection, CommandError> {
+        if self.length.as_secs() == 0 {
+            return Err(CommandError::Usage(words::TOO_SHORT.into()));
+        }
+        let request = open::Request {
+            names: &self.names,
+            remedy: self.remedy,
+            stopping,
+        };
+        command
+            .survey(|policy, world| open::sources(&request, policy, world))
+            .await?;
+        let world = command.driver.world();
+        let selection = open::select(&request, command.driver.policy(), &world)
+            .map_err(|error| CommandError::of_selection(&error, command))?;
+        env.lines(words::proposal(
+            &selection,
+            self.remedy,
+            self.length,
+            &world,
+        ));
+        Ok(selection)
+    }
+
+    /// The opening's time starts at the answer.
+    pub async fn confirm(
+        &self,
+        env: &impl Environment,
+        selection: Selection,
+    ) -> Result<OpenIntent, CommandError> {
+        if !self.yes {
+            if !env.is_interactive() {
+                return Err(CommandError::Usage(words::NO_TERMINAL.into()));
+            }
+            print_document(env, words::QUESTION)?;
+            let answer = env.read_answer().await.trim().to_ascii_lowercase();
+            if answer != "y" && answer != "yes" {
+                return Err(CommandError::failed(words::NOT_CONFIRMED));
+            }
+        }
+        Ok(OpenIntent {
+            selection,
+            remedy: self.remedy,
+            began: env.now(),
+            length: self.length,
+            awaits_agent: false,
+        })
+    }
+
+    pub async fn carry_out<E: Environment>(
+        &self,
+        env: &E,
+        command: &mut Command<E>,
+        intent: &OpenIntent,
+    ) -> Result<(), CommandError> {
+        if self.remedy == Remedy::Delete {
+            self.write_backup_file(env, command, intent).await?;
+        }
+        let pursued = command
+            .pursue(&Intent::Open(intent.clone()), COMMAND_LIMIT)
+            .await;
+        pursued
+            .map_err(|unfinished| CommandError::of_unfinished(unfinished, words::gave_up_opening))
+    }
+
+    /// A second copy, for someone who has only kubectl.
+    async fn write_backup_file<E: Environment>(
+        &self,
+        env: &E,
+        command: &Command<E>,
+        intent: &OpenIntent,
+    ) -> Result<(), CommandError> {
+        let mut chosen = command.driver.world().configurations.clone();
+        chosen.retain(|config| {
+            intent
+                .selection
+                .webhooks
+                .iter()
+                .any(|id| id.parent() == config.id)
+        });
+        let mut documents = Vec::new();
+        for config in &chosen {
+            documents.extend(apply::export(env.api(), config).await?);
+        }
+        if documents.is_empty() {
+            return Ok(());
+        }
+        let text = yaml(&documents).map_err(CommandError::failed)?;
+        let stamp = rfc3339(intent.began.unix).replace([':', '-'], "");
+        let path = self.backup_dir.join(format!(
+            "unwedge-backup-{stamp}-{}.yaml",
+            std::process::id()
+        ));
+        let write = || {
+            let mut file = std::fs::OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&path)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()
+        };
+        write().map_err(|error| CommandError::Failed(words::cannot_back_up(&path, &error)))?;
+        env.line(&words::wrote_backup(&path));
+        Ok(())
+    }
 }

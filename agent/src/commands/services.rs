@@ -1,56 +1,37 @@
 //! `unwedge services`
 
-use std::{collections::BTreeMap, net::SocketAddr, process::ExitCode};
+use std::collections::BTreeMap;
 
-use super::{Exit, Stop};
+use super::{
+    args::MapArgs,
+    exit::{CommandError, Exit, SUCCESS, print_document},
+};
 use crate::{
-    observe::{bpf::Maps, cilium::Service},
-    report::output::{self, Format},
+    environment::Terminal,
+    render::{
+        self,
+        output::{self, Format},
+    },
 };
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ServicesArgs {
     /// How to print
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
     #[command(flatten)]
-    maps: Maps,
+    maps: MapArgs,
 }
 
-pub async fn run(options: Options) -> Exit {
-    let services = options.maps.services().await.map_err(Stop::CannotTell)?;
-    match options.output {
-        Format::Json => output::pretty_json(&BTreeMap::from([("services", &services)]))?,
-        Format::Table => output::table(["FRONTEND", "TYPE", "BACKENDS"], services.iter().map(row)),
+pub async fn run(terminal: &impl Terminal, args: ServicesArgs) -> Exit {
+    let read = args.maps.maps().services().await;
+    let services = read.map_err(|error| CommandError::CannotTell(error.to_string()))?;
+    match args.output {
+        Format::Json => {
+            let json = output::pretty_json(&BTreeMap::from([("services", &services)]));
+            print_document(terminal, &json.map_err(CommandError::failed)?)?;
+        }
+        Format::Table => terminal.lines(render::services::lines(&services)),
     }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn row(service: &Service) -> [String; 3] {
-    let scope = if service.scope == "internal" {
-        " (internal)"
-    } else {
-        ""
-    };
-    let mut backends: Vec<String> = service
-        .backends
-        .iter()
-        .map(|b| format!("{} ({})", SocketAddr::new(b.address, b.port), b.state))
-        .collect();
-    backends.extend(
-        (service.missing_backends > 0)
-            .then(|| format!("{} missing from the backend map", service.missing_backends)),
-    );
-    if backends.is_empty() {
-        backends.push(if service.proxied { "L7 proxy" } else { "none" }.into());
-    }
-    [
-        format!(
-            "{}/{}{scope}",
-            SocketAddr::new(service.address, service.port),
-            service.protocol
-        ),
-        service.r#type.into(),
-        backends.join(", "),
-    ]
+    SUCCESS
 }

@@ -9,25 +9,56 @@ use rcgen::{
 use rustls::{SignatureScheme, sign::Signer};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
+use unwedge_core::blocking::exemption::AGENT_USER;
+use unwedge_kube::{
+    access::{Identity, Secret},
+    file::{self, from_base64, to_base64, yaml_documents},
+    tls::{self, TlsError},
+};
 
-use super::{pod::SERVER, yaml};
-use crate::{
-    decide::expression::AGENT_USER,
-    input::{from_base64, to_base64, yaml_documents},
-    kube::{
-        access::{Identity, Secret},
-        tls,
-    },
+use super::{
+    pod::SERVER,
+    yaml::{YamlError, yaml},
 };
 
 /// A node's clock may be behind the laptop's.
 const BACKDATE_SECONDS: i64 = 3600;
 
+#[derive(Debug, thiserror::Error)]
+pub enum MintError {
+    #[error("it is encrypted; pass it decrypted, as in --secrets <(sops -d secrets.yaml)")]
+    Encrypted,
+    #[error("it is not valid YAML: {0}")]
+    Malformed(#[from] file::YamlError),
+    #[error("it is a worker's config, which has no CA key; pass controlplane.yaml or secrets.yaml")]
+    Worker,
+    #[error("it is a talosconfig; pass secrets.yaml or controlplane.yaml")]
+    Talosconfig,
+    #[error("it is a kubeconfig; pass secrets.yaml or controlplane.yaml")]
+    Kubeconfig,
+    #[error("it holds no Kubernetes CA with its key; pass secrets.yaml or controlplane.yaml")]
+    NoAuthority,
+    #[error("its Kubernetes CA is not base64; is it redacted?")]
+    NotBase64,
+    #[error("its Kubernetes certificate is not a CA")]
+    NotAuthority,
+    #[error("the CA key cannot sign certificates")]
+    CannotSign,
+    #[error(transparent)]
+    Unusable(#[from] TlsError),
+    #[error("cannot mint a certificate: {0}")]
+    Certificate(#[from] rcgen::Error),
+    #[error("cannot date the certificate: {0}")]
+    Date(#[from] time::error::ComponentRange),
+    #[error(transparent)]
+    Output(#[from] YamlError),
+}
+
 pub struct Authority(Identity);
 
 impl Authority {
     /// Finds the Kubernetes CA in a secrets bundle or a control-plane machine config.
-    pub fn read(file: &[u8]) -> Result<Self, String> {
+    pub fn read(file: &[u8]) -> Result<Self, MintError> {
         let contains = |marker: &str| memchr::memmem::find(file, marker.as_bytes()).is_some();
         if [
             "ENC[AES256_GCM",
@@ -40,30 +71,25 @@ impl Authority {
         .into_iter()
         .any(contains)
         {
-            return Err(
-                "it is encrypted; pass it decrypted, as in --secrets <(sops -d secrets.yaml)"
-                    .into(),
-            );
+            return Err(MintError::Encrypted);
         }
-        let documents: Vec<Value> =
-            yaml_documents(file).map_err(|why| format!("it is not valid YAML: {why}"))?;
+        let documents: Vec<Value> = yaml_documents(file)?;
         if let Some(identity) = documents.iter().find_map(Self::find) {
             return identity.map(Self);
         }
         let any = |test: fn(&Value) -> bool| documents.iter().any(test);
         Err(if any(|document| document["machine"]["type"] == "worker") {
-            "it is a worker's config, which has no CA key; pass controlplane.yaml or secrets.yaml"
+            MintError::Worker
         } else if any(|document| document["contexts"].is_object()) {
-            "it is a talosconfig; pass secrets.yaml or controlplane.yaml"
+            MintError::Talosconfig
         } else if any(|document| document["clusters"].is_array()) {
-            "it is a kubeconfig; pass secrets.yaml or controlplane.yaml"
+            MintError::Kubeconfig
         } else {
-            "it holds no Kubernetes CA with its key; pass secrets.yaml or controlplane.yaml"
-        }
-        .into())
+            MintError::NoAuthority
+        })
     }
 
-    fn find(document: &Value) -> Option<Result<Identity, String>> {
+    fn find(document: &Value) -> Option<Result<Identity, MintError>> {
         let text = |value: &Value| {
             value
                 .as_str()
@@ -87,7 +113,7 @@ impl Authority {
                 chain,
                 key: Secret::new(key),
             });
-        Some(decoded.ok_or_else(|| "its Kubernetes CA is not base64; is it redacted?".into()))
+        Some(decoded.ok_or(MintError::NotBase64))
     }
 }
 
@@ -96,22 +122,20 @@ pub struct Minted {
     pub expiry: i64,
 }
 
-pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<Minted, String> {
-    let loaded = tls::certified_key(ca, "CA")?;
-    let ca_der = loaded
-        .end_entity_cert()
-        .map_err(|error| error.to_string())?;
+pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<Minted, MintError> {
+    let loaded = tls::certified_key(ca, "CA", now)?;
+    let ca_der = loaded.end_entity_cert().map_err(TlsError::from)?;
     let parsed = tls::parse(ca_der)
         .filter(|parsed| parsed.is_ca())
-        .ok_or("its Kubernetes certificate is not a CA")?;
+        .ok_or(MintError::NotAuthority)?;
     let signer = loaded
         .key
         .choose_scheme(&SCHEMES.map(|(scheme, _)| scheme))
-        .ok_or("the CA key cannot sign certificates")?;
+        .ok_or(MintError::CannotSign)?;
     let algorithm = SCHEMES
         .iter()
         .find(|(scheme, _)| *scheme == signer.scheme())
-        .ok_or("the CA key is of an unknown kind")?
+        .ok_or(MintError::CannotSign)?
         .1;
     let ca_key = CaKey {
         signer,
@@ -122,24 +146,17 @@ pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<M
     let expiry = now
         .saturating_add_unsigned(lifetime.as_secs())
         .min(parsed.validity().not_after.timestamp());
-    let date =
-        |unix: i64| OffsetDateTime::from_unix_timestamp(unix).map_err(|error| error.to_string());
     let mut params = CertificateParams::default();
-    (params.not_before, params.not_after) = (date(now - BACKDATE_SECONDS)?, date(expiry)?);
+    params.not_before = OffsetDateTime::from_unix_timestamp(now - BACKDATE_SECONDS)?;
+    params.not_after = OffsetDateTime::from_unix_timestamp(expiry)?;
     params.distinguished_name = DistinguishedName::new();
     params
         .distinguished_name
         .push(DnType::CommonName, AGENT_USER);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-    let failed = |error: rcgen::Error| format!("cannot mint a certificate: {error}");
-    let key = KeyPair::generate().map_err(failed)?;
-    let certificate = params
-        .signed_by(
-            &key,
-            &Issuer::from_ca_cert_der(ca_der, ca_key).map_err(failed)?,
-        )
-        .map_err(failed)?;
+    let key = KeyPair::generate()?;
+    let certificate = params.signed_by(&key, &Issuer::from_ca_cert_der(ca_der, ca_key)?)?;
 
     // Rebuilt from the certificate alone, so that nothing else in its PEM can reach the output.
     let ca_pem = format!(

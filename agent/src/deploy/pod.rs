@@ -1,16 +1,17 @@
 //! The agent's pod. One invalid static pod stops a whole Talos control plane, so all input is checked.
 
-use clap::Parser;
 use serde_json::{Value, json};
-
-use crate::{
-    cli::{Cli, Command},
-    kube::access::Server,
-};
 
 pub const SERVER: &str = "https://127.0.0.1:6443";
 
-/// An image and agent flags that have passed their checks.
+#[derive(Debug, thiserror::Error)]
+#[error("{image:?} is not an image reference: {why}")]
+pub struct InvalidImage {
+    image: String,
+    why: &'static str,
+}
+
+/// An image that has passed its checks, and the flags of `unwedge run`.
 pub struct Settings {
     image: String,
     flags: Vec<String>,
@@ -18,54 +19,16 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(image: &str, flags: &[String]) -> Result<Self, String> {
-        check_image(image).map_err(|why| format!("{image:?} is not an image reference: {why}"))?;
-        let parsed = Cli::try_parse_from(
-            ["unwedge", "run"]
-                .into_iter()
-                .chain(flags.iter().map(String::as_str)),
-        );
-        let options = match parsed.map(|cli| cli.command) {
-            Ok(Command::Run(options)) => options,
-            Err(error) if error.use_stderr() => {
-                let text = error.to_string();
-                let cause = text
-                    .split("\n\n")
-                    .next()
-                    .unwrap_or_default()
-                    .split_whitespace()
-                    .skip(1)
-                    .collect::<Vec<_>>()
-                    .join(" ");
-                return Err(format!(
-                    "the agent would not start: {cause}. Its flags go last, after --"
-                ));
-            }
-            _ => return Err("for the agent's flags, see unwedge run --help".into()),
-        };
-        let source = &options.source;
-        if [
-            &source.kubeconfig,
-            &source.certificate_authority,
-            &source.client_key,
-            &source.token_file,
-        ]
-        .iter()
-        .any(|path| path.is_some())
-            || source.context.is_some()
-        {
-            return Err("the patch sets the agent's credential, so its flags may not".into());
+    pub fn new(image: &str, flags: &[String], uncordon: bool) -> Result<Self, InvalidImage> {
+        let image = image.to_owned();
+        match check_image(&image) {
+            Ok(()) => Ok(Self {
+                image,
+                flags: flags.to_vec(),
+                uncordon,
+            }),
+            Err(why) => Err(InvalidImage { image, why }),
         }
-        source
-            .server
-            .as_deref()
-            .map(|url| Server::parse(url, None))
-            .transpose()?;
-        Ok(Self {
-            image: image.to_owned(),
-            flags: flags.to_vec(),
-            uncordon: options.policy.uncordon,
-        })
     }
 }
 

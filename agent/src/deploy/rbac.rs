@@ -1,11 +1,9 @@
 //! The agent's role and its binding.
 
 use serde_json::{Value, json};
+use unwedge_core::blocking::exemption::AGENT_USER;
 
-use crate::{
-    decide::expression::AGENT_USER,
-    kube::permissions::{ALWAYS, Grant, UNCORDON},
-};
+use crate::permissions::{ALWAYS, Grant, OPTIONAL, UNCORDON};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 
@@ -15,7 +13,7 @@ pub fn user() -> Value {
 }
 
 pub fn role() -> Value {
-    cluster_role("unwedge", ALWAYS)
+    cluster_role("unwedge", ALWAYS.iter().chain(OPTIONAL))
 }
 
 pub fn for_user() -> [Value; 2] {
@@ -25,14 +23,14 @@ pub fn for_user() -> [Value; 2] {
 /// Apart from the rest, because Talos only ever creates manifests and would not update a role.
 pub fn for_uncordon() -> [Value; 2] {
     [
-        cluster_role("unwedge-uncordon", UNCORDON),
+        cluster_role("unwedge-uncordon", UNCORDON.iter()),
         binding("unwedge-uncordon", "unwedge-uncordon", &user()),
     ]
 }
 
-fn cluster_role(name: &str, grants: &[Grant]) -> Value {
+fn cluster_role(name: &str, grants: impl Iterator<Item = &'static Grant>) -> Value {
     let rule = |grant: &Grant| json!({"apiGroups": [grant.group], "resources": grant.resources, "verbs": grant.verbs});
-    json!({"apiVersion": format!("{GROUP}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": grants.iter().map(rule).collect::<Value>()})
+    json!({"apiVersion": format!("{GROUP}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": grants.map(rule).collect::<Value>()})
 }
 
 pub fn binding(name: &str, role: &str, subject: &Value) -> Value {

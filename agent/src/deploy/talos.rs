@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{
     pod::{Credential, Settings, host_path, static_pod},
-    rbac, yaml,
+    rbac,
+    yaml::{YamlError, yaml},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,7 +90,7 @@ pub fn rescue(settings: &Settings) -> Patch {
 }
 
 impl Patch {
-    pub fn render(&self, dialect: Dialect) -> Result<String, String> {
+    pub fn render(&self, dialect: Dialect) -> Result<String, YamlError> {
         // Talos applies manifests in the order of their names, and this one must precede an inline CNI.
         const MANIFEST: &str = "00-unwedge-rbac";
         const OWNER_READS: u32 = 0o400;

@@ -2,16 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use crate::{
-    kube::{
-        Api, ApiError,
-        access::Server,
-        objects::{EndpointSlice, Object, Service, Workload, metadata_only, pods_behind},
-    },
-    model::{Address, Backend, Labels, Wiring},
-};
+use unwedge_core::model::{Address, Backend, PodPhase, PodSet, Undialable, Wiring};
+use unwedge_kube::{Api, ApiError, access::Server};
 
-/// Everything but the probes and the workloads.
+use crate::resources::objects::{EndpointSlice, Object, Service, Workload, pod_list};
+
 pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError> {
     let (namespace, name, port) = match address {
         Address::Service {
@@ -20,12 +15,10 @@ pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError
             port,
         } => (namespace, name, *port),
         Address::Url(authority) => {
-            let host = |server: Server| Wiring::Host {
-                host: server.host,
-                port: server.port,
+            let wiring = match Server::parse(authority, None) {
+                Ok(Server { host, port, .. }) => Wiring::Host { host, port },
+                Err(_) => Wiring::Undialable(Undialable::MalformedUrl),
             };
-            let wiring = Server::parse(authority, None)
-                .map_or(Wiring::Unusable("has a malformed url"), host);
             return Ok(Backend {
                 wiring,
                 ..Backend::default()
@@ -41,16 +34,23 @@ pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError
             host: service.spec.external_name.clone(),
             port,
         },
-        None => Wiring::Unusable("is a headless Service, which the API server cannot call"),
-        Some(_) if !has_port => Wiring::Unusable("lacks the port that the webhook names"),
+        None => Wiring::Undialable(Undialable::Headless),
+        Some(_) if !has_port => Wiring::Undialable(Undialable::PortMissing),
         Some(ip) => Wiring::ClusterIp(ip),
     };
     let ready = ready_endpoints(api, &service).await?;
+    let selector = service.spec.selector;
+    let pods = match address.namespace() {
+        Some(namespace) if !selector.is_empty() => Some(PodSet {
+            namespace,
+            selector,
+        }),
+        _ => None,
+    };
     Ok(Backend {
         wiring,
         ready,
-        selector: service.spec.selector,
-        ..Backend::default()
+        pods,
     })
 }
 
@@ -77,39 +77,30 @@ pub async fn ready_endpoints(api: &impl Api, service: &Service) -> Result<Vec<St
     Ok(nodes)
 }
 
-/// How many pods the workloads behind a Service want, or `None` if there is no such workload.
-pub async fn wanted_replicas(
-    api: &impl Api,
-    namespace: &str,
-    selector: &Labels,
-) -> Result<Option<u32>, ApiError> {
+/// How many such pods the workloads want, or `None` if no workload makes them.
+pub async fn wanted_replicas(api: &impl Api, pods: &PodSet) -> Result<Option<u32>, ApiError> {
     let mut wanted: Option<u32> = None;
     for resource in Workload::POD_OWNERS {
-        api.each(
-            Workload::list(Some(namespace), resource),
-            Workload::PAGE,
-            |workload: Workload| {
-                if workload.is_behind(selector) {
-                    wanted = Some(wanted.unwrap_or(0).saturating_add(workload.wanted()));
-                }
-            },
-        )
+        let list = Workload::list(Some(pods.namespace.as_str()), resource);
+        api.each(list, Workload::PAGE, |workload: Workload| {
+            if workload.is_behind(&pods.selector) {
+                wanted = Some(wanted.unwrap_or(0).saturating_add(workload.wanted()));
+            }
+        })
         .await?;
     }
     Ok(wanted)
 }
 
-/// Whether a Service selects a pod that also meets this field selector.
-pub async fn has_pods(
-    api: &impl Api,
-    namespace: &str,
-    selector: &Labels,
-    fields: &str,
-) -> Result<bool, ApiError> {
+pub async fn has_pods(api: &impl Api, pods: &PodSet, phase: PodPhase) -> Result<bool, ApiError> {
+    let fields = match phase {
+        PodPhase::Pending => "status.phase=Pending",
+        PodPhase::Running => "status.phase=Running",
+    };
     let mut found = false;
-    let list = metadata_only(pods_behind(namespace, selector)).with("fieldSelector", fields);
+    let list = pod_list(pods).metadata_only().with("fieldSelector", fields);
     api.each_until(list, 10, |_: Object| {
-        found = !selector.is_empty();
+        found = true;
         ControlFlow::Break(())
     })
     .await?;

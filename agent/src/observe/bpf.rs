@@ -10,35 +10,60 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use unwedge_core::model::Route;
+use unwedge_kube::{
+    subprocess::{self, Limits, Output, SubprocessError},
+    text::clip,
+};
 
-use super::cilium::{self, ANY, Service, ServiceKey, ServiceValue, TCP};
-use crate::{model::Route, subprocess, text::clip};
+use crate::resources::cilium::{self, ANY, Service, ServiceKey, ServiceValue, TCP};
 
-const LOOKUP_LIMITS: (Duration, u64) = (Duration::from_secs(2), 64 << 10);
+const LOOKUP_LIMITS: Limits = Limits {
+    time: Duration::from_secs(2),
+    bytes: 64 << 10,
+};
 /// A full map of the default size prints 12 MB.
-const DUMP_LIMITS: (Duration, u64) = (Duration::from_secs(20), 128 << 20);
+const DUMP_LIMITS: Limits = Limits {
+    time: Duration::from_secs(20),
+    bytes: 128 << 20,
+};
 
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Node")]
+#[derive(Debug, thiserror::Error)]
+pub enum BpfError {
+    #[error("no Cilium maps under {}", .0.display())]
+    NoMaps(PathBuf),
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, std::io::Error),
+    #[error(transparent)]
+    Subprocess(#[from] SubprocessError),
+    #[error("bpftool: {0}")]
+    Complaint(String),
+    #[error("bpftool printed something unexpected: {0:?}")]
+    Unexpected(String),
+    #[error("bpftool stopped part of the way through {}", .0.display())]
+    Incomplete(PathBuf),
+    #[error("the IPv{0} service map has no backend map of a known version")]
+    NoBackendMap(u8),
+    #[error("a map has a layout that no known Cilium version uses")]
+    UnknownLayout,
+}
+
+#[derive(Clone, Debug)]
 pub struct Maps {
-    /// Where the BPF file system is mounted
-    #[arg(long, value_name = "DIR", default_value = "/sys/fs/bpf")]
     pub bpffs: PathBuf,
-    /// The bpftool program
-    #[arg(long, value_name = "FILE", default_value = "bpftool")]
     pub bpftool: PathBuf,
 }
 
 impl Maps {
     /// The first of these maps that is pinned. Kernel names are cut short and ambiguous, so paths are used.
-    fn pin(&self, family: u8, names: &[&str]) -> Result<Option<PathBuf>, String> {
+    fn pin(&self, family: u8, names: &[&str]) -> Result<Option<PathBuf>, BpfError> {
         for name in names {
             let path = self
                 .bpffs
                 .join(format!("tc/globals/cilium_lb{family}_{name}"));
             if path
                 .try_exists()
-                .map_err(|error| format!("cannot read {}: {error}", path.display()))?
+                .map_err(|error| BpfError::Unreadable(path.clone(), error))?
             {
                 return Ok(Some(path));
             }
@@ -46,11 +71,8 @@ impl Maps {
         Ok(None)
     }
 
-    fn absent(&self) -> String {
-        format!(
-            "no Cilium maps under {}",
-            self.bpffs.join("tc/globals").display()
-        )
+    fn absent(&self) -> BpfError {
+        BpfError::NoMaps(self.bpffs.join("tc/globals"))
     }
 
     async fn run(
@@ -58,8 +80,8 @@ impl Maps {
         verb: &str,
         pin: &Path,
         key: &[u8],
-        limits: (Duration, u64),
-    ) -> Result<(bool, Vec<u8>), String> {
+        limits: Limits,
+    ) -> Result<Output, BpfError> {
         let mut command = tokio::process::Command::new(&self.bpftool);
         command
             .args(["-j", "map", verb, "pinned"])
@@ -71,11 +93,11 @@ impl Maps {
                 .args(["key", "hex"])
                 .args(key.iter().map(|byte| format!("{byte:02x}")));
         }
-        subprocess::output(&mut command, limits.0, limits.1).await
+        Ok(subprocess::output(&mut command, limits).await?)
     }
 
     /// What happens to a TCP connection to this address. Lookups cost the same however full the map is.
-    pub async fn route(&self, address: SocketAddr) -> Result<Route, String> {
+    pub async fn route(&self, address: SocketAddr) -> Result<Route, BpfError> {
         let pin = self
             .pin(if address.is_ipv4() { 4 } else { 6 }, &["services_v2"])?
             .ok_or_else(|| self.absent())?;
@@ -99,16 +121,16 @@ impl Maps {
         Ok(Route::NotProgrammed)
     }
 
-    async fn lookup(&self, pin: &Path, key: ServiceKey) -> Result<Option<ServiceValue>, String> {
+    async fn lookup(&self, pin: &Path, key: ServiceKey) -> Result<Option<ServiceValue>, BpfError> {
         read_lookup(
             &self
                 .run("lookup", pin, &key.encode(), LOOKUP_LIMITS)
                 .await?
-                .1,
+                .printed,
         )
     }
 
-    pub async fn services(&self) -> Result<Vec<Service>, String> {
+    pub async fn services(&self) -> Result<Vec<Service>, BpfError> {
         // Updates are not atomic, so a slot may briefly lack its backend.
         let first = self.services_once().await?;
         if first.iter().all(|service| service.missing_backends == 0) {
@@ -118,7 +140,7 @@ impl Maps {
         }
     }
 
-    async fn services_once(&self) -> Result<Vec<Service>, String> {
+    async fn services_once(&self) -> Result<Vec<Service>, BpfError> {
         let mut services: Option<Vec<Service>> = None;
         for family in [4, 6] {
             let Some(pin) = self.pin(family, &["services_v2"])? else {
@@ -130,9 +152,7 @@ impl Maps {
                 })
                 .await?;
             let pin = self.pin(family, &["backends_v3", "backends_v2"])?;
-            let pin = pin.ok_or_else(|| {
-                format!("the IPv{family} service map has no backend map of a known version")
-            })?;
+            let pin = pin.ok_or(BpfError::NoBackendMap(family))?;
             services.get_or_insert_default().extend(cilium::services(
                 &entries,
                 &self.dump(&pin, cilium::decode_backend).await?,
@@ -145,16 +165,13 @@ impl Maps {
         &self,
         pin: &Path,
         decode: Decoder<K, V>,
-    ) -> Result<BTreeMap<K, V>, String> {
-        let (succeeded, printed) = self.run("dump", pin, &[], DUMP_LIMITS).await?;
+    ) -> Result<BTreeMap<K, V>, BpfError> {
+        let Output { succeeded, printed } = self.run("dump", pin, &[], DUMP_LIMITS).await?;
         let entries = read_dump(&printed, decode)?;
         if succeeded {
             Ok(entries)
         } else {
-            Err(format!(
-                "bpftool stopped part of the way through {}",
-                pin.display()
-            ))
+            Err(BpfError::Incomplete(pin.to_owned()))
         }
     }
 }
@@ -178,7 +195,7 @@ fn bytes(array: &RawValue) -> Option<Vec<u8>> {
 }
 
 /// A miss prints `null`; its exit code differs between versions.
-pub fn read_lookup(printed: &[u8]) -> Result<Option<ServiceValue>, String> {
+pub fn read_lookup(printed: &[u8]) -> Result<Option<ServiceValue>, BpfError> {
     let entry: Option<Entry> = serde_json::from_slice(printed).map_err(|_| complaint(printed))?;
     entry
         .map(|entry| {
@@ -193,7 +210,7 @@ pub fn read_lookup(printed: &[u8]) -> Result<Option<ServiceValue>, String> {
 pub fn read_dump<K: Ord, V>(
     printed: &[u8],
     decode: Decoder<K, V>,
-) -> Result<BTreeMap<K, V>, String> {
+) -> Result<BTreeMap<K, V>, BpfError> {
     let entries: Vec<Entry> = serde_json::from_slice(printed).map_err(|_| complaint(printed))?;
     // An entry deleted during the dump has an error object for a value.
     let present = entries
@@ -202,19 +219,18 @@ pub fn read_dump<K: Ord, V>(
     let decoded = present.map(|entry| decode(&bytes(entry.key)?, &bytes(entry.value)?));
     decoded
         .collect::<Option<_>>()
-        .ok_or_else(|| "a map has a layout that no known Cilium version uses".into())
+        .ok_or(BpfError::UnknownLayout)
 }
 
-fn complaint(printed: &[u8]) -> String {
+fn complaint(printed: &[u8]) -> BpfError {
     #[derive(Deserialize)]
     struct Failure {
         error: String,
     }
     match serde_json::from_slice::<Failure>(printed) {
-        Ok(Failure { error }) => format!("bpftool: {}", clip(&error, 200)),
-        Err(_) => format!(
-            "bpftool printed something unexpected: {:?}",
-            String::from_utf8_lossy(printed.get(..60).unwrap_or(printed))
+        Ok(Failure { error }) => BpfError::Complaint(clip(&error, 200)),
+        Err(_) => BpfError::Unexpected(
+            String::from_utf8_lossy(printed.get(..60).unwrap_or(printed)).into(),
         ),
     }
 }

@@ -4,25 +4,18 @@ use std::ops::ControlFlow;
 
 use serde::Deserialize;
 use serde_json::Value;
+use unwedge_core::model::{Cluster, Cordon, CoreService, Labels, Namespace, Nodes};
+use unwedge_kube::{Api, ApiError, Request, collection, text::parse_rfc3339};
 
 use super::backend::ready_endpoints;
-use crate::{
-    kube::{
-        Api, ApiError, Request, collection,
-        objects::{Object, Service},
-    },
-    model::{Cluster, Cordon, CoreService, Labels, Namespace, Nodes},
-    text::parse_rfc3339,
-};
+use crate::resources::objects::{Object, Service};
 
 pub const DNS_SELECTOR: &str = "k8s-app=kube-dns";
 
 pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
     // Only a clear no counts; recovery must not depend on /readyz.
-    let api_ready = !api
-        .call(Request::get("/readyz"))
-        .await
-        .is_err_and(|error| error.code() == Some(500));
+    let readiness = api.call(Request::get("/readyz")).await;
+    let api_ready = !matches!(readiness, Err(ApiError::Status { code: 500, .. }));
     let api_service = match api
         .find::<Service>(&Service::path("default", "kubernetes"))
         .await?

@@ -1,13 +1,14 @@
 //! Evidence from Warning Events.
 
 use serde::{Deserialize, de::IgnoredAny};
+use unwedge_core::timing::WATCH;
+use unwedge_kube::{
+    Api, ApiError, Page, Request, Stream,
+    text::{clip, parse_rfc3339},
+};
 
 use super::evidence::{Evidence, in_client_error};
-use crate::{
-    input::Lines,
-    kube::{Api, ApiError, Client, Page, Request},
-    text::parse_rfc3339,
-};
+use crate::lines::Lines;
 
 const PAGE: usize = 250;
 /// Far above an Event's usual kilobyte. A longer one is skipped.
@@ -69,17 +70,17 @@ pub async fn current_version(api: &impl Api) -> Result<String, ApiError> {
 
 /// Visits new evidence until the server ends the watch.
 pub async fn follow(
-    client: &Client,
+    api: &impl Api,
     version: &str,
-    seconds: u64,
     mut visit: impl FnMut(Evidence),
 ) -> Result<(), ApiError> {
     let request = warnings()
         .with("watch", "true")
         .with("resourceVersion", version)
-        .with("timeoutSeconds", &seconds.to_string());
-    let mut stream = client.stream(request).await?;
-    let (mut lines, mut ended) = (Lines::new(LINE_LIMIT), None);
+        .with("timeoutSeconds", &WATCH.as_secs().to_string());
+    let mut stream = api.stream(request).await?;
+    let mut lines = Lines::new(LINE_LIMIT);
+    let mut ended = None;
     while let Some(chunk) = stream.next().await? {
         lines.feed(&chunk, |line| match read_watch_line(line) {
             Ok(evidence) => evidence.into_iter().for_each(&mut visit),
@@ -103,7 +104,7 @@ pub fn read_watch_line(line: &[u8]) -> Result<Option<Evidence>, ApiError> {
     };
     match r#type.as_str() {
         "ADDED" | "MODIFIED" => Ok(in_client_error(&object.message)),
-        "ERROR" => Err(ApiError::Broken(crate::text::clip(&object.message, 200))),
+        "ERROR" => Err(ApiError::Broken(clip(&object.message, 200))),
         _ => Ok(None),
     }
 }

@@ -1,9 +1,10 @@
 //! What the API server's error messages mean, in the wordings of all its versions.
 
-use crate::{
-    model::{LOOKBACK, Lookalike, Now, Sighting, Tick, World},
-    text::clip,
+use unwedge_core::{
+    model::{Lookalike, Now, Sighting, Tick, World},
+    timing::LOOKBACK,
 };
+use unwedge_kube::text::clip;
 
 const TEXT_LIMIT: usize = 200;
 /// Names that no configuration is known to hold are kept only up to this number.
@@ -235,7 +236,11 @@ fn sight(seen: &mut Sighting, text: String, occurrences: usize, at: Tick) -> boo
         seen.count.saturating_add(occurrences)
     };
     if first || at >= seen.last {
-        (seen.last, seen.text) = (at, text);
+        seen.last = at;
+        seen.text = text;
     }
     first || gap.as_secs() >= 1
 }
+
+#[cfg(test)]
+mod tests;

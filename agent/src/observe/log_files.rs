@@ -6,8 +6,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use unwedge_core::{
+    model::{Now, Tick},
+    timing::LOOKBACK,
+};
+
 use super::{evidence::Evidence, log_lines::LogParser};
-use crate::model::{LOOKBACK, Now, Tick};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, std::io::Error),
+    #[error("no API server log under {} yet", .0.display())]
+    Absent(PathBuf),
+}
 
 const MOST_FILES: usize = 16;
 /// How far behind the end of a file reading may be. The kubelet rotates at 10 MiB.
@@ -67,16 +79,16 @@ impl LogFiles {
     }
 
     /// Picks up new files. The error says why there is nothing to follow.
-    pub fn rescan(&mut self, now: Now) -> Result<(), String> {
-        let root = self.root.display();
-        let found = discover(&self.root).map_err(|error| format!("cannot read {root}: {error}"))?;
+    pub fn rescan(&mut self, now: Now) -> Result<(), LogError> {
+        let found =
+            discover(&self.root).map_err(|error| LogError::Unreadable(self.root.clone(), error))?;
         let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
         for followed in &mut self.followed {
             followed.gone = !found
                 .iter()
                 .any(|(_, metadata)| identity(metadata) == followed.identity);
         }
-        let mut problem = format!("no API server log under {root} yet");
+        let mut problem = LogError::Absent(self.root.clone());
         for (path, metadata) in &found {
             if self
                 .followed
@@ -98,7 +110,7 @@ impl LogFiles {
                     parser: LogParser::default(),
                     gone: false,
                 }),
-                Err(error) => problem = format!("cannot read {}: {error}", path.display()),
+                Err(error) => problem = LogError::Unreadable(path.clone(), error),
             }
         }
         if self.followed.is_empty() {
@@ -123,9 +135,11 @@ impl LogFiles {
 impl Followed {
     fn read(&mut self, now: Now, visit: &mut impl FnMut(Evidence, Tick)) -> std::io::Result<bool> {
         let metadata = self.file.metadata()?;
-        let (length, earliest) = (metadata.len(), metadata.len().saturating_sub(BACKLOG_LIMIT));
+        let length = metadata.len();
+        let earliest = length.saturating_sub(BACKLOG_LIMIT);
         if self.offset > length || self.offset < earliest {
-            (self.offset, self.parser) = (earliest, LogParser::default());
+            self.offset = earliest;
+            self.parser = LogParser::default();
         }
         let mut chunk = vec![
             0;
@@ -146,3 +160,6 @@ impl Followed {
         Ok(size > 0)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,13 +1,12 @@
 //! From the bytes of a container log to evidence: CRI, Docker or plain lines around klog text or JSON.
 
+use encoding_rs::UTF_8;
 use memchr::memmem::Finder;
 use serde::Deserialize;
+use unwedge_kube::text::parse_rfc3339;
 
 use super::evidence::{Evidence, LOOKALIKES, in_dispatcher_message, lookalike};
-use crate::{
-    input::{Lines, append_within},
-    text::parse_rfc3339,
-};
+use crate::lines::{Lines, append_within};
 
 /// Runtimes split lines at 16 KiB, and what we need is at the start.
 const LINE_LIMIT: usize = 64 << 10;
@@ -92,10 +91,9 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
         time: String,
     }
     let line = line.strip_suffix(b"\r").unwrap_or(line);
-    let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
-    if line.starts_with(b"{\"log\"")
-        && let Ok(Docker { log, stream, time }) =
-            serde_json::from_str(&String::from_utf8_lossy(line))
+    let (line, _) = UTF_8.decode_with_bom_removal(line);
+    if line.starts_with("{\"log\"")
+        && let Ok(Docker { log, stream, time }) = serde_json::from_str(&line)
     {
         let text = log.trim_end_matches('\n').as_bytes();
         return visit(Piece {
@@ -105,6 +103,7 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
             text,
         });
     }
+    let line = line.as_bytes();
     let mut fields = line.splitn(4, |byte| *byte == b' ');
     match (fields.next(), fields.next(), fields.next()) {
         (Some(time), Some(stream @ (b"stdout" | b"stderr")), Some(tags)) => {

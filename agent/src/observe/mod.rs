@@ -1,12 +1,19 @@
-//! Reading the world. Each module reads one source once; `run` decides how often.
+//! Reading the world. Each function reads one source once, and the driver decides how often.
+//!
+//! Nothing here writes. Whatever is read is bounded in size, and text that a tenant can write is kept for
+//! display only.
 
 pub mod backend;
 pub mod bpf;
-pub mod cilium;
 pub mod cluster;
+pub mod configurations;
+pub mod deployments;
 pub mod events;
 pub mod evidence;
+pub mod extras;
 pub mod log_files;
 pub mod log_lines;
+pub mod permissions;
 pub mod probe;
-pub mod stopped;
+pub mod rbac;
+pub mod stuck;

@@ -1,132 +1,108 @@
 //! Dials what the API server dials and shakes hands. It sends no HTTP.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
+use nix::errno::Errno;
 use rustls::{
     AlertDescription, CertificateError, Error, client::Resumption, pki_types::ServerName,
 };
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
-
-use crate::{
-    input::from_base64,
-    kube::tls,
-    model::{Address, Answer, Probe, Wiring},
-    run::clock,
+use unwedge_core::{
+    model::{Address, Backend, Probe, Target, Wiring},
+    timing::PROBE_TIMEOUT,
 };
+use unwedge_kube::{file::from_base64, tls};
 
-const TIME_LIMIT: Duration = Duration::from_secs(2);
+pub async fn probe(target: &Target, wiring: &Wiring) -> Probe {
+    match timeout(PROBE_TIMEOUT, shake_hands(target, wiring)).await {
+        Ok(Ok(certificate_expiry)) => Probe::Passed { certificate_expiry },
+        Ok(Err(probe)) => probe,
+        Err(_) => Probe::Hangs,
+    }
+}
 
-pub async fn probe(address: &Address, wiring: &Wiring, ca_bundle: &str) -> Probe {
-    let result = timeout(TIME_LIMIT, shake_hands(address, wiring, ca_bundle)).await;
-    let hangs = || {
-        (
-            Answer::Hangs,
-            format!("no answer within {}s", TIME_LIMIT.as_secs()),
-        )
-    };
-    let (answer, detail, certificate_expiry) = match result.unwrap_or_else(|_| Err(hangs())) {
-        Ok(expiry) => (Answer::Up, "the probe passes".to_owned(), expiry),
-        Err((answer, detail)) => (answer, detail, None),
-    };
-    Probe {
-        at: clock::now().tick,
-        answer,
-        detail,
-        certificate_expiry,
+/// Away from a node, a ClusterIP is unreachable, or is some other machine.
+pub fn without_dialling(backend: &Backend) -> Probe {
+    match backend.wiring {
+        Wiring::ClusterIp(_) => Probe::Skipped {
+            has_endpoints: !backend.ready.is_empty(),
+        },
+        Wiring::Host { .. } => Probe::SkippedOutside,
+        Wiring::Undialable(why) => Probe::Undialable(why),
     }
 }
 
 /// Returns when the serving certificate expires.
-async fn shake_hands(
-    address: &Address,
-    wiring: &Wiring,
-    ca_bundle: &str,
-) -> Result<Option<i64>, (Answer, String)> {
+async fn shake_hands(target: &Target, wiring: &Wiring) -> Result<Option<i64>, Probe> {
     let (connected, host) = match wiring {
         Wiring::ClusterIp(ip) => (TcpStream::connect(ip).await, ""),
         Wiring::Host { host, port } => (
             TcpStream::connect((host.as_str(), *port)).await,
             host.as_str(),
         ),
-        Wiring::Unusable(why) => return Err((Answer::Down, format!("it {why}"))),
-        Wiring::ServiceMissing => return Err((Answer::Down, "its Service does not exist".into())),
+        Wiring::Undialable(why) => return Err(Probe::Undialable(*why)),
     };
     let tcp = connected.map_err(|error| classify(&error))?;
-    let name = match address {
+    let name = match &target.address {
         Address::Service {
             namespace, name, ..
         } => format!("{name}.{namespace}.svc"),
         Address::Url(_) => host.to_owned(),
     };
-    let unknown = |error: &dyn std::error::Error| (Answer::Unknown, error.to_string());
-    let name = ServerName::try_from(name).map_err(|error| unknown(&error))?;
+    let name =
+        ServerName::try_from(name).map_err(|error| Probe::Inconclusive(error.to_string()))?;
     // An empty bundle means the API server's own roots. We lack those, so only its log can tell.
-    let roots = tls::roots(tls::certificates(
-        &from_base64(ca_bundle).unwrap_or_default(),
-    ));
+    let bundle = from_base64(&target.ca_bundle).unwrap_or_default();
     let mut config = tls::builder()
-        .map_err(|error| unknown(&error))?
-        .with_root_certificates(roots)
+        .map_err(|error| Probe::Inconclusive(error.to_string()))?
+        .with_root_certificates(tls::roots(tls::certificates(&bundle)))
         .with_no_client_auth();
     config.resumption = Resumption::disabled();
     let asked = Arc::new(NoticeDemand::default());
     config.client_auth_cert_resolver = asked.clone();
 
-    let shaken = TlsConnector::from(Arc::new(config))
+    let mut stream = match TlsConnector::from(Arc::new(config))
         .connect(name, tcp)
-        .await;
-    let mut stream = match shaken {
-        Err(error)
-            if !asked.was_demanded()
-                || matches!(tls::cause(&error), Some(Error::InvalidCertificate(_))) =>
-        {
+        .await
+    {
+        Err(error) if matches!(tls::cause(&error), Some(Error::InvalidCertificate(_))) => {
             return Err(classify(&error));
         }
-        Ok(stream) if !asked.was_demanded() => stream,
-        _ => return Err((Answer::Unknown, "it asks for a client certificate".into())),
+        _ if asked.was_demanded() => return Err(Probe::WantsClientCertificate),
+        shaken => shaken.map_err(|error| classify(&error))?,
     };
-    let expiry = stream
-        .get_ref()
-        .1
-        .peer_certificates()
-        .and_then(|chain| tls::expiry(chain.first()?));
+    let chain = stream.get_ref().1.peer_certificates();
+    let expiry = chain.and_then(|chain| tls::expiry(chain.first()?));
     // A clean close keeps the probe out of the backend's error log.
     let _ = stream.shutdown().await;
     Ok(expiry)
 }
 
-fn classify(error: &std::io::Error) -> (Answer, String) {
-    /// ENFILE and EMFILE are our own shortage, not the backend's.
-    const OUT_OF_FILES: [Option<i32>; 2] = [Some(23), Some(24)];
+fn classify(error: &std::io::Error) -> Probe {
     let Some(cause) = tls::cause(error) else {
-        let answer = if OUT_OF_FILES.contains(&error.raw_os_error()) {
-            Answer::Unknown
-        } else {
-            Answer::Down
+        return match error.raw_os_error().map(Errno::from_raw) {
+            // Our own shortage, not the backend's.
+            Some(errno @ (Errno::ENFILE | Errno::EMFILE)) => {
+                Probe::Inconclusive(errno.desc().to_lowercase())
+            }
+            Some(errno) => Probe::Failed(errno.desc().to_lowercase()),
+            None => Probe::Failed(error.to_string().to_lowercase()),
         };
-        let text = error.to_string().to_lowercase();
-        return (
-            answer,
-            text.split(" (os error")
-                .next()
-                .unwrap_or_default()
-                .to_owned(),
-        );
     };
-    let answer = match cause {
+    let detail = tls::describe(cause);
+    match cause {
         Error::InvalidCertificate(
             CertificateError::UnsupportedSignatureAlgorithmContext { .. }
             | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-        ) => Answer::Unknown,
-        Error::InvalidCertificate(_) => Answer::BadCertificate,
+        ) => Probe::Inconclusive(detail),
+        Error::InvalidCertificate(_) => Probe::BadCertificate(detail),
         // Not TLS at all, or a server that has no certificate to offer.
         Error::InvalidMessage(_) | Error::AlertReceived(AlertDescription::InternalError) => {
-            Answer::Down
+            Probe::Failed(detail)
         }
-        _ => Answer::Unknown,
-    };
-    (answer, tls::describe(cause))
+        _ => Probe::Inconclusive(detail),
+    }
 }
 
 /// Under TLS 1.3 the handshake seems to succeed without the client certificate that was demanded.

@@ -1,29 +1,38 @@
 //! What must hold for any input, for each parser. The fuzzer and the seeded tests both run these.
 
-use std::{path::Path, rc::Rc};
+use std::{path::Path, time::Duration};
 
 use unwedge::{
-    decide::{Glob, risk},
+    commands::{args, talos_patch},
     deploy::{
         mint::{Authority, mint},
-        pod::Settings,
         talos::{self, Dialect},
     },
-    input::{Lines, yaml_documents},
-    kube::{
-        access::Server,
-        configurations::Wire,
-        kubeconfig::{File, Source},
-        tls,
-    },
-    model::{Kind, Namespace, Stored, World},
+    lines::Lines,
     observe::{
-        bpf, cilium, events,
+        bpf, events,
         evidence::{self, Evidence},
         log_lines::LogParser,
     },
-    text,
+    render::{report::Risk, text},
+    resources::{
+        cilium,
+        configurations::{Listed, Wire},
+    },
 };
+use unwedge_core::{
+    blocking::{exemption::Exemption, risk},
+    model::{Glob, Kind, Namespace, Stored, World},
+};
+use unwedge_kube::{
+    access::Server,
+    file::yaml_documents,
+    kubeconfig::{File, Overrides},
+    tls,
+};
+
+/// Inside the life of the certificates in the seeds.
+const NOW: i64 = 1_800_000_000;
 
 pub type Check = fn(&[u8]);
 
@@ -118,18 +127,29 @@ fn configuration(input: &[u8]) {
     let Ok(wire) = serde_json::from_slice::<Wire>(input) else {
         return;
     };
-    let config = Rc::new(wire.read(Kind::Validating));
-    if let Stored::Record(record) = &config.record {
-        assert_eq!(
-            Stored::parse(&serde_json::to_string(record).unwrap()),
-            config.record
-        );
+    let config = match wire.classify(Kind::Validating) {
+        Listed::Configuration(config) => config,
+        Listed::Backup(backup) => backup.original,
+        Listed::Ledger(ledger) => {
+            if let Stored::Valid(contents) = &ledger.contents {
+                let again = serde_json::to_string(contents).unwrap();
+                assert_eq!(Stored::parse(Some(&again)), ledger.contents);
+            }
+            return;
+        }
+    };
+    if let Stored::Valid(record) = &config.record {
+        let again = serde_json::to_string(record).unwrap();
+        assert_eq!(Stored::parse(Some(&again)), config.record);
     }
     for webhook in &config.webhooks {
-        assert!(
-            risk::drain(webhook, &World::default())
-                .is_none_or(|risk| webhook.fails_closed() && !risk.fix.is_empty())
-        );
+        let risk = risk::drain(webhook, &World::default()).map(Risk::from);
+        assert!(risk.is_none_or(|risk| webhook.fails_closed() && !risk.fix.is_empty()));
+        // Whatever is read back from a condition is safe to write into another.
+        if let Some(exemption) = webhook.condition().and_then(Exemption::parse) {
+            let is_plain = |name: &Namespace| !name.as_str().contains(['\'', '\\', ']']);
+            assert!(exemption.namespaces.iter().all(is_plain));
+        }
     }
 }
 
@@ -149,37 +169,47 @@ fn kubeconfig(input: &[u8]) {
         return;
     };
     if yaml_documents(input).is_ok_and(|documents| !documents.iter().any(names_a_file))
-        && let Ok(access) = Source::default().resolve(&[file])
+        && let Ok(access) = Overrides::default().resolve(&[file])
     {
-        assert!(access.identity.is_some() || access.token.is_some() || access.plugin.is_some());
-        let _ = tls::credential_expiry(&access);
-        let _ = access
-            .authority
-            .is_some()
-            .then(|| tls::client_config(&access));
+        assert!(!access.credential.is_empty() || access.plugin.is_some());
+        let _ = tls::credential_expiry(&access.credential);
+        if let Some(authority) = &access.authority {
+            let _ = tls::client_config(Some(authority), access.credential.identity.as_ref(), NOW);
+        }
     }
 }
 
 fn secrets(input: &[u8]) {
-    match Authority::read(input).and_then(|authority| {
-        mint(
-            &authority,
-            1_800_000_000,
-            std::time::Duration::from_secs(60),
-        )
-    }) {
-        Ok(minted) => assert!(File::parse(minted.kubeconfig.as_bytes(), Path::new("")).is_ok()),
-        Err(message) => assert!(message.chars().count() < 300),
-    }
+    mints(input);
+}
+
+/// Whether a credential was minted. One that is must load, and be valid for the time asked.
+pub fn mints(input: &[u8]) -> bool {
+    let lifetime = Duration::from_secs(60);
+    let minted = match Authority::read(input).and_then(|authority| mint(&authority, NOW, lifetime))
+    {
+        Ok(minted) => minted,
+        Err(error) => {
+            assert!(error.to_string().chars().count() < 300);
+            return false;
+        }
+    };
+    let file = File::parse(minted.kubeconfig.as_bytes(), Path::new("")).unwrap();
+    let access = Overrides::default().resolve(&[file]).unwrap();
+    tls::certified_key(access.credential.identity.as_ref().unwrap(), "client", NOW).unwrap();
+    assert_eq!(
+        tls::credential_expiry(&access.credential),
+        Some(minted.expiry)
+    );
+    assert!(minted.expiry <= NOW + 60);
+    true
 }
 
 fn argument(input: &[u8]) {
     let word = String::from_utf8_lossy(input).into_owned();
     assert!(!text::escape(&word).contains(char::is_control));
-    if let Ok(duration) = text::parse_duration(&word) {
-        assert!(
-            text::parse_duration(&text::span(duration)).is_ok_and(|rounded| rounded <= duration)
-        );
+    if let Ok(duration) = args::duration(&word) {
+        assert!(args::duration(&text::span(duration)).is_ok_and(|rounded| rounded <= duration));
     }
     if let Ok(glob) = word.parse::<Glob>() {
         assert!(glob.matches(&word.trim().to_ascii_lowercase().replace(['*', '?'], "x")));
@@ -193,8 +223,8 @@ fn argument(input: &[u8]) {
     // Whatever is accepted comes out of the patch as it went in.
     let flags = ["--node-name".to_owned(), word.clone()];
     for (settings, pointer) in [
-        (Settings::new(&word, &[]), "image"),
-        (Settings::new("image", &flags), "args/6"),
+        (talos_patch::settings(&word, &[]), "image"),
+        (talos_patch::settings("image", &flags), "args/6"),
     ] {
         let Ok(settings) = settings else { continue };
         let patch: Vec<serde_json::Value> = yaml_documents(

@@ -8,7 +8,7 @@ use lab::{
     tools::{self, Ran, run, tool},
 };
 use serde_json::{Value, json};
-use unwedge::model::Route;
+use unwedge_core::model::Route;
 
 fn maps() -> Option<Maps> {
     let sandbox = sandbox::has_root_for("BPF maps").then(sandbox::enter)??;

@@ -67,7 +67,7 @@ fn join(lab: &mut Lab, name: &str) {
         .pem()
         .unwrap();
     let spec = json!({
-        "request": unwedge::input::to_base64(request.as_bytes()),
+        "request": unwedge_kube::file::to_base64(request.as_bytes()),
         "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
         "usages": ["digital signature", "client auth"],
     });

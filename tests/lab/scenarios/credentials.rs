@@ -11,7 +11,7 @@ use lab::{
     wait,
 };
 use serde_json::{Value, json};
-use unwedge::kube::ApiError;
+use unwedge_kube::ApiError;
 
 const SERVER: &str = "https://127.0.0.1:6443";
 
@@ -300,7 +300,10 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
         write().err().filter(|refusal| refusal.0 == 403)
     });
     assert!(
-        ApiError::from_status(403, refusal.1.as_bytes()).lacks_permission(),
+        matches!(
+            ApiError::from_status(403, refusal.1.as_bytes()),
+            ApiError::Forbidden(_)
+        ),
         "{refusal:?}"
     );
     lab.agent(&["--uncordon"])

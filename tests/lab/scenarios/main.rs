@@ -8,7 +8,6 @@ mod cold_start;
 mod credentials;
 mod faults;
 mod holding_back;
-mod installing;
 mod matching;
 mod nudges;
 mod on_call;

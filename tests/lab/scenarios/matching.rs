@@ -10,10 +10,10 @@ use lab::{
     objects::{self, Hook, VALIDATING, configuration, object},
 };
 use serde_json::{Value, json};
-use unwedge::{
-    decide::{
-        expression::Exemption,
-        rules::{Place, Write, may_match},
+use unwedge_core::{
+    blocking::{
+        exemption::Exemption,
+        rules::{Place, Request, may_match},
     },
     model::{Labels, Webhook},
 };
@@ -259,11 +259,8 @@ fn rules_and_selectors_match_as_on_the_real_server() {
             lab.admin.current(&objects::namespace(name)).unwrap()["metadata"]["labels"].clone()
         });
         let labels: Option<Labels> = labels.map(|labels| serde_json::from_value(labels).unwrap());
-        let place = trial
-            .namespace
-            .zip(labels.as_ref())
-            .map_or(Place::Cluster, |(name, labels)| Place::In(name, labels));
-        let write = Write {
+        let place = labels.as_ref().map_or(Place::Cluster, Place::In);
+        let write = Request {
             operation: trial.operation,
             group: trial.group,
             version: Some("v1"),
@@ -277,7 +274,7 @@ fn rules_and_selectors_match_as_on_the_real_server() {
             .collect();
         called(&engine);
         let reply = trial.send(&lab.admin);
-        assert_eq!(called(&engine), expected, "{write}: {reply:?}");
+        assert_eq!(called(&engine), expected, "{write:?}: {reply:?}");
         matches += expected.len();
     }
     assert!(

@@ -1,7 +1,7 @@
 //! What the agent asked of the API servers, from their own audit logs.
 
 use serde_json::Value;
-use unwedge::kube::permissions::SELF_TEST_NAME;
+use unwedge::observe::permissions::SELF_TEST_NAME;
 
 use crate::{Lab, api::text, tools::read, wait};
 

@@ -1,11 +1,12 @@
 //! The files under `manifests/` and `talos-patches/` that come from the agent's own generator.
 
 use serde_json::{Value, json};
+use unwedge::commands::talos_patch;
 use unwedge::deploy::{
     pod::{self, Credential, Settings},
     rbac,
     talos::{self, Dialect},
-    yaml,
+    yaml::yaml,
 };
 
 use crate::objects::object;
@@ -16,7 +17,7 @@ pub const IMAGE: &str = "example.invalid/unwedge:replace-me";
 /// Each file's path and contents.
 pub fn files() -> Vec<(&'static str, String)> {
     let settings = |flags: &[&str]| {
-        Settings::new(
+        talos_patch::settings(
             IMAGE,
             &flags.iter().map(ToString::to_string).collect::<Vec<_>>(),
         )

@@ -12,7 +12,7 @@ pub const MUTATING: &str = "MutatingWebhookConfiguration";
 pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 pub fn now() -> String {
-    unwedge::text::rfc3339(time::OffsetDateTime::now_utc().unix_timestamp())
+    unwedge_kube::text::rfc3339(time::OffsetDateTime::now_utc().unix_timestamp())
 }
 
 pub fn path_of(object: &Value) -> String {

@@ -62,20 +62,20 @@ impl Pair {
     }
 
     pub fn base64(&self) -> String {
-        unwedge::input::to_base64(self.certificate.as_bytes())
+        unwedge_kube::file::to_base64(self.certificate.as_bytes())
     }
 
     /// With `clients`, it demands a client certificate from that CA.
     pub fn tls(&self, clients: Option<&Self>) -> Arc<rustls::ServerConfig> {
         let der =
             |pair: &Self| CertificateDer::from_pem_slice(pair.certificate.as_bytes()).unwrap();
-        let provider = unwedge::kube::tls::provider();
+        let provider = unwedge_kube::tls::provider();
         let builder = rustls::ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .unwrap();
         let builder = match clients {
             Some(ca) => {
-                let roots = Arc::new(unwedge::kube::tls::roots(vec![der(ca)]));
+                let roots = Arc::new(unwedge_kube::tls::roots(vec![der(ca)]));
                 builder.with_client_cert_verifier(
                     rustls::server::WebPkiClientVerifier::builder_with_provider(roots, provider)
                         .build()
@@ -96,7 +96,7 @@ impl Pair {
 
     /// A kubeconfig that trusts this CA.
     pub fn kubeconfig(&self, server: &str, user: &Self) -> String {
-        let key = unwedge::input::to_base64(user.key.as_bytes());
+        let key = unwedge_kube::file::to_base64(user.key.as_bytes());
         format!(
             "apiVersion: v1\nkind: Config\ncurrent-context: lab\n\
              clusters:\n- name: lab\n  cluster:\n    server: {server}\n    certificate-authority-data: {}\n\

@@ -17,7 +17,7 @@ use crate::{
 pub struct Talos(pub PathBuf);
 
 pub fn documents(yaml: &str) -> Vec<Value> {
-    unwedge::input::yaml_documents(yaml.as_bytes()).unwrap()
+    unwedge_kube::file::yaml_documents(yaml.as_bytes()).unwrap()
 }
 
 impl Talos {
@@ -45,7 +45,7 @@ impl Talos {
         let secrets = documents(&read(self.0.join("secrets.yaml"))).remove(0);
         let pem = |field: &str| {
             String::from_utf8(
-                unwedge::input::from_base64(text(&secrets["certs"]["k8s"], field)).unwrap(),
+                unwedge_kube::file::from_base64(text(&secrets["certs"]["k8s"], field)).unwrap(),
             )
             .unwrap()
         };

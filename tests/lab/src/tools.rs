@@ -133,3 +133,10 @@ pub fn architecture() -> &'static str {
         "amd64"
     }
 }
+
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    println!(
+        "{}",
+        unwedge::render::output::table(heading, rows).join("\n")
+    );
+}

@@ -6,9 +6,9 @@ use lab::{
     Lab, Setup,
     incident::{EVERY_SERVICE, GUARDED},
     sandbox::{self, Sandbox},
+    tools::table,
     wait,
 };
-use unwedge::report::output::table;
 
 fn main() -> ExitCode {
     match sandbox::inside() {

@@ -7,9 +7,11 @@ mod trials;
 
 use std::{thread, time::Duration};
 
-use lab::{sandbox, tools};
+use lab::{
+    sandbox,
+    tools::{self, table},
+};
 use serde_json::Value;
-use unwedge::report::output::table;
 
 const RUNS: usize = 3;
 const REMEDIES: [&str; 3] = ["unwedge", "delete", "ignore"];

@@ -162,7 +162,7 @@ fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
             .except_in(&["kube-system"])
         };
         // As large as the RSA certificates of most products.
-        let bundle = json!(unwedge::input::to_base64(
+        let bundle = json!(unwedge_kube::file::to_base64(
             engine.ca.certificate.repeat(2).as_bytes()
         ));
         let mut hooks = [0, 1, 2, 3, 4].map(hook);

@@ -1,0 +1,193 @@
+//! What has happened, and what is so. `render` words both.
+//!
+//! An [`Event`] happens once. It comes from a change seen in the cluster, so a lost reply or another
+//! node's write is recorded too. A [`Condition`] is reported by every step for as long as it holds.
+
+use std::{net::SocketAddr, time::Duration};
+
+use crate::{
+    blocking::vital::VitalWrite,
+    model::{Address, DeploymentId, Lookalike, Route, Undialable, WebhookId},
+    phase::{Holder, Opening},
+    write::{CloseReason, Object, WriteError},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Changed {
+        webhook: WebhookId,
+        change: Change,
+        now: Opening,
+        by: Author,
+    },
+    Closed {
+        webhook: WebhookId,
+        after: Option<Duration>,
+        reason: CloseReason,
+    },
+    Stopped {
+        deployment: DeploymentId,
+        saved: u32,
+        until: i64,
+        by: Author,
+    },
+    ScaledBack {
+        deployment: DeploymentId,
+        saved: u32,
+        replicas: u32,
+        by: Author,
+    },
+    Uncordoned {
+        node: String,
+    },
+    Recovered(Recovered),
+}
+
+impl Event {
+    pub fn author(&self) -> Author {
+        match self {
+            Self::Changed { by, .. } | Self::Stopped { by, .. } | Self::ScaledBack { by, .. } => {
+                *by
+            }
+            Self::Closed {
+                reason: CloseReason::Elsewhere | CloseReason::Removed,
+                ..
+            } => Author::Other,
+            Self::Closed { .. } | Self::Uncordoned { .. } | Self::Recovered(_) => Author::Us,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Author {
+    /// This process.
+    Us,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Opened,
+    Widened,
+    Narrowed,
+    TookOver {
+        from: Holder,
+    },
+    /// The exemption lets something else through.
+    Rescoped,
+}
+
+/// How many backends each Service has again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recovered {
+    pub took: Duration,
+    pub api: usize,
+    pub dns: Option<usize>,
+    pub backends: Vec<(Address, usize)>,
+    pub still_open: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Condition {
+    /// Calls to the webhook of this name fail, and the probe agrees.
+    Failing(String),
+    /// The BPF maps have no backends for these.
+    Unrouted(Vec<(Service, SocketAddr, Route)>),
+    Deadlock {
+        backend: Address,
+        cycle: Cycle,
+    },
+    LeftClosed {
+        webhook: WebhookId,
+        why: Restraint,
+    },
+    /// It is open, and its Service is gone.
+    Orphaned(WebhookId),
+    /// Another agent with our node name holds it, and wants it otherwise.
+    Twin(WebhookId),
+    NeedsPerson {
+        backend: Address,
+        why: Obstacle,
+    },
+    /// The webhook answers, but this Service has no backends.
+    NotRecovered(Service),
+    CannotWrite {
+        object: Object,
+        error: Option<WriteError>,
+    },
+    /// The webhook of this name has denied writes.
+    Denials(String),
+    Lookalike(Lookalike),
+    /// The failing webhook of this name comes from a file, not from the API.
+    FileBased(String),
+    /// These carry our label, but nothing that a tenant cannot write says that we stopped them.
+    UnprovenStops(Vec<DeploymentId>),
+}
+
+impl Condition {
+    /// Without the details that may change while it is still the same condition.
+    pub fn identity(&self) -> Self {
+        match self {
+            Self::Unrouted(_) => Self::Unrouted(Vec::new()),
+            Self::UnprovenStops(_) => Self::UnprovenStops(Vec::new()),
+            Self::CannotWrite { object, .. } => Self::CannotWrite {
+                object: object.clone(),
+                error: None,
+            },
+            other => other.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Service {
+    Api,
+    Dns,
+    Backend(Address),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cycle {
+    /// The backend has no endpoints, and needs this write to get one.
+    Backend(VitalWrite),
+    /// `default/kubernetes` has none, and a backend may need the API to answer at all.
+    Api,
+}
+
+/// Why a webhook stays closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Restraint {
+    Unobserved,
+    Answers,
+    NoFailedCall,
+    FailsOpen,
+    NothingVital,
+    Protected,
+    /// Someone has just closed it, and may know more than we have seen yet.
+    JustClosed,
+    NotYetStuck,
+    RemedyNone,
+    LaterRelease,
+    /// The last try failed.
+    BackingOff,
+    /// The last try was refused.
+    Refused,
+    Contested,
+    /// The person did not ask for it.
+    NotAsked,
+    /// The person's opening did not last.
+    Reverted,
+}
+
+/// Why opening is not enough.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    Cordoned { node: String, is_only_node: bool },
+    ScaledToZero,
+    BackendInDefault,
+    Undialable(Undialable),
+    NoNode,
+    NoEndpoints,
+    NoApiEndpoints,
+    Unreachable,
+}

@@ -1,0 +1,164 @@
+//! Closing by hand, for `close` and `bounce`.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{
+    open::Selection,
+    selection::{SelectError, require_matches, was_stopped_for},
+};
+use crate::{
+    model::{ConfigurationId, Glob, Now, Placed, Source, Stop, WebhookId, World},
+    policy::Policy,
+    proof,
+};
+
+#[derive(Clone, Debug)]
+pub struct CloseIntent {
+    /// Open or not.
+    pub webhooks: BTreeSet<WebhookId>,
+    /// Those to clear of stale traces.
+    pub configurations: BTreeSet<ConfigurationId>,
+    /// To be scaled back first.
+    pub stops: Vec<Stop>,
+    /// It was `--all`, so nothing of ours may stay.
+    pub everything: bool,
+    pub began: Now,
+    /// How long to wait for backends; `None` to close without waiting.
+    pub patience: Option<Duration>,
+}
+
+pub enum Request<'a> {
+    Everything,
+    Names(&'a [Glob]),
+    /// What this process has just opened and stopped.
+    Opened(&'a Selection),
+}
+
+impl Request<'_> {
+    fn names_stop(&self, stop: &Stop) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Names(globs) => globs.iter().any(|glob| was_stopped_for(&stop.names, glob)),
+            Self::Opened(selection) => selection.deployments.contains(&stop.deployment),
+        }
+    }
+
+    fn names_webhook(&self, placed: Placed) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Names(globs) => globs.iter().any(|glob| placed.is_named(glob)),
+            Self::Opened(selection) => selection.webhooks.contains(&placed.id()),
+        }
+    }
+
+    fn names_configuration(&self, id: &ConfigurationId) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Names(globs) => globs.iter().any(|glob| glob.matches(&id.name)),
+            Self::Opened(_) => false,
+        }
+    }
+}
+
+/// What [`select`] needs read.
+pub fn sources(request: &Request, policy: &Policy, world: &World) -> BTreeSet<Source> {
+    let mut sources = proof::sources(policy, world);
+    if let (Request::Names(_), Some(labelled)) = (request, &world.labelled) {
+        let namespaces = labelled.value.first.iter().map(|id| id.namespace.clone());
+        sources.extend(namespaces.map(Source::Deployments));
+    }
+    sources
+}
+
+pub fn select(
+    request: &Request,
+    patience: Option<Duration>,
+    policy: &Policy,
+    world: &World,
+    now: Now,
+) -> Result<CloseIntent, SelectError> {
+    let mut stops = proof::proven_stops(policy, world);
+    stops.retain(|stop| request.names_stop(stop));
+    if let Request::Names(globs) = request {
+        for glob in *globs {
+            let on_the_persons_word = only_claim_to(glob, &stops, world);
+            stops.extend(on_the_persons_word);
+        }
+        require_matches(globs, world, &stops)?;
+    }
+
+    let mut webhooks = BTreeSet::new();
+    for placed in world.webhooks() {
+        // What was opened because a backend was stopped closes with it.
+        if request.names_webhook(placed)
+            || stops
+                .iter()
+                .any(|stop| stop.names.contains(&placed.webhook.name))
+        {
+            webhooks.insert(placed.id());
+            // A deleted configuration comes back whole.
+            if placed.backup.is_some() {
+                webhooks.extend(placed.neighbours().map(Placed::id));
+            }
+        }
+    }
+    let all = world.all_configurations().map(|(config, _)| &config.id);
+    let mut configurations: BTreeSet<ConfigurationId> = all
+        .filter(|id| request.names_configuration(id))
+        .cloned()
+        .collect();
+    configurations.extend(webhooks.iter().map(WebhookId::parent));
+    let everything = matches!(request, Request::Everything);
+    Ok(CloseIntent {
+        webhooks,
+        configurations,
+        stops,
+        everything,
+        began: now,
+        patience,
+    })
+}
+
+/// A person who closes a name under which nothing is open or provably stopped knows of a stop whose proof
+/// is lost. Its marks are among those that claim the name, so if these are all in one namespace, that is
+/// the one. Where the webhook still exists, it must be its backend's.
+fn only_claim_to(glob: &Glob, proven: &[Stop], world: &World) -> Vec<Stop> {
+    let named: Vec<Placed> = world
+        .webhooks()
+        .filter(|placed| placed.is_named(glob))
+        .collect();
+    let is_explained = named.iter().any(|placed| placed.is_open())
+        || proven.iter().any(|stop| was_stopped_for(&stop.names, glob));
+    let Some(labelled) = world.labelled.as_ref().map(|read| &read.value) else {
+        return Vec::new();
+    };
+    let has_seen_all = !labelled.has_more
+        && labelled
+            .first
+            .iter()
+            .all(|id| world.deployments.contains_key(&id.namespace));
+    if is_explained || !has_seen_all {
+        return Vec::new();
+    }
+    let could_be_its_backend = |stop: &Stop| {
+        let mut namespaces = named
+            .iter()
+            .filter_map(|placed| placed.webhook.target.address.namespace());
+        named.is_empty() || namespaces.any(|namespace| namespace == stop.deployment.namespace)
+    };
+    let claims: Vec<Stop> = labelled
+        .first
+        .iter()
+        .filter_map(|id| proof::claim(world.deployment(id)?))
+        .filter(|stop| was_stopped_for(&stop.names, glob) && could_be_its_backend(stop))
+        .collect();
+    let namespaces: BTreeSet<_> = claims
+        .iter()
+        .map(|stop| &stop.deployment.namespace)
+        .collect();
+    if namespaces.len() == 1 {
+        claims
+    } else {
+        Vec::new()
+    }
+}

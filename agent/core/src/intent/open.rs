@@ -1,0 +1,196 @@
+//! Opening by hand, for `open` and `bounce`.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::selection::{SelectError, require_deployments, require_matches, was_stopped_for};
+use crate::{
+    model::{
+        Address, Deployment, DeploymentId, Glob, Now, Placed, Remedy, Source, Stored, WebhookId,
+        World,
+    },
+    phase::Opening,
+    policy::Policy,
+    proof,
+};
+
+#[derive(Clone, Debug)]
+pub struct OpenIntent {
+    pub selection: Selection,
+    pub remedy: Remedy,
+    /// When the person said yes.
+    pub began: Now,
+    pub length: Duration,
+    /// Also wait for an agent to sign.
+    pub awaits_agent: bool,
+}
+
+impl OpenIntent {
+    pub fn until(&self) -> i64 {
+        self.began.plus(self.length).unix
+    }
+
+    pub fn is_met_by(&self, opening: &Opening) -> bool {
+        opening.remedy() == self.remedy && opening.until() == Some(self.until())
+    }
+
+    /// From then on an agent may end it, and the command must not undo that.
+    pub fn has_run_out(&self, now: Now) -> bool {
+        now.unix >= self.until()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub webhooks: BTreeSet<WebhookId>,
+    /// To be scaled to 0.
+    pub deployments: BTreeSet<DeploymentId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stopping {
+    Nothing,
+    Backends,
+    WholeNamespaces,
+}
+
+pub struct Request<'a> {
+    pub names: &'a [Glob],
+    pub remedy: Remedy,
+    pub stopping: Stopping,
+}
+
+impl Request<'_> {
+    fn names(&self, placed: Placed) -> bool {
+        self.names.iter().any(|glob| placed.is_named(glob))
+    }
+}
+
+/// What [`select`] needs read.
+pub fn sources(request: &Request, policy: &Policy, world: &World) -> BTreeSet<Source> {
+    if request.stopping == Stopping::Nothing {
+        return BTreeSet::new();
+    }
+    let mut sources = proof::sources(policy, world);
+    let named = world.webhooks().filter(|placed| request.names(*placed));
+    sources.extend(
+        named
+            .filter_map(|placed| placed.webhook.target.address.namespace())
+            .map(Source::Deployments),
+    );
+    // A Deployment may serve other webhooks of its namespace too.
+    for placed in world.webhooks() {
+        let address = &placed.webhook.target.address;
+        if address
+            .namespace()
+            .is_some_and(|namespace| sources.contains(&Source::Deployments(namespace)))
+        {
+            sources.insert(Source::Backend(address.clone()));
+        }
+    }
+    sources
+}
+
+pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selection, SelectError> {
+    let stops = proof::proven_stops(policy, world);
+    require_matches(request.names, world, &stops)?;
+    let mut deployments: Vec<&Deployment> = Vec::new();
+    if request.stopping != Stopping::Nothing {
+        for stop in &stops {
+            if request
+                .names
+                .iter()
+                .any(|glob| was_stopped_for(&stop.names, glob))
+            {
+                require_deployments(world, &stop.deployment.namespace)?;
+                deployments.extend(world.deployment(&stop.deployment));
+            }
+        }
+        for placed in world.webhooks().filter(|placed| request.names(*placed)) {
+            deployments.extend(deployments_of(
+                &placed.webhook.target.address,
+                request.stopping,
+                world,
+            )?);
+        }
+    }
+    if let Some(newer) = deployments
+        .iter()
+        .find(|one| matches!(one.mark, Stored::Newer | Stored::Damaged))
+    {
+        return Err(SelectError::UnreadableMark(newer.id.clone()));
+    }
+
+    let mut webhooks = BTreeSet::new();
+    for placed in world.webhooks() {
+        // Stopping a backend fails all its webhooks, named or not.
+        if !request.names(placed)
+            && !is_served_by(&placed.webhook.target.address, &deployments, world)?
+        {
+            continue;
+        }
+        if placed.config.forbids_opening {
+            return Err(SelectError::ForbiddenByAnnotation(placed.config.id.clone()));
+        }
+        if placed.carrier().record == Stored::Newer {
+            return Err(SelectError::LaterRelease(placed.carrier().id.clone()));
+        }
+        webhooks.insert(placed.id());
+        if request.remedy == Remedy::Delete {
+            webhooks.extend(placed.neighbours().map(Placed::id));
+        }
+    }
+    let deployments = deployments.iter().map(|one| one.id.clone()).collect();
+    Ok(Selection {
+        webhooks,
+        deployments,
+    })
+}
+
+fn deployments_of<'a>(
+    address: &Address,
+    stopping: Stopping,
+    world: &'a World,
+) -> Result<Vec<&'a Deployment>, SelectError> {
+    let namespace = address
+        .namespace()
+        .ok_or_else(|| SelectError::NotAService(address.clone()))?;
+    let whole = stopping == Stopping::WholeNamespaces;
+    if whole && (namespace.is_default() || namespace.as_str() == "kube-system") {
+        return Err(SelectError::SharedNamespace(namespace));
+    }
+    require_deployments(world, &namespace)?;
+    let all = world.deployments_in(&namespace);
+    let mut serving = Vec::new();
+    for deployment in all {
+        if is_served_by(address, &[deployment], world)? {
+            serving.push(deployment);
+        }
+    }
+    if serving.is_empty() {
+        return Err(SelectError::NoDeployment(address.clone()));
+    }
+    Ok(if whole { all.iter().collect() } else { serving })
+}
+
+fn is_served_by(
+    address: &Address,
+    deployments: &[&Deployment],
+    world: &World,
+) -> Result<bool, SelectError> {
+    let namespace = address.namespace();
+    for deployment in deployments
+        .iter()
+        .filter(|one| Some(&one.id.namespace) == namespace.as_ref())
+    {
+        let unread = || SelectError::Unread(Source::Backend(address.clone()));
+        let backend = world.backend(address).ok_or_else(unread)?;
+        if backend
+            .pods
+            .as_ref()
+            .is_some_and(|pods| deployment.is_behind(&pods.selector))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,43 @@
+//! What the commands share in resolving names.
+
+use crate::model::{Address, ConfigurationId, DeploymentId, Glob, Namespace, Source, Stop, World};
+
+#[derive(Debug)]
+pub enum SelectError {
+    NoSuchName(Glob),
+    /// It cannot be told without this.
+    Unread(Source),
+    ForbiddenByAnnotation(ConfigurationId),
+    LaterRelease(ConfigurationId),
+    NotAService(Address),
+    NoDeployment(Address),
+    SharedNamespace(Namespace),
+    UnreadableMark(DeploymentId),
+}
+
+pub fn was_stopped_for(names: &[String], glob: &Glob) -> bool {
+    names.iter().any(|name| glob.matches(name))
+}
+
+/// Each name must mean something. A backend that was stopped may have deleted its own configurations.
+pub fn require_matches(globs: &[Glob], world: &World, stops: &[Stop]) -> Result<(), SelectError> {
+    for glob in globs {
+        let matches = world
+            .all_configurations()
+            .any(|(config, _)| glob.matches(&config.id.name))
+            || world.webhooks().any(|placed| placed.is_named(glob))
+            || stops.iter().any(|stop| was_stopped_for(&stop.names, glob));
+        if !matches {
+            return Err(SelectError::NoSuchName(glob.clone()));
+        }
+    }
+    Ok(())
+}
+
+pub fn require_deployments(world: &World, namespace: &Namespace) -> Result<(), SelectError> {
+    if world.deployments.contains_key(namespace) {
+        Ok(())
+    } else {
+        Err(SelectError::Unread(Source::Deployments(namespace.clone())))
+    }
+}

@@ -1,0 +1,293 @@
+//! What the agent does with a webhook of its own accord.
+
+use super::{Next, extended};
+use crate::{
+    diagnose::{Diagnosis, Wide},
+    event::Restraint,
+    model::{Placed, Remedy, Stored, Wiring},
+    phase::{Extent, Holder, Opening, Phase},
+    situation::Situation,
+    stops::StopPhase,
+    streak::Health,
+    timing::{BEAT, CONTEST, OVERTIME, SETTLE, TAKEOVER},
+    write::CloseReason,
+};
+
+pub fn next(diagnosis: &Diagnosis, situation: Situation) -> Next {
+    let Situation { policy, now, .. } = situation;
+    let Phase::Open(opening) = &diagnosis.track.phase else {
+        return match restraint(diagnosis, situation) {
+            Some(restraint) => Next::Leave(restraint),
+            None => Next::Open(own_opening(diagnosis, situation)),
+        };
+    };
+    if is_deleted_with_neighbour(diagnosis.placed) {
+        return Next::Close(CloseReason::WithNeighbour);
+    }
+    let is_abandoned = now.since(diagnosis.track.changed) >= TAKEOVER;
+    match &opening.holder {
+        Holder::LaterRelease => Next::Respect,
+        Holder::Person { .. } if diagnosis.timers.overdue_since.is_none() => {
+            Next::Hold(witnessed(opening, diagnosis, situation))
+        }
+        Holder::Person { .. } | Holder::Nobody => as_holder(opening, diagnosis, situation),
+        Holder::Agent(_) if diagnosis.track.is_ours || is_abandoned => {
+            as_holder(opening, diagnosis, situation)
+        }
+        Holder::Agent(node) if *node == policy.node => as_twin(opening, diagnosis, situation),
+        Holder::Agent(_) => Next::Respect,
+    }
+}
+
+fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
+    let Situation { policy, now, .. } = situation;
+    if diagnosis.streak.is_none() {
+        return Some(Restraint::Unobserved);
+    }
+    let is_in_cycle = diagnosis.cycle.is_some() && diagnosis.is_nominated();
+    if !diagnosis.is(Health::Down) && !diagnosis.is_stuck && !is_in_cycle {
+        return Some(Restraint::Answers);
+    }
+    if !diagnosis.is_nominated() {
+        return Some(Restraint::NoFailedCall);
+    }
+    if !diagnosis.obstructs(now) {
+        return Some(Restraint::FailsOpen);
+    }
+    if diagnosis.blocks.is_none() {
+        return Some(Restraint::NothingVital);
+    }
+    if policy.protects(diagnosis.placed) {
+        return Some(Restraint::Protected);
+    }
+    if is_just_closed(diagnosis, situation) {
+        return Some(Restraint::JustClosed);
+    }
+    if !diagnosis.is_stuck {
+        return Some(Restraint::NotYetStuck);
+    }
+    if !policy.may_open() {
+        return Some(Restraint::RemedyNone);
+    }
+    if diagnosis.placed.config.record == Stored::Newer {
+        return Some(Restraint::LaterRelease);
+    }
+    if diagnosis.is_backing_off {
+        return Some(Restraint::BackingOff);
+    }
+    if diagnosis.timers.contest.is_on && now.within(diagnosis.track.opened_by_us, CONTEST) {
+        return Some(Restraint::Contested);
+    }
+    None
+}
+
+/// `close` goes by the API, which is ahead of our last read, and ahead of this node's datapath.
+fn is_just_closed(diagnosis: &Diagnosis, situation: Situation) -> bool {
+    let Some(closed) = diagnosis.track.closed_by_other else {
+        return false;
+    };
+    let Some(read) = situation.world.backends.get(diagnosis.address()) else {
+        return true;
+    };
+    if read.at < closed {
+        return true;
+    }
+    !read.value.lacks_endpoints() && situation.now.since(closed) < SETTLE
+}
+
+/// The webhooks that a configuration was deleted for decide when it returns; all, if the record is lost.
+fn is_deleted_with_neighbour(placed: Placed) -> bool {
+    let Some(record) = placed.backup.and_then(|backup| backup.vault.record.valid()) else {
+        return false;
+    };
+    let has_entry = |placed: Placed| record.webhooks.contains_key(&placed.webhook.name);
+    !has_entry(placed) && placed.neighbours().any(has_entry)
+}
+
+/// A person's opening stays theirs until its time is up. We sign it, and add what a recovery needs.
+fn witnessed(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> Opening {
+    let policy = situation.policy;
+    let may_extend =
+        diagnosis.is(Health::Down) && policy.may_open() && !policy.protects(diagnosis.placed);
+    let mut next = if may_extend {
+        extended(opening, diagnosis)
+    } else {
+        opening.clone()
+    };
+    if let Holder::Person { witness, .. } = &mut next.holder {
+        witness.get_or_insert_with(|| policy.node.clone());
+    }
+    next
+}
+
+/// The opening has our node's name, but another process wrote it since we connected. The later writer
+/// keeps it, so two agents with one name settle at once, and a restarted one applies its new flags.
+fn as_twin(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> Next {
+    let next = as_holder(opening, diagnosis, situation);
+    match &next {
+        Next::Respect | Next::Close(CloseReason::BackendAnswers) => next,
+        Next::Hold(wanted) if wanted.extent == opening.extent => next,
+        _ => Next::Yield,
+    }
+}
+
+fn as_holder(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> Next {
+    let Situation { policy, now, .. } = situation;
+    let is_out_of_overtime = now.has_lasted(diagnosis.timers.overdue_since, OVERTIME);
+    if opening.is_manual() && !is_out_of_overtime && needs_it_as_it_is(diagnosis) {
+        return Next::Respect;
+    }
+    if diagnosis.streak.is_none() {
+        return if is_out_of_overtime {
+            Next::Close(CloseReason::TimeUp)
+        } else {
+            Next::Respect
+        };
+    }
+    if let Some(reason) = reason_to_close(opening, diagnosis, situation) {
+        return Next::Close(reason);
+    }
+    if !policy.may_open() && !opening.is_wide() && !opening.is_manual() {
+        return Next::Respect;
+    }
+    let mut next = own_opening(diagnosis, situation);
+    next.since = opening.since.or(next.since);
+    next.beat = opening.beat;
+    if now.since(diagnosis.track.changed) >= BEAT {
+        next.beat = next.beat.wrapping_add(1);
+    }
+    Next::Hold(next)
+}
+
+/// A stopped backend is scaled back through the opening that it was stopped behind.
+fn needs_it_as_it_is(diagnosis: &Diagnosis) -> bool {
+    let own = diagnosis.address().namespace();
+    let can_be_exempted = own.is_some_and(|own| diagnosis.exemption.namespaces.contains(&own));
+    match diagnosis.stop {
+        Some(StopPhase::Unread | StopPhase::Due) => true,
+        Some(StopPhase::Starting) => !can_be_exempted,
+        _ => false,
+    }
+}
+
+fn reason_to_close(
+    opening: &Opening,
+    diagnosis: &Diagnosis,
+    situation: Situation,
+) -> Option<CloseReason> {
+    let Situation {
+        policy, world, now, ..
+    } = situation;
+    if policy.protects(diagnosis.placed) {
+        return Some(CloseReason::Protected);
+    }
+    if opening.is_manual() && (diagnosis.is(Health::Up) || diagnosis.blocks.is_none()) {
+        return Some(CloseReason::TimeUp);
+    }
+    let is_api_published = world.cluster().is_some_and(|cluster| cluster.api.ready > 0);
+    if diagnosis.answers(now) && !diagnosis.lacks_endpoints() && is_api_published {
+        return Some(CloseReason::BackendAnswers);
+    }
+    if now.has_lasted(diagnosis.timers.harmless_since, SETTLE) {
+        return Some(CloseReason::NothingVital);
+    }
+    // An agent that may open nothing keeps only what a stopped backend needs in order to start.
+    if !policy.may_open() && diagnosis.timers.overdue_since.is_some() && diagnosis.stop.is_none() {
+        return Some(CloseReason::TimeUp);
+    }
+    None
+}
+
+/// The opening that our flags call for now.
+fn own_opening(diagnosis: &Diagnosis, situation: Situation) -> Opening {
+    let now = situation.now.unix;
+    // The end of a person's opening is no occasion for an automatic drop.
+    let wide = if diagnosis.is_open_by_hand() {
+        Wide::Spent
+    } else {
+        diagnosis.wide
+    };
+    let widest = if wide == Wide::Spent {
+        None
+    } else {
+        wide_extent(diagnosis, situation)
+    };
+    let recorded = diagnosis.opening().and_then(|opening| opening.wide_since);
+    let wide_since = match wide {
+        Wide::Spent => recorded.or(Some(now)),
+        _ if widest.is_none() => None,
+        Wide::Since(since) => Some(since),
+        Wide::Unused => Some(now),
+    };
+    Opening {
+        extent: widest.unwrap_or_else(|| Extent::Exempt(diagnosis.exemption.expression())),
+        holder: Holder::Agent(situation.policy.node.clone()),
+        beat: 0,
+        since: Some(now),
+        wide_since,
+    }
+}
+
+fn wide_extent(diagnosis: &Diagnosis, situation: Situation) -> Option<Extent> {
+    let policy = situation.policy;
+    if !policy.may_open_wide() || diagnosis.is_orphaned() {
+        return None;
+    }
+    let present = diagnosis.opening().map(Opening::remedy);
+    let may_change = present.is_none()
+        || diagnosis.is(Health::Down) && !diagnosis.is_backing_off && diagnosis.stop.is_none();
+    let may_be = |remedy| may_change || present == Some(remedy);
+    if policy.remedy == Remedy::Delete
+        && may_be(Remedy::Delete)
+        && !is_entangled(diagnosis.placed, situation)
+    {
+        return Some(Extent::Delete);
+    }
+    if policy.remedy == Remedy::Drop && may_be(Remedy::Drop) {
+        return Some(Extent::Drop);
+    }
+    let drop_after = policy.drop_after?;
+    if present == Some(Remedy::Drop) {
+        return Some(Extent::Drop);
+    }
+    let has_not_helped =
+        present.is_some() && situation.now.since(diagnosis.track.opened) >= drop_after;
+    (has_not_helped && may_change && could_start(diagnosis, situation)).then_some(Extent::Drop)
+}
+
+/// Deleting would take along a protected neighbour, or an opening that is not ours to widen.
+fn is_entangled(placed: Placed, situation: Situation) -> bool {
+    let policy = situation.policy;
+    placed
+        .neighbours()
+        .any(|neighbour| match Phase::of(neighbour) {
+            _ if policy.protects(neighbour) => true,
+            Phase::Closed => false,
+            Phase::Open(Opening {
+                extent: Extent::Delete,
+                ..
+            }) => false,
+            Phase::Open(opening) => {
+                !opening.is_held_by(&policy.node)
+                    || !opening.is_wide() && opening.wide_since.is_some()
+            }
+        })
+}
+
+/// A drop cannot help a backend that has no replicas or no node.
+fn could_start(diagnosis: &Diagnosis, situation: Situation) -> bool {
+    let world = situation.world;
+    let is_wanted = diagnosis
+        .backend
+        .is_some_and(|backend| match backend.wiring {
+            Wiring::Host { .. } => true,
+            Wiring::ClusterIp(_) => {
+                !backend.ready.is_empty() || world.replicas_of(backend) > Some(0)
+            }
+            Wiring::Undialable(_) => false,
+        });
+    is_wanted
+        && world
+            .cluster()
+            .is_some_and(|cluster| cluster.nodes.any_schedulable)
+}

@@ -1,0 +1,129 @@
+//! What a person's command does with a webhook. It overrides any agent, touches only what it names, and
+//! never fights for long.
+
+use super::{Next, extended};
+use crate::{
+    diagnose::Diagnosis,
+    event::{Cycle, Restraint},
+    intent::{close::CloseIntent, open::OpenIntent},
+    model::{Remedy, Stored},
+    phase::{Extent, Holder, Opening},
+    situation::Situation,
+    stops::StopPhase,
+    streak::Health,
+    timing::COMMAND_LIMIT,
+    write::CloseReason,
+};
+
+fn unchanged(diagnosis: &Diagnosis, why: Restraint) -> Next {
+    if diagnosis.is_open() {
+        Next::Respect
+    } else {
+        Next::Leave(why)
+    }
+}
+
+fn may_open(diagnosis: &Diagnosis) -> bool {
+    let config = diagnosis.placed.config;
+    diagnosis.is_surveyed && !config.forbids_opening && config.record != Stored::Newer
+}
+
+pub fn open(diagnosis: &Diagnosis, intent: &OpenIntent, situation: Situation) -> Next {
+    if !situation.intent.names(&diagnosis.id) {
+        let is_in_the_way = diagnosis.placed.backup.is_some()
+            && situation.intent.reaches(&diagnosis.placed.config.id)
+            && intent.remedy != Remedy::Delete;
+        if is_in_the_way {
+            return Next::Close(CloseReason::WithNeighbour);
+        }
+        return unchanged(diagnosis, Restraint::NotAsked);
+    }
+    if !may_open(diagnosis) {
+        return unchanged(diagnosis, Restraint::Unobserved);
+    }
+    if let Some(opening) = diagnosis.opening()
+        && intent.is_met_by(opening)
+    {
+        return Next::Hold(extended(opening, diagnosis));
+    }
+    if let Some(opened) = diagnosis.track.opened_by_us {
+        // A backend that is being stopped may revert it with its last breath.
+        let was_in_reach = diagnosis
+            .all_stopped_since
+            .is_none_or(|stopped| opened < stopped);
+        if !was_in_reach || intent.has_run_out(situation.now) {
+            return unchanged(diagnosis, Restraint::Reverted);
+        }
+    }
+    Next::Open(by_hand(
+        diagnosis,
+        intent.remedy,
+        intent.began.unix,
+        intent.until(),
+    ))
+}
+
+fn by_hand(diagnosis: &Diagnosis, remedy: Remedy, began: i64, until: i64) -> Opening {
+    Opening {
+        extent: match remedy {
+            Remedy::Delete => Extent::Delete,
+            Remedy::Drop => Extent::Drop,
+            Remedy::Exempt | Remedy::None => Extent::Exempt(diagnosis.exemption.expression()),
+        },
+        holder: Holder::Person {
+            until,
+            witness: None,
+        },
+        beat: 0,
+        since: Some(
+            diagnosis
+                .opening()
+                .and_then(|earlier| earlier.since)
+                .map_or(began, |since| since.min(began)),
+        ),
+        wide_since: None,
+    }
+}
+
+pub fn close(diagnosis: &Diagnosis, intent: &CloseIntent, situation: Situation) -> Next {
+    // If an agent has opened it again, it had a reason.
+    let is_done = diagnosis.track.closed_by_us >= Some(intent.began.tick);
+    if !situation.intent.names(&diagnosis.id) || is_done {
+        return unchanged(diagnosis, Restraint::NotAsked);
+    }
+    let Some(opening) = diagnosis.opening() else {
+        if !blocks_its_own_start(diagnosis) {
+            return Next::Leave(Restraint::NotAsked);
+        }
+        let until = intent
+            .began
+            .plus(intent.patience.unwrap_or(COMMAND_LIMIT))
+            .unix;
+        return Next::Open(by_hand(diagnosis, Remedy::Exempt, intent.began.unix, until));
+    };
+    if !is_still_needed(opening, diagnosis, intent) {
+        return Next::Close(CloseReason::Requested);
+    }
+    if opening.is_manual() && diagnosis.is(Health::Down) {
+        return Next::Hold(extended(opening, diagnosis));
+    }
+    Next::Respect
+}
+
+/// Someone closed it on its stopped backend, which it would now keep stopped.
+fn blocks_its_own_start(diagnosis: &Diagnosis) -> bool {
+    matches!(diagnosis.stop, Some(StopPhase::Due | StopPhase::Starting))
+        && matches!(diagnosis.cycle, Some(Cycle::Backend(_)))
+        && diagnosis.placed.webhook.fails_closed()
+        && may_open(diagnosis)
+}
+
+/// An automatic opening is simply undone. One made by hand was made to get its backend back.
+fn is_still_needed(opening: &Opening, diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
+    let waits = intent.patience.is_some();
+    match diagnosis.stop {
+        Some(StopPhase::Starting) => waits,
+        Some(_) => true,
+        None => waits && opening.is_manual() && diagnosis.awaits_endpoints(),
+    }
+}

@@ -1,0 +1,182 @@
+//! What one process remembers between steps: timers, and the last state seen.
+//!
+//! [`Memory::observe`] opens each step, and the driver brackets each write with [`Memory::begin`] and
+//! [`Memory::learn`]. Nothing here is needed to undo a change, so losing it can only delay.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    attempts::Attempts,
+    event::Event,
+    model::{Address, Configuration, Now, PodPhase, Tick},
+    situation::Situation,
+    stops::{StopPhase, StopStatus, Stops},
+    streak::{self, Streaks},
+    track::Tracks,
+    write::{Edit, Write, WriteError},
+};
+
+#[derive(Debug)]
+pub struct Memory {
+    pub(crate) attempts: Attempts,
+    pub(crate) streaks: Streaks,
+    pub(crate) tracks: Tracks,
+    /// When each backend was last found well. Earlier failed calls no longer nominate it.
+    pub(crate) cleared: BTreeMap<Address, Tick>,
+    /// Since when the pods of all the Deployments that a person is stopping have been gone.
+    pub(crate) all_stopped_since: Option<Tick>,
+    pub(crate) unproven_since: Option<Tick>,
+    stops: Stops,
+    /// Since when the ledger and each backup have had their present version.
+    versions: BTreeMap<Version, Tick>,
+    ledger: Option<Version>,
+    /// When we last tried to uncordon our node, until it is seen uncordoned.
+    uncordoning: Option<Tick>,
+    is_newly_connected: bool,
+}
+
+type Version = (String, String);
+
+fn version(object: &Configuration) -> Version {
+    (object.uid.clone(), object.resource_version.clone())
+}
+
+/// What is new in one step.
+pub(crate) struct News {
+    pub events: Vec<Event>,
+    pub stops: Vec<StopStatus>,
+    pub has_ledger_changed: bool,
+}
+
+impl Memory {
+    pub fn new(attempts: Attempts) -> Self {
+        Self {
+            attempts,
+            streaks: Streaks::new(),
+            tracks: Tracks::default(),
+            cleared: BTreeMap::new(),
+            all_stopped_since: None,
+            unproven_since: None,
+            stops: Stops::default(),
+            versions: BTreeMap::new(),
+            ledger: None,
+            uncordoning: None,
+            is_newly_connected: true,
+        }
+    }
+
+    /// The cluster may have been restored meanwhile, and then holds our own earlier writes again.
+    pub fn note_disconnection(&mut self) {
+        self.is_newly_connected = true;
+    }
+
+    pub(crate) fn observe(&mut self, situation: Situation) -> News {
+        let Situation { world, now, .. } = situation;
+        let mut events = Vec::new();
+        self.attempts.prune(now);
+        self.streaks = streak::extend(&self.streaks, world, now);
+        let inherits = std::mem::take(&mut self.is_newly_connected);
+        self.tracks.observe(situation, inherits, &mut events);
+
+        let ledger = world.ledger.as_ref().map(|ledger| version(&ledger.object));
+        let vaults = world.backups.iter().map(|backup| version(&backup.vault));
+        let first_seen = |version: Version| {
+            let since = self.versions.get(&version).copied().unwrap_or(now.tick);
+            (version, since)
+        };
+        self.versions = vaults.chain(ledger.clone()).map(first_seen).collect();
+        let has_ledger_changed = self.ledger != ledger;
+        if has_ledger_changed {
+            self.ledger = ledger;
+            self.stops.outdate(world.listed);
+        }
+
+        let stops = self.stops.observe(situation, &mut events);
+        let all_stopped = stops.iter().all(|status| has_no_pods(status, situation));
+        self.all_stopped_since = now.true_since(all_stopped, self.all_stopped_since);
+        events.extend(self.observe_uncordon(situation));
+        News {
+            events,
+            stops,
+            has_ledger_changed,
+        }
+    }
+
+    fn observe_uncordon(&mut self, situation: Situation) -> Option<Event> {
+        let node = &situation.policy.node;
+        let cluster = situation.world.cluster.as_ref()?;
+        if cluster.at < self.uncordoning?
+            || cluster
+                .value
+                .nodes
+                .cordoned
+                .iter()
+                .any(|cordon| cordon.node == *node)
+        {
+            return None;
+        }
+        self.uncordoning = None;
+        Some(Event::Uncordoned { node: node.clone() })
+    }
+
+    /// When the ledger or a backup last changed.
+    pub(crate) fn unchanged_since(&self, object: &Configuration) -> Option<Tick> {
+        self.versions.get(&version(object)).copied()
+    }
+
+    pub fn begin(&mut self, write: &Write, now: Now) {
+        self.attempts.begin(write.object(), now);
+        if let Write::Stop { deployment, .. } | Write::ScaleBack { deployment, .. } = write {
+            self.stops.note_attempt(&deployment.id);
+        }
+    }
+
+    /// Learns how a write ended. A reply counts as seeing the change, because an owner can revert an
+    /// opening before any listing shows it.
+    pub fn learn(
+        &mut self,
+        write: &Write,
+        result: &Result<(), WriteError>,
+        now: Now,
+    ) -> Vec<Event> {
+        self.attempts
+            .finish(write.object(), write.purpose(), result, now);
+        let may_have_happened = matches!(result, Ok(()) | Err(WriteError::Failed(_)));
+        let mut events = Vec::new();
+        match write {
+            Write::Configuration { moves, .. } if result.is_ok() => {
+                moves
+                    .iter()
+                    .for_each(|moved| self.tracks.confirm(moved, now, &mut events));
+            }
+            // A restore can fail after the write that matters.
+            Write::Configuration { moves, edit, .. }
+                if may_have_happened || matches!(edit, Edit::Restore { .. }) =>
+            {
+                moves.iter().for_each(|moved| self.tracks.suspect(moved));
+            }
+            Write::Ledger { adds, .. } if result.is_ok() => {
+                for id in adds {
+                    self.tracks.timers_mut(id).is_entered_by_us = true;
+                }
+            }
+            Write::Stop { .. } | Write::Sign { .. } | Write::ScaleBack { .. } => {
+                self.stops.outdate(now.tick)
+            }
+            Write::Uncordon(_) if may_have_happened => self.uncordoning = Some(now.tick),
+            _ => {}
+        }
+        events
+    }
+}
+
+pub(crate) fn has_no_pods(status: &StopStatus, situation: Situation) -> bool {
+    let world = situation.world;
+    match (status.phase, world.deployment(&status.stop.deployment)) {
+        (StopPhase::Over, _) => true,
+        (StopPhase::Stopped, Some(deployment)) => {
+            world.has_pods(&deployment.pods(), PodPhase::Running) == Some(false)
+        }
+        _ => false,
+    }
+}

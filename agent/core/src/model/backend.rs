@@ -1,0 +1,100 @@
+//! What serves a webhook, as the API and a probe see it.
+
+use std::net::SocketAddr;
+
+use super::names::{Labels, Namespace};
+
+#[derive(Clone, Debug, Default)]
+pub struct Backend {
+    pub wiring: Wiring,
+    /// `None` without a Service that selects pods.
+    pub pods: Option<PodSet>,
+    /// The node of each ready endpoint.
+    pub ready: Vec<String>,
+}
+
+impl Backend {
+    pub fn cluster_ip(&self) -> Option<SocketAddr> {
+        match self.wiring {
+            Wiring::ClusterIp(address) => Some(address),
+            _ => None,
+        }
+    }
+
+    pub fn lacks_endpoints(&self) -> bool {
+        self.ready.is_empty() && !matches!(self.wiring, Wiring::Host { .. })
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.wiring == Wiring::Undialable(Undialable::ServiceMissing)
+    }
+}
+
+/// How the API server turns a webhook's address into something to dial.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wiring {
+    ClusterIp(SocketAddr),
+    /// A `url`, or an ExternalName Service.
+    Host {
+        host: String,
+        port: u16,
+    },
+    Undialable(Undialable),
+}
+
+impl Default for Wiring {
+    fn default() -> Self {
+        Self::Undialable(Undialable::ServiceMissing)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Undialable {
+    ServiceMissing,
+    Headless,
+    PortMissing,
+    MalformedUrl,
+}
+
+/// The pods of one namespace that have these labels.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodSet {
+    pub namespace: Namespace,
+    pub selector: Labels,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodPhase {
+    Pending,
+    Running,
+}
+
+/// What dialling a backend showed. The texts are the system's or the TLS library's, for display only.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Probe {
+    Passed {
+        certificate_expiry: Option<i64>,
+    },
+    Failed(String),
+    Hangs,
+    BadCertificate(String),
+    WantsClientCertificate,
+    /// The fault may be on our side.
+    Inconclusive(String),
+    Undialable(Undialable),
+    /// It was not dialled, because only a node can. Its endpoints stand in.
+    Skipped {
+        has_endpoints: bool,
+    },
+    /// It was not dialled, and is outside the cluster.
+    SkippedOutside,
+}
+
+/// What the BPF maps do with a connection to a Service address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Route {
+    Backends(u16),
+    NotProgrammed,
+    /// Handed to an L7 proxy, so the count means nothing.
+    Proxied,
+}

@@ -1,0 +1,40 @@
+//! Deployments, which `--stop-backend` scales to 0.
+
+use super::{
+    backend::PodSet,
+    names::{Labels, has_labels},
+    stored::{DeploymentId, Mark, Stored},
+};
+
+#[derive(Clone, Debug)]
+pub struct Deployment {
+    pub id: DeploymentId,
+    pub uid: String,
+    pub resource_version: String,
+    pub replicas: u32,
+    /// 0 until its controller has seen the present spec.
+    pub ready: u32,
+    pub pod_labels: Labels,
+    pub mark: Stored<Mark>,
+}
+
+impl Deployment {
+    /// Whether a Service of its namespace with this selector picks its pods.
+    pub fn is_behind(&self, selector: &Labels) -> bool {
+        !selector.is_empty() && has_labels(&self.pod_labels, selector)
+    }
+
+    pub fn pods(&self) -> PodSet {
+        PodSet {
+            namespace: self.id.namespace.clone(),
+            selector: self.pod_labels.clone(),
+        }
+    }
+}
+
+/// The Deployments that carry our label, in any namespace. A tenant can label any number of its own.
+#[derive(Clone, Debug, Default)]
+pub struct Labelled {
+    pub first: Vec<DeploymentId>,
+    pub has_more: bool,
+}

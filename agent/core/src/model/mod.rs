@@ -1,0 +1,26 @@
+//! Plain data: what is in a cluster, what we store there, and what has been observed of it.
+//!
+//! The observers fill a [`World`], and nothing else in the core changes it. What has not been read is
+//! absent, never assumed, and every observation carries its time.
+
+mod backend;
+mod cluster;
+mod configuration;
+mod deployment;
+mod evidence;
+mod names;
+mod stored;
+mod time;
+mod webhook;
+mod world;
+
+pub use backend::*;
+pub use cluster::*;
+pub use configuration::*;
+pub use deployment::*;
+pub use evidence::*;
+pub use names::*;
+pub use stored::*;
+pub use time::*;
+pub use webhook::*;
+pub use world::*;

@@ -1,0 +1,155 @@
+//! One admission webhook, as far as we read it. It is never written back from these types.
+
+use std::{fmt, rc::Rc};
+
+use serde::Deserialize;
+
+use super::names::{Labels, Namespace};
+
+/// The name of our match condition, and the key of our label.
+pub const OPEN: &str = "unwedge/open";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Webhook {
+    pub name: String,
+    #[serde(rename = "clientConfig")]
+    pub target: Target,
+    pub rules: Vec<Rule>,
+    pub failure_policy: String,
+    pub namespace_selector: Selector,
+    pub object_selector: Selector,
+    pub match_conditions: Vec<MatchCondition>,
+    pub timeout_seconds: Option<u64>,
+}
+
+impl Webhook {
+    pub fn fails_closed(&self) -> bool {
+        self.failure_policy != "Ignore"
+    }
+
+    /// Our condition's expression, if the webhook is open.
+    pub fn condition(&self) -> Option<&str> {
+        self.match_conditions
+            .iter()
+            .find(|c| c.name == OPEN)
+            .map(|c| c.expression.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct MatchCondition {
+    pub name: String,
+    pub expression: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rule {
+    pub operations: Vec<String>,
+    pub api_groups: Vec<String>,
+    pub api_versions: Vec<String>,
+    pub resources: Vec<String>,
+    pub scope: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Selector {
+    pub match_labels: Labels,
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: String,
+    pub values: Vec<String>,
+}
+
+/// Base64 of PEM, as the API holds it.
+pub type CaBundle = Rc<str>;
+
+/// What the API server dials, and what it trusts there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(from = "ClientConfig")]
+pub struct Target {
+    pub address: Address,
+    pub ca_bundle: CaBundle,
+}
+
+/// Webhooks with one address share one backend, whatever their paths.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Address {
+    Service {
+        namespace: String,
+        name: String,
+        port: u16,
+    },
+    /// The host and port of a `url`.
+    Url(String),
+}
+
+impl Default for Address {
+    fn default() -> Self {
+        Self::Url(String::new())
+    }
+}
+
+impl Address {
+    pub fn namespace(&self) -> Option<Namespace> {
+        match self {
+            Self::Service { namespace, .. } => namespace.parse().ok(),
+            Self::Url(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Service {
+                namespace, name, ..
+            } => write!(f, "{namespace}/{name}"),
+            Self::Url(authority) => write!(f, "https://{authority}"),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClientConfig {
+    url: String,
+    service: Option<ServiceReference>,
+    ca_bundle: CaBundle,
+}
+
+#[derive(Deserialize)]
+struct ServiceReference {
+    namespace: String,
+    name: String,
+    port: Option<u16>,
+}
+
+impl From<ClientConfig> for Target {
+    fn from(config: ClientConfig) -> Self {
+        let address = match config.service {
+            Some(ServiceReference {
+                namespace,
+                name,
+                port,
+            }) => Address::Service {
+                namespace,
+                name,
+                port: port.unwrap_or(443),
+            },
+            None => Address::Url(config.url.split('/').nth(2).unwrap_or_default().to_owned()),
+        };
+        Self {
+            address,
+            ca_bundle: config.ca_bundle,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Why opening will not be enough, once that is certain or has gone on too long.
+
+use crate::{
+    blocking::vital::Blocked,
+    diagnose::Diagnosis,
+    event::Obstacle,
+    lifecycle::{Judged, Next},
+    model::{Wiring, World},
+    situation::Situation,
+    streak::Health,
+    timing::PATIENCE,
+};
+
+pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
+    let Situation {
+        policy, world, now, ..
+    } = situation;
+    let diagnosis = &judged.diagnosis;
+    let backend = diagnosis.backend?;
+    let cluster = world.cluster()?;
+    let is_in_trouble = diagnosis.is_open() || diagnosis.failure.is_some();
+    if !is_in_trouble
+        || diagnosis.is_open_by_hand()
+        || diagnosis.is_orphaned()
+        || matches!(judged.next, Next::Close(_))
+    {
+        return None;
+    }
+    let has_no_pods = diagnosis.is(Health::Down) && backend.lacks_endpoints();
+    if has_no_pods && cluster.nodes.is_draining() {
+        let node = cluster.nodes.cordoned.first()?.node.clone();
+        return Some(Obstacle::Cordoned {
+            node,
+            is_only_node: cluster.nodes.total == 1,
+        });
+    }
+    let opening = diagnosis.opening()?;
+    // A backend of ours that is being scaled back still shows 0 for a moment.
+    if has_no_pods && world.replicas_of(backend) == Some(0) && diagnosis.stop.is_none() {
+        return Some(Obstacle::ScaledToZero);
+    }
+    if has_no_pods && blocks_itself_in_default(diagnosis, world) {
+        return Some(Obstacle::BackendInDefault);
+    }
+    if now.since(diagnosis.track.opened) < PATIENCE || !opening.is_held_by(&policy.node) {
+        return None;
+    }
+    Some(match backend.wiring {
+        Wiring::Undialable(why) => Obstacle::Undialable(why),
+        _ if has_no_pods && !cluster.nodes.any_schedulable => Obstacle::NoNode,
+        _ if has_no_pods => Obstacle::NoEndpoints,
+        _ if cluster.api.ready == 0 => Obstacle::NoApiEndpoints,
+        _ => Obstacle::Unreachable,
+    })
+}
+
+pub fn blocks_itself_in_default(diagnosis: &Diagnosis, world: &World) -> bool {
+    let Some(own) = diagnosis.address().namespace() else {
+        return false;
+    };
+    let blocked = Blocked {
+        webhook: diagnosis.placed.webhook,
+        world,
+    };
+    !diagnosis.exemption.namespaces.contains(&own) && blocked.workloads_in(own.as_str()).is_some()
+}

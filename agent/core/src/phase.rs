@@ -1,0 +1,192 @@
+//! The state of one webhook, read from the cluster alone.
+//!
+//! The match condition, or the backup, is the state. The record only explains it, and may be missing or
+//! out of date.
+
+use crate::{
+    blocking::exemption::DROP,
+    model::{Entry, Placed, Record, Remedy, Stored},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Closed,
+    Open(Opening),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Opening {
+    pub extent: Extent,
+    pub holder: Holder,
+    /// Goes up while the holder lives.
+    pub beat: u64,
+    /// `None` where the record is lost.
+    pub since: Option<i64>,
+    /// When an automatic drop or delete began. On an exemption it says that no other may begin.
+    pub wide_since: Option<i64>,
+}
+
+/// Who skips the webhook.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Extent {
+    /// Those for whom this expression is false.
+    Exempt(String),
+    Drop,
+    Delete,
+}
+
+/// Who may change an opening.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holder {
+    /// Its record is lost, so any agent may take it.
+    Nobody,
+    /// The agent on this node.
+    Agent(String),
+    Person {
+        until: i64,
+        /// The node whose agent has signed, to say that one is there to end it.
+        witness: Option<String>,
+    },
+    /// Its record is of a later format, so nobody here.
+    LaterRelease,
+}
+
+impl Phase {
+    pub fn of(placed: Placed) -> Self {
+        let name = &placed.webhook.name;
+        let record = &placed.carrier().record;
+        let (extent, entry) = match placed.webhook.condition() {
+            _ if placed.backup.is_some() => {
+                let entry = record
+                    .valid()
+                    .and_then(|record| deletion_entry(record, name));
+                (Extent::Delete, entry)
+            }
+            Some(expression) => {
+                let entry = record.valid().and_then(|record| record.webhooks.get(name));
+                (Extent::of_condition(expression), entry)
+            }
+            None => return Self::Closed,
+        };
+        Self::Open(match entry {
+            Some(entry) => Opening::explained(extent, entry),
+            None => Opening {
+                extent,
+                holder: if *record == Stored::Newer {
+                    Holder::LaterRelease
+                } else {
+                    Holder::Nobody
+                },
+                beat: 0,
+                since: None,
+                wide_since: None,
+            },
+        })
+    }
+
+    pub fn opening(&self) -> Option<&Opening> {
+        match self {
+            Self::Closed => None,
+            Self::Open(opening) => Some(opening),
+        }
+    }
+}
+
+/// A webhook that was deleted along with a neighbour has no entry, and shares the neighbour's.
+pub fn deletion_entry<'a>(record: &'a Record, webhook: &str) -> Option<&'a Entry> {
+    record
+        .webhooks
+        .get(webhook)
+        .or(record.webhooks.values().next())
+}
+
+impl Extent {
+    fn of_condition(expression: &str) -> Self {
+        match expression {
+            DROP => Self::Drop,
+            _ => Self::Exempt(expression.to_owned()),
+        }
+    }
+
+    /// The expression of our match condition.
+    pub fn condition(&self) -> Option<&str> {
+        match self {
+            Self::Exempt(expression) => Some(expression),
+            Self::Drop => Some(DROP),
+            Self::Delete => None,
+        }
+    }
+}
+
+impl Opening {
+    pub fn explained(extent: Extent, entry: &Entry) -> Self {
+        let node = Some(entry.holder.clone()).filter(|node| !node.is_empty());
+        let holder = match (entry.until, node) {
+            (Some(until), witness) => Holder::Person { until, witness },
+            (None, Some(node)) => Holder::Agent(node),
+            (None, None) => Holder::Nobody,
+        };
+        Self {
+            extent,
+            holder,
+            beat: entry.beat,
+            since: Some(entry.since),
+            wide_since: entry.wide_since,
+        }
+    }
+
+    /// As it is stored. An opening whose record is lost is dated `now`.
+    pub fn entry(&self, now: i64) -> Entry {
+        let holder = match &self.holder {
+            Holder::Agent(node) => node.clone(),
+            Holder::Person { witness, .. } => witness.clone().unwrap_or_default(),
+            Holder::Nobody | Holder::LaterRelease => String::new(),
+        };
+        Entry {
+            remedy: self.remedy(),
+            holder,
+            beat: self.beat,
+            since: self.since.unwrap_or(now),
+            until: self.until(),
+            wide_since: self.wide_since,
+        }
+    }
+
+    pub fn remedy(&self) -> Remedy {
+        match self.extent {
+            Extent::Exempt(_) => Remedy::Exempt,
+            Extent::Drop => Remedy::Drop,
+            Extent::Delete => Remedy::Delete,
+        }
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.remedy().is_wide()
+    }
+
+    /// The end of a person's opening.
+    pub fn until(&self) -> Option<i64> {
+        match self.holder {
+            Holder::Person { until, .. } => Some(until),
+            _ => None,
+        }
+    }
+
+    pub fn is_manual(&self) -> bool {
+        matches!(self.holder, Holder::Person { .. })
+    }
+
+    pub fn is_held_by(&self, node: &str) -> bool {
+        matches!(&self.holder, Holder::Agent(holder) if holder == node)
+    }
+
+    /// Whether the two differ in nothing but signs of life.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let same_holder = match (self.until(), other.until()) {
+            (Some(until), Some(other)) => until == other,
+            _ => self.holder == other.holder,
+        };
+        same_holder && self.extent == other.extent
+    }
+}

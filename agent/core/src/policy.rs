@@ -1,0 +1,49 @@
+//! What the operator allows.
+
+use std::time::Duration;
+
+use crate::model::{Glob, Namespace, Placed, Remedy};
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub remedy: Remedy,
+    pub hold: Duration,
+    pub drop_after: Option<Duration>,
+    pub max_drop: Duration,
+    pub protect: Vec<Glob>,
+    pub recovery_namespaces: Vec<Namespace>,
+    pub uncordon: bool,
+    /// The node that this agent runs on.
+    pub node: String,
+    /// When that node booted, in Unix seconds.
+    pub booted: Option<i64>,
+}
+
+impl Policy {
+    /// For a command, which opens nothing of its own accord.
+    pub fn by_hand(recovery_namespaces: Vec<Namespace>) -> Self {
+        Self {
+            remedy: Remedy::None,
+            hold: Duration::MAX,
+            drop_after: None,
+            max_drop: Duration::ZERO,
+            protect: Vec::new(),
+            recovery_namespaces,
+            uncordon: false,
+            node: String::new(),
+            booted: None,
+        }
+    }
+
+    pub fn protects(&self, placed: Placed) -> bool {
+        placed.config.forbids_opening || self.protect.iter().any(|glob| placed.is_named(glob))
+    }
+
+    pub fn may_open(&self) -> bool {
+        self.remedy != Remedy::None
+    }
+
+    pub fn may_open_wide(&self) -> bool {
+        self.may_open() && (self.remedy.is_wide() || self.drop_after.is_some())
+    }
+}

@@ -1,0 +1,223 @@
+//! How far a person's command has come. It is done only when the cluster shows all that was asked.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    attempts::Attempts,
+    blocking::namespaces,
+    event::Restraint,
+    intent::{Intent, close::CloseIntent, open::OpenIntent},
+    lifecycle::{Judged, Next},
+    memory::has_no_pods,
+    model::{Address, ConfigurationId, DeploymentId, PodPhase, Source, Stored, World},
+    phase::{Holder, Phase},
+    situation::Situation,
+    stops::{StopPhase, StopStatus},
+    write::{Object, Write, WriteError},
+};
+
+/// A command gives a write up after this many tries.
+const MOST_TRIES: u32 = 8;
+
+/// Empty when it is done.
+pub type Pending = BTreeSet<Awaited>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Awaited {
+    Read(Source),
+    Write(Object),
+    PodsToEnd(DeploymentId),
+    ReadyPod(DeploymentId),
+    Endpoint(Address),
+    /// A backend that deleted its own configurations must create them again.
+    Registration(DeploymentId),
+    Agent,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Failure {
+    Write { object: Object, error: WriteError },
+    Reverted(ConfigurationId),
+    Protected(ConfigurationId),
+    LaterRelease(Object),
+}
+
+pub(crate) fn of(
+    judged: &[Judged],
+    stops: &[StopStatus],
+    wanted: &[Write],
+    attempts: &Attempts,
+    situation: Situation,
+) -> Result<Pending, Failure> {
+    let mut pending = Pending::new();
+    for write in wanted {
+        let object = write.object();
+        if let Some(setback) = attempts.setback(&object, write.purpose())
+            && (setback.error.is_refusal() || setback.backoff.tries() >= MOST_TRIES)
+        {
+            return Err(Failure::Write {
+                object,
+                error: setback.error.clone(),
+            });
+        }
+        pending.insert(Awaited::Write(object));
+    }
+    for status in stops
+        .iter()
+        .filter(|status| status.phase == StopPhase::Unread)
+    {
+        pending.insert(Awaited::Read(Source::Deployments(
+            status.stop.deployment.namespace.clone(),
+        )));
+    }
+    match situation.intent {
+        Intent::Heal => {}
+        Intent::Open(open) => opening(&mut pending, judged, stops, open, situation)?,
+        Intent::Close(close) => closing(&mut pending, judged, stops, close, situation)?,
+    }
+    Ok(pending)
+}
+
+fn opening(
+    pending: &mut Pending,
+    judged: &[Judged],
+    stops: &[StopStatus],
+    open: &OpenIntent,
+    situation: Situation,
+) -> Result<(), Failure> {
+    let Situation {
+        policy,
+        intent,
+        world,
+        now,
+    } = situation;
+    if let Some(object) = later_release(stops, situation) {
+        return Err(Failure::LaterRelease(object));
+    }
+    for Judged { diagnosis, next } in judged.iter().filter(|one| intent.names(&one.diagnosis.id)) {
+        if diagnosis.placed.config.forbids_opening {
+            return Err(Failure::Protected(diagnosis.id.parent()));
+        }
+        let unread = namespaces::to_read(&policy.recovery_namespaces, diagnosis.address())
+            .filter(|name| !world.namespaces.contains_key(name));
+        pending.extend(unread.map(|name| Awaited::Read(Source::Namespace(name))));
+        let has_given_up = matches!(next, Next::Leave(Restraint::Reverted) | Next::Respect);
+        if has_given_up && diagnosis.is_surveyed && !open.has_run_out(now) {
+            return Err(Failure::Reverted(diagnosis.id.parent()));
+        }
+    }
+    for status in stops
+        .iter()
+        .filter(|status| !has_no_pods(status, situation))
+    {
+        let id = &status.stop.deployment;
+        match (status.phase, world.deployment(id)) {
+            (StopPhase::Wanted, _) => {
+                _ = pending.insert(Awaited::Write(Object::Deployment(id.clone())))
+            }
+            (StopPhase::Stopped, Some(deployment)) => {
+                let pods = deployment.pods();
+                pending.insert(match world.has_pods(&pods, PodPhase::Running) {
+                    Some(_) => Awaited::PodsToEnd(id.clone()),
+                    None => Awaited::Read(Source::Pods(pods, PodPhase::Running)),
+                });
+            }
+            _ => {}
+        }
+    }
+    if open.awaits_agent && witness(open, world).is_none() {
+        pending.insert(Awaited::Agent);
+    }
+    Ok(())
+}
+
+fn closing(
+    pending: &mut Pending,
+    judged: &[Judged],
+    stops: &[StopStatus],
+    close: &CloseIntent,
+    situation: Situation,
+) -> Result<(), Failure> {
+    let Situation { intent, world, .. } = situation;
+    for Judged { diagnosis, next } in judged.iter().filter(|one| intent.names(&one.diagnosis.id)) {
+        let is_waiting = matches!(next, Next::Respect | Next::Hold(_))
+            && diagnosis.placed.carrier().record != Stored::Newer
+            && diagnosis.track.closed_by_us < Some(close.began.tick);
+        if !is_waiting {
+            continue;
+        }
+        if diagnosis.backend.is_none() {
+            pending.insert(Awaited::Read(Source::Backend(diagnosis.address().clone())));
+        } else if diagnosis.awaits_endpoints() && close.patience.is_some() {
+            pending.insert(Awaited::Endpoint(diagnosis.address().clone()));
+        }
+    }
+    for StopStatus { stop, phase, .. } in stops.iter().filter(|_| close.patience.is_some()) {
+        // Their names may have changed in part, so one is enough.
+        let is_registered = world
+            .all_configurations()
+            .any(|(config, _)| stop.names.contains(&config.id.name));
+        if *phase == StopPhase::Starting {
+            pending.insert(Awaited::ReadyPod(stop.deployment.clone()));
+        } else if !is_registered {
+            pending.insert(Awaited::Registration(stop.deployment.clone()));
+        }
+    }
+    // All else is undone first.
+    match later_release(stops, situation) {
+        Some(object) if pending.is_empty() => Err(Failure::LaterRelease(object)),
+        _ => Ok(()),
+    }
+}
+
+/// Something that the command would write, and that only a later release understands.
+fn later_release(stops: &[StopStatus], situation: Situation) -> Option<Object> {
+    let Situation { intent, world, .. } = situation;
+    for config in &world.configurations {
+        if config.record == Stored::Newer && intent.reaches(&config.id) {
+            return Some(Object::Configuration(config.id.clone()));
+        }
+    }
+    for backup in &world.backups {
+        if backup.vault.record == Stored::Newer && intent.reaches(&backup.original.id) {
+            return Some(Object::Configuration(backup.vault.id.clone()));
+        }
+    }
+    for deployment in stops
+        .iter()
+        .filter_map(|status| world.deployment(&status.stop.deployment))
+    {
+        if deployment.mark == Stored::Newer {
+            return Some(Object::Deployment(deployment.id.clone()));
+        }
+    }
+    let needs_ledger =
+        !stops.is_empty() || matches!(intent, Intent::Close(close) if close.everything);
+    let is_later = world
+        .ledger
+        .as_ref()
+        .is_some_and(|ledger| ledger.contents == Stored::Newer);
+    (needs_ledger && is_later).then_some(Object::Ledger)
+}
+
+/// The node whose agent has signed any part of this opening.
+pub fn witness(open: &OpenIntent, world: &World) -> Option<String> {
+    for placed in world.webhooks() {
+        if let Phase::Open(opening) = Phase::of(placed)
+            && let Holder::Person {
+                until,
+                witness: Some(node),
+            } = opening.holder
+            && until == open.until()
+        {
+            return Some(node);
+        }
+    }
+    let mut marks = open
+        .selection
+        .deployments
+        .iter()
+        .filter_map(|id| world.deployment(id)?.mark.valid());
+    let signed = marks.find(|mark| mark.until == open.until() && !mark.holder.is_empty())?;
+    Some(signed.holder.clone())
+}

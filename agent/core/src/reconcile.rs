@@ -1,0 +1,292 @@
+//! Desired against actual: the writes that would close the gap, in order.
+//!
+//! The ledger comes first, then one write for each configuration, then Deployments and the node. So a
+//! backend is stopped only behind open webhooks. A write is planned afresh by every step until the
+//! cluster shows it, and [`admit`] alone decides when it may be tried.
+
+use std::rc::Rc;
+
+use crate::{
+    intent::Intent,
+    ledger,
+    lifecycle::{Judged, Next},
+    memory::Memory,
+    model::{Backup, Configuration, Now, Record, Stored},
+    phase::{Extent, Holder, Opening, deletion_entry},
+    situation::Situation,
+    timing::TAKEOVER,
+    write::{Edit, Goal, Move, Openings, Purpose, Write, record_of},
+};
+
+pub(crate) fn configurations(
+    judged: &[Judged],
+    memory: &Memory,
+    situation: Situation,
+) -> Vec<Write> {
+    let Situation {
+        intent, world, now, ..
+    } = situation;
+    let mut writes = Vec::new();
+    for (config, deleted) in world.all_configurations() {
+        let backup = world
+            .backups
+            .iter()
+            .find(|backup| backup.original.id == config.id);
+        let is_later = config.record == Stored::Newer
+            || backup.is_some_and(|backup| backup.vault.record == Stored::Newer);
+        if is_later || !intent.reaches(&config.id) {
+            continue;
+        }
+        let own: Vec<&Judged> = judged
+            .iter()
+            .filter(|one| Rc::ptr_eq(one.diagnosis.placed.config, config))
+            .collect();
+        writes.extend(match (deleted, backup) {
+            (Some(backup), _) => for_deleted(backup, &own, now),
+            (None, Some(backup)) if may_discard(backup, config, memory, situation) => {
+                Some(Write::Configuration {
+                    edit: Edit::Restore {
+                        backup: backup.clone(),
+                        openings: Openings::new(),
+                    },
+                    purpose: Purpose::Upkeep,
+                    moves: Vec::new(),
+                })
+            }
+            // Someone else is between their backup and their deletion.
+            (None, Some(_)) if deletion(&own).is_some() => None,
+            (None, _) => for_live(config, &own, now),
+        });
+    }
+    writes
+}
+
+/// Beside the very object that it was taken from, a backup may be about to be needed.
+fn may_discard(
+    backup: &Backup,
+    live: &Configuration,
+    memory: &Memory,
+    situation: Situation,
+) -> bool {
+    if situation.intent.is_by_hand() || live.uid != backup.original.uid {
+        return true;
+    }
+    let entry = backup
+        .vault
+        .record
+        .valid()
+        .and_then(|record| record.webhooks.values().next());
+    match entry.map(|entry| Opening::explained(Extent::Delete, entry).holder) {
+        None | Some(Holder::Nobody) => true,
+        Some(Holder::Agent(node)) if node == situation.policy.node => true,
+        Some(_) => situation
+            .now
+            .has_lasted(memory.unchanged_since(&backup.vault), TAKEOVER),
+    }
+}
+
+/// The opening that a webhook is to have after this step.
+fn desired<'a>(one: &'a Judged) -> Option<&'a Opening> {
+    match &one.next {
+        Next::Open(opening) | Next::Hold(opening) => Some(opening),
+        Next::Respect | Next::Yield => one.diagnosis.opening(),
+        Next::Leave(_) | Next::Close(_) => None,
+    }
+}
+
+fn deletion<'a>(judged: &[&'a Judged]) -> Option<&'a Opening> {
+    judged
+        .iter()
+        .filter_map(|one| desired(one))
+        .find(|opening| opening.extent == Extent::Delete)
+}
+
+fn openings(judged: &[&Judged], now: Now) -> Openings {
+    let mut openings = Openings::new();
+    for one in judged {
+        if let Some(opening) = desired(one)
+            && let Some(condition) = opening.extent.condition()
+        {
+            openings.insert(
+                one.diagnosis.id.name.clone(),
+                (condition.to_owned(), opening.entry(now.unix)),
+            );
+        }
+    }
+    openings
+}
+
+fn moves(judged: &[&Judged]) -> Vec<Move> {
+    let mut moves = Vec::new();
+    for Judged { diagnosis, next } in judged {
+        let to = match next {
+            Next::Open(opening) | Next::Hold(opening) if diagnosis.opening() != Some(opening) => {
+                Goal::Open(opening.clone())
+            }
+            Next::Close(reason) => Goal::Closed(*reason),
+            _ => continue,
+        };
+        moves.push(Move {
+            webhook: diagnosis.id.clone(),
+            to,
+        });
+    }
+    moves
+}
+
+fn purpose(judged: &[&Judged]) -> Purpose {
+    let opens = |one: &&Judged| match (&one.next, one.diagnosis.opening()) {
+        (Next::Open(_), _) => true,
+        (Next::Hold(after), Some(before)) => after.is_wide() && after.remedy() != before.remedy(),
+        _ => false,
+    };
+    if judged.iter().any(opens) {
+        Purpose::Open
+    } else {
+        Purpose::Upkeep
+    }
+}
+
+fn for_live(config: &Rc<Configuration>, judged: &[&Judged], now: Now) -> Option<Write> {
+    let purpose = purpose(judged);
+    if let Some(deletion) = deletion(judged) {
+        // All go together, so a narrower opening of a neighbour cannot be recorded.
+        let concerned = judged.iter().filter(|one| desired(one).is_some());
+        let record = Record::of(
+            concerned.map(|one| (one.diagnosis.id.name.clone(), deletion.entry(now.unix))),
+        );
+        let moves = moves_to(&record, config);
+        return Some(Write::Configuration {
+            edit: Edit::Delete {
+                config: config.clone(),
+                record,
+            },
+            purpose,
+            moves,
+        });
+    }
+    let openings = openings(judged, now);
+    let moves = moves(judged);
+    // An opening without a record gets one from the agent that takes it, not from one that waits.
+    let has_unexplained = judged
+        .iter()
+        .filter_map(|one| desired(one))
+        .any(|opening| opening.since.is_none());
+    if moves.is_empty() && (has_unexplained || !has_stale_traces(config, &openings)) {
+        return None;
+    }
+    Some(Write::Configuration {
+        edit: Edit::Patch {
+            config: config.clone(),
+            openings,
+        },
+        purpose,
+        moves,
+    })
+}
+
+fn has_stale_traces(config: &Configuration, openings: &Openings) -> bool {
+    if openings.is_empty() {
+        return config.labelled_open || config.record != Stored::Nothing;
+    }
+    !config.labelled_open || config.record != Stored::Valid(record_of(openings))
+}
+
+/// It stays deleted for as long as any of its webhooks is to, and then comes back whole.
+fn for_deleted(backup: &Backup, judged: &[&Judged], now: Now) -> Option<Write> {
+    let purpose = purpose(judged);
+    if deletion(judged).is_none() {
+        let edit = Edit::Restore {
+            backup: backup.clone(),
+            openings: openings(judged, now),
+        };
+        return Some(Write::Configuration {
+            edit,
+            purpose,
+            moves: moves(judged),
+        });
+    }
+    let stored = backup.vault.record.valid();
+    let mut record = stored.cloned().unwrap_or_else(|| Record::of([]));
+    for Judged { diagnosis, next } in judged {
+        if let Some(opening) = next
+            .wanted()
+            .filter(|opening| opening.extent == Extent::Delete)
+        {
+            record
+                .webhooks
+                .insert(diagnosis.id.name.clone(), opening.entry(now.unix));
+        }
+    }
+    if record.webhooks.is_empty() || stored == Some(&record) {
+        return None;
+    }
+    let moves = moves_to(&record, &backup.original);
+    Some(Write::Configuration {
+        edit: Edit::Renew {
+            backup: backup.clone(),
+            record,
+        },
+        purpose,
+        moves,
+    })
+}
+
+/// Where each webhook of a deleted configuration is once its backup has this record.
+fn moves_to(record: &Record, config: &Configuration) -> Vec<Move> {
+    let mut moves = Vec::new();
+    for webhook in &config.webhooks {
+        if let Some(entry) = deletion_entry(record, &webhook.name) {
+            let to = Goal::Open(Opening::explained(Extent::Delete, entry));
+            moves.push(Move {
+                webhook: config.id_of(webhook),
+                to,
+            });
+        }
+    }
+    moves
+}
+
+/// The wanted writes that may be tried now.
+pub(crate) fn admit(
+    wanted: &[Write],
+    judged: &[Judged],
+    memory: &Memory,
+    situation: Situation,
+) -> Vec<Write> {
+    let now = situation.now;
+    let mut admitted: Vec<Write> = Vec::new();
+    for write in wanted {
+        let object = write.object();
+        if memory
+            .attempts
+            .is_backing_off(&object, write.purpose(), now)
+        {
+            continue;
+        }
+        if !memory.attempts.has_credit(&object, now) && !ledger::may_borrow(write, memory, now) {
+            continue;
+        }
+        if ledger::must_wait(write, memory, situation) {
+            continue;
+        }
+        if matches!(write, Write::Stop { .. })
+            && !will_all_be_open(judged, &admitted, situation.intent)
+        {
+            continue;
+        }
+        admitted.push(write.clone());
+    }
+    admitted
+}
+
+/// The opening and the stop go out together, since an owner that reverts the one can block the other.
+fn will_all_be_open(judged: &[Judged], admitted: &[Write], intent: &Intent) -> bool {
+    let is_being_opened = |one: &Judged| {
+        admitted.iter().any(|write| {
+            matches!(write, Write::Configuration { moves, .. } if moves.iter().any(|moved| moved.webhook == one.diagnosis.id))
+        })
+    };
+    let mut chosen = judged.iter().filter(|one| intent.names(&one.diagnosis.id));
+    chosen.all(|one| matches!(one.next, Next::Hold(_)) || is_being_opened(one))
+}

@@ -1,0 +1,246 @@
+//! From the first opening to "recovered": when to wake controllers, and when to say that it is over.
+//!
+//! While an opening of ours has not helped yet, its backend's controllers are nudged at doubling
+//! intervals. Once every backend is back, everything else is swept once. It has recovered when the API
+//! and DNS Services have backends too.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    attempts::{Attempts, Backoff},
+    blocking::vital::Blocked,
+    diagnose::Diagnosis,
+    event::{Condition, Event, Recovered, Service},
+    intent::Intent,
+    lifecycle::{Judged, Next},
+    model::{Address, CoreService, Namespace, Now, Route, Tick, World},
+    situation::Situation,
+    stops::StopPhase,
+    streak::Health,
+    timing::{GIVE_UP, NUDGE, PROBE_INTERVAL, SERVICES_DUE},
+};
+
+/// `blind` means that the webhook also blocked the writes that would show what is stuck.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Nudge {
+    /// These backends' Services first, then everything in the recovery namespaces.
+    Recovery {
+        backends: BTreeSet<Address>,
+        namespaces: BTreeSet<Namespace>,
+        blind: bool,
+    },
+    /// Whatever is still stuck, in any namespace.
+    Sweep { blind: bool },
+}
+
+#[derive(Debug, Default)]
+pub struct Recovery(Option<Underway>);
+
+#[derive(Debug, Default)]
+struct Underway {
+    began: Tick,
+    backends: BTreeSet<Address>,
+    blind: bool,
+    /// When one of its openings last came to let more through.
+    eased: Option<Tick>,
+    nudges: Backoff,
+    next_nudge: Tick,
+    closed: Option<Tick>,
+    is_swept: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Advance {
+    pub nudge: Option<Nudge>,
+    pub event: Option<Event>,
+    pub condition: Option<Condition>,
+}
+
+impl Recovery {
+    pub(crate) fn is_underway(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(crate) fn involves(&self, backend: &Address) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|underway| underway.backends.contains(backend))
+    }
+
+    pub(crate) fn advance(
+        &mut self,
+        judged: &[Judged],
+        attempts: &Attempts,
+        situation: Situation,
+    ) -> Advance {
+        let now = situation.now;
+        let ours: Vec<&Diagnosis> = judged
+            .iter()
+            .filter(|one| is_ours_to_help(one, situation))
+            .map(|one| &one.diagnosis)
+            .collect();
+        if !ours.is_empty() {
+            let underway = self.0.get_or_insert_with(|| Underway {
+                began: now.tick,
+                ..Underway::default()
+            });
+            return Advance {
+                nudge: underway.help(&ours, attempts, situation),
+                ..Advance::default()
+            };
+        }
+        let Some(underway) = self.0.as_mut().filter(|_| !situation.intent.is_by_hand()) else {
+            return Advance::default();
+        };
+        let advance = underway.finish(judged, situation);
+        if advance.event.is_some() || now.has_lasted(underway.closed, GIVE_UP) {
+            self.0 = None;
+        }
+        advance
+    }
+}
+
+fn is_ours_to_help(one: &Judged, situation: Situation) -> bool {
+    let Situation {
+        policy,
+        intent,
+        now,
+        ..
+    } = situation;
+    let diagnosis = &one.diagnosis;
+    let could_come_up = diagnosis.is_open_by_hand()
+        && diagnosis.is(Health::Down)
+        && matches!(diagnosis.stop, None | Some(StopPhase::Starting));
+    match intent {
+        Intent::Open(_) | Intent::Close(_) => could_come_up && intent.names(&diagnosis.id),
+        Intent::Heal if diagnosis.is_open_by_hand() => could_come_up && policy.may_open(),
+        // A nudge may still slip through an opening that its owner has reverted at once.
+        Intent::Heal => {
+            matches!(one.next, Next::Hold(_))
+                || now.within(diagnosis.track.opened_by_us, PROBE_INTERVAL)
+        }
+    }
+}
+
+impl Underway {
+    fn help(
+        &mut self,
+        ours: &[&Diagnosis],
+        attempts: &Attempts,
+        situation: Situation,
+    ) -> Option<Nudge> {
+        let Situation { world, now, .. } = situation;
+        let backends: BTreeSet<Address> = ours.iter().map(|one| one.address().clone()).collect();
+        self.backends.extend(backends.iter().cloned());
+        self.blind |= ours.iter().any(|one| {
+            Blocked {
+                webhook: one.placed.webhook,
+                world,
+            }
+            .signs_of_trouble()
+            .is_some()
+        });
+        self.closed = None;
+        self.is_swept = false;
+        let eased = ours.iter().filter_map(|one| one.track.eased).max();
+        if eased > self.eased {
+            self.eased = eased;
+            self.nudges = Backoff::default();
+            self.next_nudge = now.tick;
+        }
+
+        // Nudges are writes too, so a life that has opened nothing waits until it has earned one.
+        let may_write =
+            attempts.has_earned(now) || ours.iter().any(|one| one.track.opened_by_us.is_some());
+        let dns_waits = world
+            .cluster()
+            .and_then(|cluster| cluster.dns)
+            .is_some_and(|dns| dns.ready == 0);
+        let is_stuck = dns_waits
+            || ours
+                .iter()
+                .any(|one| !one.is(Health::Up) || one.cycle.is_some());
+        let is_due = self.nudges.tries() == 0 || is_stuck && now.tick >= self.next_nudge;
+        if !may_write || !is_due {
+            return None;
+        }
+        self.next_nudge = now.tick.plus(self.nudges.advance(NUDGE));
+        let namespaces = ours
+            .iter()
+            .flat_map(|one| one.exemption.namespaces.iter().cloned())
+            .collect();
+        Some(Nudge::Recovery {
+            backends,
+            namespaces,
+            blind: self.blind,
+        })
+    }
+
+    fn finish(&mut self, judged: &[Judged], situation: Situation) -> Advance {
+        let Situation { world, now, .. } = situation;
+        let mut advance = Advance::default();
+        self.closed.get_or_insert(now.tick);
+        let is_back = |one: &Diagnosis| {
+            (!one.is_open() || one.is_open_by_hand())
+                && one.streak.is_some()
+                && !one.is(Health::Down)
+        };
+        let diagnoses = judged.iter().map(|one| &one.diagnosis);
+        if !diagnoses
+            .clone()
+            .filter(|one| self.backends.contains(one.address()))
+            .all(is_back)
+        {
+            return advance;
+        }
+        if !self.is_swept {
+            self.is_swept = true;
+            advance.nudge = Some(Nudge::Sweep { blind: self.blind });
+        }
+        let Some(cluster) = world.cluster() else {
+            return advance;
+        };
+        let api = serving(world, cluster.api);
+        let dns = cluster.dns.map(|dns| serving(world, dns));
+        if api > 0 && dns != Some(0) {
+            let still_open = diagnoses.filter(|one| one.is_open()).count();
+            advance.event = Some(self.recovered(api, dns, still_open, world, now));
+        } else if now.has_lasted(self.closed, SERVICES_DUE) {
+            advance.condition = Some(Condition::NotRecovered(if api == 0 {
+                Service::Api
+            } else {
+                Service::Dns
+            }));
+        }
+        advance
+    }
+
+    fn recovered(
+        &self,
+        api: usize,
+        dns: Option<usize>,
+        still_open: usize,
+        world: &World,
+        now: Now,
+    ) -> Event {
+        let count =
+            |address: &Address| Some((address.clone(), world.backend(address)?.ready.len()));
+        let backends = self.backends.iter().filter_map(count).collect();
+        Event::Recovered(Recovered {
+            took: now.since(self.began),
+            api,
+            dns,
+            backends,
+            still_open,
+        })
+    }
+}
+
+/// The backends of a Service that both the API and, where there are any, the BPF maps agree on.
+fn serving(world: &World, service: CoreService) -> usize {
+    match world.route(service.address) {
+        Some(Route::Backends(count)) => service.ready.min(count.into()),
+        Some(Route::NotProgrammed) => 0,
+        Some(Route::Proxied) | None => service.ready,
+    }
+}

@@ -1,0 +1,154 @@
+//! One step: the stages of the core, in order.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    conditions,
+    diagnose::diagnose,
+    event::{Condition, Event, Restraint},
+    finding::{self, Finding},
+    ledger,
+    lifecycle::{self, Judged, Next},
+    memory::Memory,
+    model::{Address, Now, Source},
+    progress::{self, Failure, Pending},
+    proof, reconcile,
+    recovery::{Nudge, Recovery},
+    situation::Situation,
+    stops::{self, StopPhase, StopStatus},
+    timing::{LOOKBACK, SETTLE},
+    track::OutageTimers,
+    uncordon, watch,
+    write::Write,
+};
+
+#[derive(Debug)]
+pub struct Plan {
+    /// To be made in this order.
+    pub writes: Vec<Write>,
+    pub nudge: Option<Nudge>,
+    pub watch: BTreeSet<Source>,
+    /// Something has changed, so what is watched is worth reading again now.
+    pub refresh: bool,
+    /// Timers are running, so another step is due soon even if nothing changes.
+    pub is_busy: bool,
+    pub events: Vec<Event>,
+    pub conditions: Vec<Condition>,
+    /// One for each webhook that is being looked at.
+    pub findings: Vec<Finding>,
+    /// How many Deployments we have stopped.
+    pub stopped: usize,
+    pub progress: Result<Pending, Failure>,
+}
+
+/// Decides what to do about the world as it is now.
+pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) -> Plan {
+    let Situation { world, now, .. } = situation;
+    let news = memory.observe(situation);
+    let stops = news.stops;
+    let mut judged = Vec::new();
+    for diagnosis in diagnose(situation, memory, &stops) {
+        let next = lifecycle::next(&diagnosis, situation);
+        judged.push(Judged { diagnosis, next });
+    }
+    let well = well_backends(&judged, now);
+
+    let mut wanted = Vec::from_iter(ledger::write(&judged, &stops, &well, memory, situation));
+    wanted.extend(reconcile::configurations(&judged, memory, situation));
+    wanted.extend(
+        stops
+            .iter()
+            .filter_map(|status| stops::write(status, situation)),
+    );
+    wanted.extend(uncordon::write(&judged, situation));
+
+    let advance = recovery.advance(&judged, &memory.attempts, situation);
+    let findings: Vec<Finding> = judged
+        .iter()
+        .map(|one| finding::of(one, situation))
+        .collect();
+    let mut conditions = conditions::evidence(&judged, world);
+    for (one, finding) in judged.iter().zip(&findings) {
+        conditions.extend(conditions::of_webhook(&one.diagnosis, finding, world));
+    }
+    conditions.extend(
+        wanted
+            .iter()
+            .filter_map(|write| conditions::of_upkeep(write, &memory.attempts)),
+    );
+    conditions.extend(advance.condition);
+    conditions.extend(conditions::beyond_our_reach(situation));
+    conditions.extend(unproven_stops(&stops, memory, situation));
+
+    let watch = watch::sources(&judged, &stops, recovery, situation);
+    let is_busy = watch.iter().any(|source| *source != Source::Privileged)
+        || !wanted.is_empty()
+        || world.ledger.is_some()
+        || !world.backups.is_empty()
+        || now.within(memory.unproven_since, SETTLE);
+    let is_stopped =
+        |status: &&StopStatus| !matches!(status.phase, StopPhase::Starting | StopPhase::Over);
+    let plan = Plan {
+        writes: reconcile::admit(&wanted, &judged, memory, situation),
+        nudge: advance.nudge,
+        watch,
+        refresh: news.has_ledger_changed || !news.events.is_empty(),
+        is_busy,
+        events: news.events.into_iter().chain(advance.event).collect(),
+        conditions,
+        findings,
+        stopped: stops.iter().filter(is_stopped).count(),
+        progress: progress::of(&judged, &stops, &wanted, &memory.attempts, situation),
+    };
+    remember(&judged, &well, memory, now);
+    plan
+}
+
+/// The backends whose outage, if they had one, is over.
+fn well_backends<'a>(judged: &[Judged<'a>], now: Now) -> BTreeSet<&'a Address> {
+    let mut well: BTreeSet<&Address> = judged.iter().map(|one| one.diagnosis.address()).collect();
+    for Judged { diagnosis, next } in judged {
+        if *next != Next::Leave(Restraint::Answers)
+            || !diagnosis.answers(now)
+            || diagnosis.failed_within(SETTLE, now)
+        {
+            well.remove(diagnosis.address());
+        }
+    }
+    well
+}
+
+/// A mark and its proof are read apart, so a mark must be without one for a while.
+fn unproven_stops(
+    stops: &[StopStatus],
+    memory: &mut Memory,
+    situation: Situation,
+) -> Option<Condition> {
+    let now = situation.now;
+    let proven: Vec<_> = stops.iter().map(|status| status.stop.clone()).collect();
+    let unproven = proof::unproven(&proven, situation.world);
+    memory.unproven_since = now.true_since(!unproven.is_empty(), memory.unproven_since);
+    now.has_lasted(memory.unproven_since, SETTLE)
+        .then_some(Condition::UnprovenStops(unproven))
+}
+
+/// Stores the timers, and forgets the outages that are over.
+fn remember(judged: &[Judged], well: &BTreeSet<&Address>, memory: &mut Memory, now: Now) {
+    memory.cleared.retain(|_, at| now.since(*at) < LOOKBACK);
+    for Judged { diagnosis, .. } in judged {
+        let timers = memory.tracks.timers_mut(&diagnosis.id);
+        if !well.contains(diagnosis.address()) {
+            *timers = diagnosis.timers.clone();
+            continue;
+        }
+        *timers = OutageTimers::default();
+        // Only up to the last call that we know of: a line may still be on its way through the log.
+        if let Some(failure) = diagnosis.failure {
+            memory
+                .cleared
+                .insert(diagnosis.address().clone(), failure.calls.last);
+        }
+    }
+    let diagnosed: BTreeSet<_> = judged.iter().map(|one| &one.diagnosis.id).collect();
+    memory.tracks.prune(|id| diagnosed.contains(id), now);
+}

@@ -1,0 +1,189 @@
+//! The writes that the core asks for, and how each can end.
+//!
+//! Each names the very version of the object that it was decided on, so a write that comes late, or
+//! after someone else's, changes nothing.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use crate::{
+    model::{
+        Backup, Configuration, ConfigurationId, Cordon, Deployment, DeploymentId, Entry, Ledger,
+        Mark, Record, WebhookId,
+    },
+    phase::Opening,
+};
+
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// Create, replace or, if it is empty, delete the ledger.
+    Ledger {
+        stored: Option<Rc<Configuration>>,
+        ledger: Ledger,
+        adds: Vec<WebhookId>,
+    },
+    Configuration {
+        edit: Edit,
+        purpose: Purpose,
+        moves: Vec<Move>,
+    },
+    /// Mark a Deployment and scale it to 0. Only after all earlier writes have gone through.
+    Stop {
+        deployment: Deployment,
+        mark: Mark,
+    },
+    /// Replace its mark alone.
+    Sign {
+        deployment: Deployment,
+        mark: Mark,
+    },
+    /// Take the mark off, and set this count.
+    ScaleBack {
+        deployment: Deployment,
+        replicas: u32,
+    },
+    Uncordon(Cordon),
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// Make these the only openings of a live configuration.
+    Patch {
+        config: Rc<Configuration>,
+        openings: Openings,
+    },
+    /// Back a configuration up, without our marks, then delete it.
+    Delete {
+        config: Rc<Configuration>,
+        record: Record,
+    },
+    /// Replace the record on a backup.
+    Renew { backup: Backup, record: Record },
+    /// Re-create the original with these openings if it is absent, then remove the backup.
+    Restore { backup: Backup, openings: Openings },
+}
+
+/// By webhook name: the condition's expression, and its explanation.
+pub type Openings = BTreeMap<String, (String, Entry)>;
+
+pub fn record_of(openings: &Openings) -> Record {
+    Record::of(
+        openings
+            .iter()
+            .map(|(name, (_, entry))| (name.clone(), entry.clone())),
+    )
+}
+
+/// Where a write takes one webhook.
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub webhook: WebhookId,
+    pub to: Goal,
+}
+
+#[derive(Clone, Debug)]
+pub enum Goal {
+    Open(Opening),
+    Closed(CloseReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CloseReason {
+    BackendAnswers,
+    NothingVital,
+    Protected,
+    TimeUp,
+    /// A person asked.
+    Requested,
+    /// It was deleted only along with a neighbour, and is back with it.
+    WithNeighbour,
+    /// Seen only: a person, an owner or another node closed it.
+    Elsewhere,
+    /// Seen only: the webhook no longer exists.
+    Removed,
+}
+
+/// Failures are counted apart for each, since cleaning up after a failed opening succeeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    /// It opens a webhook, or opens it wider.
+    Open,
+    Upkeep,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Object {
+    Ledger,
+    /// With its backup.
+    Configuration(ConfigurationId),
+    Deployment(DeploymentId),
+    Node(String),
+}
+
+impl Edit {
+    pub fn configuration(&self) -> &Rc<Configuration> {
+        match self {
+            Self::Patch { config, .. } | Self::Delete { config, .. } => config,
+            Self::Renew { backup, .. } | Self::Restore { backup, .. } => &backup.original,
+        }
+    }
+}
+
+impl Write {
+    pub fn object(&self) -> Object {
+        match self {
+            Self::Ledger { .. } => Object::Ledger,
+            Self::Configuration { edit, .. } => {
+                Object::Configuration(edit.configuration().id.clone())
+            }
+            Self::Stop { deployment, .. }
+            | Self::Sign { deployment, .. }
+            | Self::ScaleBack { deployment, .. } => Object::Deployment(deployment.id.clone()),
+            Self::Uncordon(cordon) => Object::Node(cordon.node.clone()),
+        }
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        match self {
+            Self::Configuration { purpose, .. } => *purpose,
+            _ => Purpose::Upkeep,
+        }
+    }
+
+    /// Whether a webhook can hold it up.
+    pub fn passes_admission(&self) -> bool {
+        !matches!(self, Self::Ledger { .. } | Self::Configuration { .. })
+    }
+}
+
+/// The texts are the server's or the client's, for display only.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WriteError {
+    /// Someone else wrote first.
+    Conflict,
+    /// It may or may not have happened.
+    Failed(String),
+    /// The credential may not do it, at least for now.
+    Forbidden(String),
+    /// Validation or a policy said no.
+    Refused(String),
+    /// The server took the patch without its match conditions, as those before 1.28 do.
+    ConditionsDiscarded,
+    /// Deleting it would not remove it.
+    HasFinalizers,
+    TooLargeForBackup {
+        bytes: usize,
+    },
+    DamagedBackup,
+}
+
+impl WriteError {
+    /// Whether the same request would fail again.
+    pub fn is_final(&self) -> bool {
+        !matches!(self, Self::Conflict | Self::Failed(_) | Self::Forbidden(_))
+    }
+
+    /// Whether the server has said no, for now or for good.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(self, Self::Conflict | Self::Failed(_))
+    }
+}

@@ -1,0 +1,306 @@
+//! HTTP/1.1 over TLS, with a few idle connections kept for reuse.
+//!
+//! Only a read is ever repeated here. A 401, or the expiry of a plugin's answer, drops all that was
+//! made with the old credential, so that the next request starts afresh.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
+
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    Method, Response,
+    body::{Bytes, Incoming},
+    client::conn::http1::{Builder, SendRequest},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, USER_AGENT},
+};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::UnixTime;
+use tokio::{
+    net::TcpStream,
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_rustls::TlsConnector;
+
+use crate::{
+    access::{Credential, Secret, Server},
+    api::{Api, Connection, Stream},
+    error::{ApiError, CredentialError},
+    exec::Issued,
+    kubeconfig::{Access, Overrides},
+    request::Request,
+    tls,
+};
+
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+const REPLY_LIMIT: usize = 16 << 20;
+const LONGEST_RETRY_AFTER: u64 = 30;
+const IDLE_CONNECTIONS: usize = 3;
+
+pub struct Client {
+    overrides: Overrides,
+    idle: RefCell<Vec<Channel>>,
+    /// A plugin may prompt or be slow, so its answer is kept until it expires or is rejected.
+    issued: RefCell<Option<Issued>>,
+    /// The server asked everyone to wait until then.
+    not_before: Cell<Option<Instant>>,
+}
+
+/// An open connection.
+struct Channel {
+    sender: SendRequest<Full<Bytes>>,
+    server: Server,
+    token: Option<Secret>,
+    /// When the plugin's answer that it was made with expires.
+    expiry: Option<i64>,
+}
+
+pub struct Body {
+    body: Incoming,
+    _channel: Channel,
+}
+
+impl Stream for Body {
+    async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+        next_chunk(&mut self.body).await
+    }
+}
+
+impl Api for Client {
+    type Stream = Body;
+
+    fn connection(&self) -> Option<Connection> {
+        let access = self.overrides.load().ok()?;
+        Some(Connection {
+            expiry: tls::credential_expiry(&access.credential),
+            server: access.server.authority,
+        })
+    }
+
+    async fn stream(&self, request: Request) -> Result<Body, ApiError> {
+        let (response, channel) = self.begin(&request).await?;
+        Ok(Body {
+            body: response.into_body(),
+            _channel: channel,
+        })
+    }
+
+    async fn call(&self, request: Request) -> Result<Vec<u8>, ApiError> {
+        let (mut response, channel) = self.begin(&request).await?;
+        let body = limited(read_all(response.body_mut())).await?;
+        self.release(channel);
+        Ok(body)
+    }
+}
+
+impl Client {
+    pub fn new(overrides: Overrides) -> Self {
+        Self {
+            overrides,
+            idle: RefCell::default(),
+            issued: RefCell::default(),
+            not_before: Cell::default(),
+        }
+    }
+
+    /// Sends a request, and returns once the head of a successful reply is in.
+    async fn begin(&self, request: &Request) -> Result<(Response<Incoming>, Channel), ApiError> {
+        if let Some(not_before) = self.not_before.get() {
+            sleep_until(not_before).await;
+        }
+        let idle = self.take_idle();
+        let reused = idle.is_some();
+        let mut channel = match idle {
+            Some(channel) => channel,
+            None => self.connect().await?,
+        };
+        let mut response = limited(channel.send(request)).await;
+        if response.is_err() {
+            self.idle.borrow_mut().clear();
+        }
+        // The server may have closed an idle connection just now.
+        if reused && request.method == Method::GET && matches!(response, Err(ApiError::Broken(_))) {
+            channel = self.connect().await?;
+            response = limited(channel.send(request)).await;
+        }
+        let mut response = response?;
+        if response.status().is_success() {
+            return Ok((response, channel));
+        }
+        self.note_retry_after(&response);
+        let body = limited(read_all(response.body_mut())).await?;
+        let error = ApiError::from_status(response.status().as_u16(), &body);
+        if let ApiError::Unauthorized = error {
+            self.idle.borrow_mut().clear();
+            self.issued.take();
+        } else {
+            self.release(channel);
+        }
+        Err(error)
+    }
+
+    fn note_retry_after(&self, response: &Response<Incoming>) {
+        let header = response.headers().get(RETRY_AFTER);
+        let stated: Option<u64> = header.and_then(|value| value.to_str().ok()?.parse().ok());
+        let seconds = match (response.status().as_u16(), stated) {
+            (429 | 503, Some(seconds)) => seconds.min(LONGEST_RETRY_AFTER),
+            (429, None) => 1,
+            _ => return,
+        };
+        let until = Instant::now() + Duration::from_secs(seconds);
+        self.not_before.set(self.not_before.get().max(Some(until)));
+    }
+
+    fn take_idle(&self) -> Option<Channel> {
+        let mut idle = self.idle.borrow_mut();
+        idle.retain(|channel| !channel.sender.is_closed() && !has_passed(channel.expiry));
+        idle.pop()
+    }
+
+    fn release(&self, channel: Channel) {
+        let mut idle = self.idle.borrow_mut();
+        if idle.len() < IDLE_CONNECTIONS {
+            idle.push(channel);
+        }
+    }
+
+    /// The credential to connect with, and when a plugin must be asked again.
+    async fn credential(
+        &self,
+        access: &Access,
+    ) -> Result<(Credential, Option<i64>), CredentialError> {
+        let Some(plugin) = &access.plugin else {
+            return Ok((access.credential.clone(), None));
+        };
+        if let Some(issued) = &*self.issued.borrow()
+            && !has_passed(issued.expiry)
+        {
+            return Ok((issued.credential.clone(), issued.expiry));
+        }
+        let issued = plugin
+            .run(&access.server, access.authority.as_deref())
+            .await?;
+        let answer = (issued.credential.clone(), issued.expiry);
+        self.issued.replace(Some(issued));
+        Ok(answer)
+    }
+
+    async fn connect(&self) -> Result<Channel, ApiError> {
+        let access = self.overrides.load().map_err(CredentialError::from)?;
+        let (credential, expiry) = self.credential(&access).await?;
+        let config = tls::client_config(
+            access.authority.as_deref(),
+            credential.identity.as_ref(),
+            unix_now(),
+        )
+        // Whatever is wrong with a plugin's answer, its next one may be right.
+        .inspect_err(|_| drop(self.issued.take()))
+        .map_err(CredentialError::from)?;
+        let sender = limited(dial(&access.server, TlsConnector::from(config))).await?;
+        Ok(Channel {
+            sender,
+            server: access.server,
+            token: credential.token,
+            expiry,
+        })
+    }
+}
+
+async fn dial(
+    server: &Server,
+    connector: TlsConnector,
+) -> Result<SendRequest<Full<Bytes>>, ApiError> {
+    let failed = |error: std::io::Error| match tls::cause(&error) {
+        Some(cause) => ApiError::Tls {
+            server: server.authority.clone(),
+            cause: tls::describe(cause),
+        },
+        None => ApiError::Connect {
+            server: server.authority.clone(),
+            cause: error.to_string(),
+        },
+    };
+    let tcp = TcpStream::connect((server.host.as_str(), server.port))
+        .await
+        .map_err(failed)?;
+    tcp.set_nodelay(true).map_err(failed)?;
+    let stream = connector
+        .connect(server.tls_name.clone(), tcp)
+        .await
+        .map_err(failed)?;
+    let (sender, connection) = Builder::new()
+        .max_buf_size(64 << 10)
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(broken)?;
+    tokio::spawn(connection);
+    Ok(sender)
+}
+
+/// The clock that TLS goes by.
+fn unix_now() -> i64 {
+    UnixTime::now().as_secs().try_into().unwrap_or(i64::MAX)
+}
+
+fn has_passed(expiry: Option<i64>) -> bool {
+    expiry.is_some_and(|expiry| expiry <= unix_now())
+}
+
+impl Channel {
+    async fn send(&mut self, request: &Request) -> Result<Response<Incoming>, ApiError> {
+        let mut head = hyper::Request::builder()
+            .method(request.method.clone())
+            .uri(format!("{}{}", self.server.prefix, request.path))
+            .header(HOST, &self.server.authority)
+            .header(USER_AGENT, concat!("unwedge/", env!("CARGO_PKG_VERSION")))
+            .header(ACCEPT, request.accept);
+        if let Some(token) = &self.token {
+            head = head.header(AUTHORIZATION, [b"Bearer ", token.expose()].concat());
+        }
+        if let Some((content_type, _)) = &request.body {
+            head = head.header(CONTENT_TYPE, *content_type);
+        }
+        let body = request
+            .body
+            .as_ref()
+            .map(|(_, body)| body.clone())
+            .unwrap_or_default();
+        let request = head
+            .body(Full::from(body))
+            .map_err(|error| CredentialError::Unsendable(error.to_string()))?;
+        self.sender.ready().await.map_err(broken)?;
+        self.sender.send_request(request).await.map_err(broken)
+    }
+}
+
+async fn limited<T>(work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    timeout(TIME_LIMIT, work)
+        .await
+        .unwrap_or(Err(ApiError::Timeout))
+}
+
+async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, ApiError> {
+    let frame = body.frame().await.transpose().map_err(broken)?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+async fn read_all(body: &mut Incoming) -> Result<Vec<u8>, ApiError> {
+    let mut all = Vec::new();
+    while let Some(chunk) = next_chunk(body).await? {
+        if all.len() + chunk.len() > REPLY_LIMIT {
+            return Err(ApiError::Reply(format!(
+                "it is larger than {} MiB",
+                REPLY_LIMIT >> 20
+            )));
+        }
+        all.extend_from_slice(&chunk);
+    }
+    Ok(all)
+}
+
+fn broken(error: hyper::Error) -> ApiError {
+    ApiError::Broken(
+        std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string),
+    )
+}

@@ -1,0 +1,94 @@
+//! Why a request failed. A reply is classified once, here, so that no caller matches text.
+
+use serde_json::Value;
+
+use crate::{exec::PluginError, kubeconfig::KubeconfigError, text::clip, tls::TlsError};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CredentialError {
+    #[error(transparent)]
+    Kubeconfig(#[from] KubeconfigError),
+    #[error(transparent)]
+    Plugin(#[from] PluginError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("cannot build a request from the token and server: {0}")]
+    Unsendable(String),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error(transparent)]
+    Credentials(#[from] CredentialError),
+    #[error("cannot connect to {server}: {cause}")]
+    Connect { server: String, cause: String },
+    #[error("TLS with {server} failed: {cause}")]
+    Tls { server: String, cause: String },
+    #[error("the connection to the API server broke: {0}")]
+    Broken(String),
+    #[error("the API server did not answer in time")]
+    Timeout,
+    #[error("the API server's reply is unusable: {0}")]
+    Reply(String),
+    #[error("the API server rejected the credential (401): it is revoked, or from another cluster")]
+    Unauthorized,
+    /// The authorizer refused. That can pass: a new server refuses everything until it has loaded RBAC.
+    #[error("{0} (403)")]
+    Forbidden(String),
+    #[error("{0} (404)")]
+    NotFound(String),
+    /// The object is not the version that the request was made for.
+    #[error("{message} ({code})")]
+    Conflict { code: u16, message: String },
+    /// Validation or a policy refused, and would refuse the same request again.
+    #[error("{message} ({code})")]
+    Refused { code: u16, message: String },
+    /// Any other status, such as the 500 of a failed webhook call.
+    #[error("{message} ({code})")]
+    Status { code: u16, message: String },
+}
+
+impl ApiError {
+    pub fn from_status(code: u16, body: &[u8]) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let message = match status["message"].as_str() {
+            Some(message) => clip(message.trim(), 400),
+            None => clip(String::from_utf8_lossy(body).trim(), 400),
+        };
+        match code {
+            401 => Self::Unauthorized,
+            // Only its wording tells the authorizer from a policy.
+            403 if message.contains("forbidden: User ") => Self::Forbidden(message),
+            404 => Self::NotFound(message),
+            409 => Self::Conflict { code, message },
+            // A failed `test` in a JSON Patch. Unlike a validation error, it lists no causes.
+            422 if !status["details"]["causes"].is_array() => Self::Conflict { code, message },
+            400 | 403 | 413 | 422 => Self::Refused { code, message },
+            _ => Self::Status { code, message },
+        }
+    }
+
+    /// Whether there is no working connection, as opposed to one request that failed.
+    pub fn is_disconnection(&self) -> bool {
+        matches!(
+            self,
+            Self::Credentials(_)
+                | Self::Connect { .. }
+                | Self::Tls { .. }
+                | Self::Broken(_)
+                | Self::Unauthorized
+        )
+    }
+
+    /// Whether waiting may be all that it takes.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Connect { .. }
+                | Self::Broken(_)
+                | Self::Timeout
+                | Self::Reply(_)
+                | Self::Status { .. }
+        )
+    }
+}

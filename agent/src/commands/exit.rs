@@ -1,0 +1,79 @@
+//! How a command ends.
+
+use std::io::ErrorKind;
+
+use unwedge_core::{intent::SelectError, progress::Pending};
+use unwedge_kube::ApiError;
+
+use crate::{
+    driver::command::{Command, Unfinished},
+    environment::{Environment, Terminal},
+    render::commands as words,
+};
+
+/// The exit code.
+pub type Exit = Result<u8, CommandError>;
+
+pub const SUCCESS: Exit = Ok(0);
+
+/// The last thing that a command says.
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    CannotTell(String),
+}
+
+impl CommandError {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Failed(_) => 1,
+            Self::Usage(_) => 2,
+            Self::CannotTell(_) => 3,
+        }
+    }
+
+    pub fn failed(cause: impl ToString) -> Self {
+        Self::Failed(cause.to_string())
+    }
+
+    pub fn of_selection(error: &SelectError, command: &Command<impl Environment>) -> Self {
+        if let SelectError::Unread(source) = error
+            && let Some(cause) = command.error_of(source)
+        {
+            return Self::failed(cause);
+        }
+        let message = words::select_error(error, &command.driver.world());
+        match error {
+            SelectError::SharedNamespace(_) => Self::Usage(message),
+            _ => Self::Failed(message),
+        }
+    }
+
+    pub fn of_unfinished(unfinished: Unfinished, gave_up: impl FnOnce(&Pending) -> String) -> Self {
+        Self::Failed(match unfinished {
+            Unfinished::Api(error) => error.to_string(),
+            Unfinished::Failed(failure) => words::failure(&failure),
+            Unfinished::TimedOut(pending) => gave_up(&pending),
+        })
+    }
+}
+
+impl From<ApiError> for CommandError {
+    fn from(error: ApiError) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// Prints text that is already safe, and that is useless unless written whole.
+pub fn print_document(terminal: &impl Terminal, text: &str) -> Result<(), CommandError> {
+    match terminal.write(text) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(CommandError::Failed(format!(
+            "cannot write the output: {error}"
+        ))),
+        _ => Ok(()),
+    }
+}

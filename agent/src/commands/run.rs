@@ -1,0 +1,39 @@
+//! `unwedge run`
+
+use std::{net::SocketAddr, rc::Rc};
+
+use super::{
+    args::{self, ConnectionArgs, NodeArgs, PolicyArgs},
+    exit::{CommandError, Exit, SUCCESS},
+};
+use crate::{driver::agent::Agent, environment::Environment, render::line::LogFormat};
+
+#[derive(Debug, clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+    /// Serve Prometheus metrics on this address, such as :9772 or 127.0.0.1:9772 [default: off]
+    #[arg(long, value_name = "ADDRESS", value_parser = args::listen_address)]
+    metrics_addr: Option<SocketAddr>,
+    /// How to write the log
+    #[arg(long, value_enum, default_value = "text")]
+    log_format: LogFormat,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+    #[command(flatten)]
+    pub node: NodeArgs,
+}
+
+pub async fn run<E: Environment>(env: Rc<E>, args: RunArgs) -> Exit {
+    let policy = args.policy.for_node(&args.node, &*env);
+    let mut agent = Agent::start(env.clone(), policy, args.log_format, args.metrics_addr);
+    let terminated = tokio::select! {
+        biased;
+        terminated = env.terminated() => terminated,
+        never = agent.run() => match never {},
+    };
+    agent.stop();
+    terminated
+        .map_err(|error| CommandError::Failed(format!("cannot listen for signals: {error}")))?;
+    SUCCESS
+}

@@ -1,0 +1,218 @@
+//! The agent: one pass after another, with the intent to heal.
+
+use std::{cell::Cell, collections::BTreeSet, convert::Infallible, net::SocketAddr, rc::Rc};
+
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use unwedge_core::{
+    attempts::{Attempts, Backoff},
+    intent::Intent,
+    model::Kind,
+    policy::Policy,
+    recovery::Nudge,
+    timing::{BUSY_PASS, IDLE_PASS, RECONNECT, RELIST, SHORTEST_PASS, SLOW_RETRY},
+};
+use unwedge_kube::{Api, ApiError};
+
+use super::{
+    executor::Driver,
+    nudges,
+    reporter::Reporter,
+    self_test::{self, Passed},
+    shared::{Shared, Task, retry},
+    sources::Sources,
+    watches,
+};
+use crate::{
+    environment::Environment,
+    render::{
+        line::LogFormat,
+        problems::{self, Job},
+    },
+};
+
+pub struct Agent<E> {
+    driver: Driver<E>,
+    reporter: Reporter<E>,
+    sources: Sources<E>,
+    nudges: watch::Sender<Option<Nudge>>,
+    /// These begin afresh with each connection, because the server may have been restored meanwhile.
+    watches: Vec<Task>,
+    self_test: Option<Task>,
+    self_test_news: Rc<Cell<Option<Passed>>>,
+    _lifelong_tasks: Vec<Task>,
+}
+
+/// When the next pass is due if nothing wakes it.
+enum Due {
+    /// To see what our writes did.
+    Now,
+    Soon,
+    Eventually,
+}
+
+impl<E: Environment> Agent<E> {
+    pub fn start(
+        env: Rc<E>,
+        policy: Policy,
+        format: LogFormat,
+        metrics: Option<SocketAddr>,
+    ) -> Self {
+        let shared = Shared::new(env.clone(), true);
+        let (nudges, wanted) = watch::channel(None);
+        let mut tasks = vec![
+            Task::spawn(watches::log(shared.clone())),
+            Task::spawn(nudges::in_background(env.clone(), wanted)),
+        ];
+        tasks.extend(metrics.map(|address| Task::spawn(serve_metrics(shared.clone(), address))));
+        let mut reporter = Reporter::new(shared.clone(), format, &policy.node);
+        reporter.say(problems::starting(
+            &policy,
+            env.api().connection(),
+            env.now().unix,
+        ));
+        self_test::warn_of_expiry(&shared);
+        Self {
+            sources: Sources::new(shared.clone()),
+            driver: Driver::new(shared, policy, Attempts::starting_empty(env.now())),
+            reporter,
+            nudges,
+            watches: Vec::new(),
+            self_test: None,
+            self_test_news: Rc::default(),
+            _lifelong_tasks: tasks,
+        }
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        let shared = self.driver.shared.clone();
+        let mut backoff = Backoff::default();
+        loop {
+            let began = shared.env.now().tick;
+            if let Err(error) = self.driver.list().await {
+                self.cope_with(&error);
+                let is_cheap = matches!(error, ApiError::Connect { .. } | ApiError::Credentials(_));
+                sleep(backoff.advance(if is_cheap { RECONNECT } else { RELIST })).await;
+                continue;
+            }
+            backoff = Backoff::default();
+            self.connect();
+            let longest = match self.pass().await {
+                Due::Now => continue,
+                Due::Soon => BUSY_PASS,
+                Due::Eventually => IDLE_PASS,
+            };
+            // However often it is woken, the loop leaves the server and the other tasks as much time as it took.
+            sleep(
+                shared
+                    .env
+                    .now()
+                    .since(began)
+                    .clamp(SHORTEST_PASS, BUSY_PASS),
+            )
+            .await;
+            if shared.stale.borrow().is_empty() {
+                let _ = timeout(longest, shared.wake.notified()).await;
+            }
+        }
+    }
+
+    /// Closing now would put a deadlock back in the middle of a reboot.
+    pub fn stop(mut self) {
+        self.reporter.say(problems::stopping());
+    }
+
+    async fn pass(&mut self) -> Due {
+        let mut plan = self.driver.step(&Intent::Heal);
+        self.sources.watch(std::mem::take(&mut plan.watch));
+        if plan.refresh {
+            self.driver.shared.refresh();
+        }
+        if let Some(Passed { server_version }) = self.self_test_news.take() {
+            let line = problems::ready(
+                server_version.as_deref(),
+                &self.driver.world(),
+                &plan.findings,
+            );
+            self.reporter.say(line);
+        }
+        let notices = self.reporter.begin(&plan, &self.driver.policy);
+        if let Some(nudge) = plan.nudge.take() {
+            self.nudges.send_replace(Some(nudge));
+        }
+        let reporter = &mut self.reporter;
+        let writes = std::mem::take(&mut plan.writes);
+        if self
+            .driver
+            .execute(writes, |event, world| reporter.event(event, world))
+            .await
+        {
+            // The findings are already out of date.
+            return Due::Now;
+        }
+        let is_busy = plan.is_busy;
+        self.reporter.conclude(plan, &notices);
+        if is_busy || self.reporter.is_outdated() {
+            Due::Soon
+        } else {
+            Due::Eventually
+        }
+    }
+
+    fn connect(&mut self) {
+        let shared = &self.driver.shared;
+        if self.watches.is_empty() {
+            self.watches = Kind::ALL
+                .map(|kind| Task::spawn(watches::configurations(shared.clone(), kind)))
+                .into();
+            self.watches
+                .push(Task::spawn(watches::events(shared.clone())));
+            self.watches
+                .push(Task::spawn(watches::labelled_deployments(shared.clone())));
+        }
+        self.start_self_test();
+    }
+
+    fn start_self_test(&mut self) {
+        let Driver { shared, policy, .. } = &self.driver;
+        let news = &self.self_test_news;
+        self.self_test.get_or_insert_with(|| {
+            Task::spawn(self_test::repeat(
+                shared.clone(),
+                policy.uncordon,
+                news.clone(),
+            ))
+        });
+    }
+
+    fn cope_with(&mut self, error: &ApiError) {
+        if let ApiError::Forbidden(_) = error {
+            self.start_self_test();
+        }
+        if error.is_disconnection() {
+            self.watches.clear();
+            self.self_test = None;
+            self.sources.watch(BTreeSet::new());
+            self.driver.shared.world.borrow_mut().labelled = None;
+            self.driver.memory.note_disconnection();
+        }
+        self.reporter.unreadable(error);
+    }
+}
+
+async fn serve_metrics<E: Environment>(shared: Rc<Shared<E>>, address: SocketAddr) {
+    let source = shared.clone();
+    let page = Rc::new(move || source.metrics.borrow().page());
+    retry(SLOW_RETRY, async || {
+        let listening = || shared.set_problem(Job::Metrics, None);
+        let error = shared
+            .env
+            .serve_metrics(address, page.clone(), listening)
+            .await;
+        shared.set_problem(Job::Metrics, Some(problems::cannot_serve(address, &error)));
+        None
+    })
+    .await
+}

@@ -1,0 +1,251 @@
+//! A command: passes with a person's intent, until the cluster shows all that was asked.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+use unwedge_core::{
+    attempts::{Attempts, Backoff},
+    event::{Author, Event},
+    intent::Intent,
+    model::{Kind, Source, World},
+    policy::Policy,
+    progress::{Awaited, Failure, Pending},
+    recovery::Nudge,
+    timing::{COMMAND_LIMIT, COMMAND_POLL, EVENT_LIMIT},
+};
+use unwedge_kube::ApiError;
+
+use super::{
+    executor::Driver,
+    nudges::Nudger,
+    shared::Shared,
+    sources::{self, ReadError},
+};
+use crate::{
+    apply,
+    environment::Environment,
+    render::{
+        commands as words,
+        events::{self, Recorder},
+    },
+};
+
+const READS_AT_ONCE: usize = 8;
+
+pub struct Command<E> {
+    pub driver: Driver<E>,
+    watched: BTreeSet<Source>,
+    /// Why each source that could not be read the last time could not.
+    errors: BTreeMap<Source, ReadError>,
+    output: Output<E>,
+}
+
+struct Output<E> {
+    env: Rc<E>,
+    recorder: Recorder,
+    /// Kept until the end, when the cluster is likeliest to take them.
+    unsent: Vec<Value>,
+    last_wait: String,
+}
+
+#[derive(Debug)]
+pub enum Unfinished {
+    Api(ApiError),
+    Failed(Failure),
+    TimedOut(Pending),
+}
+
+impl<E: Environment> Command<E> {
+    pub fn new(env: Rc<E>, policy: Policy, dials: bool) -> Self {
+        Self {
+            driver: Driver::new(
+                Shared::new(env.clone(), dials),
+                policy,
+                Attempts::starting_full(),
+            ),
+            watched: BTreeSet::new(),
+            errors: BTreeMap::new(),
+            output: Output {
+                env,
+                recorder: Recorder::new(""),
+                unsent: Vec::new(),
+                last_wait: String::new(),
+            },
+        }
+    }
+
+    /// Reads the configurations, and then what `wanted` asks for, until it asks for nothing new.
+    pub async fn survey(
+        &mut self,
+        wanted: impl Fn(&Policy, &World) -> BTreeSet<Source>,
+    ) -> Result<(), ApiError> {
+        self.list().await?;
+        match sources::read_labelled(&self.driver.shared).await {
+            // Someone who may only edit webhooks cannot have stopped anything.
+            Ok(()) | Err(ApiError::Forbidden(_)) => {}
+            Err(error) => return Err(error),
+        }
+        self.watch(BTreeSet::new());
+        loop {
+            let new = &wanted(self.driver.policy(), &self.driver.world()) - &self.watched;
+            if new.is_empty() {
+                return Ok(());
+            }
+            self.read(&new).await;
+            self.watched.extend(new);
+        }
+    }
+
+    /// Why the API server did not give this source, if it was asked and did not.
+    pub fn error_of(&self, source: &Source) -> Option<&ApiError> {
+        match self.errors.get(source)? {
+            ReadError::Api(error) => Some(error),
+            ReadError::Maps(_) => None,
+        }
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = (&Source, &ApiError)> {
+        self.errors
+            .keys()
+            .filter_map(|source| Some((source, self.error_of(source)?)))
+    }
+
+    /// `patience` is for the cluster to follow. Our own reads and writes get some more.
+    pub async fn pursue(&mut self, intent: &Intent, patience: Duration) -> Result<(), Unfinished> {
+        let env = self.output.env.clone();
+        let began = env.now().tick;
+        let mut backoff = Backoff::default();
+        loop {
+            let outcome = self.pass(intent).await;
+            let waited = env.now().since(began);
+            match outcome {
+                Ok(None) => continue,
+                Ok(Some(pending)) if pending.is_empty() => return Ok(()),
+                Ok(Some(pending)) => {
+                    let is_on_us = pending
+                        .iter()
+                        .any(|awaited| matches!(awaited, Awaited::Read(_) | Awaited::Write(_)));
+                    if waited >= patience + COMMAND_LIMIT || waited >= patience && !is_on_us {
+                        return Err(Unfinished::TimedOut(pending));
+                    }
+                    if is_on_us {
+                        backoff = Backoff::default();
+                    } else if !pending.contains(&Awaited::Agent) {
+                        self.output.waiting(words::waiting(&pending));
+                    }
+                }
+                Err(Unfinished::Api(error))
+                    if error.is_transient() && waited < patience.max(COMMAND_LIMIT) =>
+                {
+                    self.output.waiting(words::waiting_for_server(&error));
+                }
+                Err(unfinished) => return Err(unfinished),
+            }
+            sleep(backoff.advance(COMMAND_POLL)).await;
+        }
+    }
+
+    /// `None` if there is more to see at once: it has written, or needs something read for the first time.
+    async fn pass(&mut self, intent: &Intent) -> Result<Option<Pending>, Unfinished> {
+        self.list().await.map_err(Unfinished::Api)?;
+        self.read(&self.watched.clone()).await;
+        let plan = self.driver.step(intent);
+        for event in &plan.events {
+            self.output.event(event, &self.driver.world());
+        }
+        let pending = plan.progress.map_err(Unfinished::Failed)?;
+        for awaited in &pending {
+            if let Awaited::Read(source) = awaited
+                && let Some(error) = self.error_of(source)
+            {
+                return Err(Unfinished::Api(error.clone()));
+            }
+        }
+        let has_new_sources = !plan.watch.is_subset(&self.watched);
+        self.watch(plan.watch);
+        let output = &mut self.output;
+        let has_written = self
+            .driver
+            .execute(plan.writes, |event, world| output.event(event, world))
+            .await;
+        if let Some(nudge) = plan.nudge {
+            // It only saves time.
+            let _ = self.nudge(&nudge).await;
+        }
+        Ok((!has_written && !has_new_sources).then_some(pending))
+    }
+
+    pub async fn nudge(&self, nudge: &Nudge) -> Result<(), ApiError> {
+        Nudger::new(&*self.output.env).perform(nudge).await
+    }
+
+    /// A command cannot wait for Events to work again, so they get one short try.
+    pub async fn finish(self) {
+        let Output { env, unsent, .. } = self.output;
+        let send_all = async {
+            for event in &unsent {
+                apply::event::send(env.api(), event).await?;
+            }
+            Ok::<(), ApiError>(())
+        };
+        if !matches!(timeout(EVENT_LIMIT, send_all).await, Ok(Ok(()))) {
+            env.line(words::NO_EVENTS);
+        }
+    }
+
+    async fn list(&self) -> Result<(), ApiError> {
+        self.driver.shared.stale.replace(Kind::ALL.into());
+        self.driver.list().await
+    }
+
+    fn watch(&mut self, wanted: BTreeSet<Source>) {
+        for source in self.watched.difference(&wanted) {
+            self.driver.shared.world.borrow_mut().forget(source);
+            self.errors.remove(source);
+        }
+        self.watched = wanted;
+    }
+
+    async fn read(&mut self, wanted: &BTreeSet<Source>) {
+        let shared = &self.driver.shared;
+        // A probe needs its backend.
+        let (probes, others): (Vec<&Source>, _) = wanted
+            .iter()
+            .partition(|source| matches!(source, Source::Probe(_)));
+        for batch in [others, probes] {
+            let read = |source| async move { (source, sources::read(shared, source).await) };
+            let mut reads = stream::iter(batch)
+                .map(read)
+                .buffer_unordered(READS_AT_ONCE);
+            while let Some((source, result)) = reads.next().await {
+                match result {
+                    Ok(()) => self.errors.remove(source),
+                    Err(error) => self.errors.insert(source.clone(), error),
+                };
+            }
+        }
+    }
+}
+
+impl<E: Environment> Output<E> {
+    fn event(&mut self, event: &Event, world: &World) {
+        if event.author() == Author::Us {
+            self.env.line(&events::line(event, world).text);
+            self.unsent
+                .extend(self.recorder.record(event, world, self.env.now()));
+        }
+    }
+
+    fn waiting(&mut self, line: String) {
+        if line != self.last_wait {
+            self.env.line(&line);
+            self.last_wait = line;
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One pass: list, step, and make the plan's writes in order.
+
+use std::{
+    cell::{Ref, RefCell},
+    rc::Rc,
+};
+
+use unwedge_core::{
+    Plan, Situation,
+    attempts::Attempts,
+    event::Event,
+    intent::Intent,
+    memory::Memory,
+    model::{Kind, Now, World},
+    policy::Policy,
+    recovery::Recovery,
+    write::{Object, Write, WriteError},
+};
+use unwedge_kube::ApiError;
+
+use super::shared::{Shared, Task};
+use crate::{
+    apply, environment::Environment, observe::configurations::Listing,
+    resources::configurations::LEDGER_KIND,
+};
+
+pub struct Driver<E> {
+    pub(super) shared: Rc<Shared<E>>,
+    pub(super) policy: Policy,
+    pub(super) memory: Memory,
+    recovery: Recovery,
+    /// Writes that pass through admission, where a hanging webhook can hold them.
+    in_flight: Vec<Task>,
+    landed: Rc<RefCell<Vec<Landed>>>,
+}
+
+struct Landed {
+    write: Write,
+    result: Result<(), WriteError>,
+    at: Now,
+}
+
+impl<E: Environment> Driver<E> {
+    pub(super) fn new(shared: Rc<Shared<E>>, policy: Policy, attempts: Attempts) -> Self {
+        Self {
+            shared,
+            policy,
+            memory: Memory::new(attempts),
+            recovery: Recovery::default(),
+            in_flight: Vec::new(),
+            landed: Rc::default(),
+        }
+    }
+
+    pub fn world(&self) -> Ref<'_, World> {
+        self.shared.world.borrow()
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Lists each kind of configuration that may have changed.
+    pub(super) async fn list(&self) -> Result<(), ApiError> {
+        let shared = &self.shared;
+        for kind in shared.stale.take() {
+            match Listing::read(shared.env.api(), kind).await {
+                Ok(listing) => listing.store(&mut shared.world.borrow_mut(), shared.env.now().tick),
+                Err(error) => {
+                    shared.stale.replace(Kind::ALL.into());
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn step(&mut self, intent: &Intent) -> Plan {
+        self.in_flight.retain(Task::is_running);
+        for Landed { write, result, at } in self.landed.take() {
+            // What became of these is read from the cluster.
+            self.memory.learn(&write, &result, at);
+        }
+        let world = self.shared.world.borrow();
+        let situation = Situation {
+            policy: &self.policy,
+            intent,
+            world: &world,
+            now: self.shared.env.now(),
+        };
+        unwedge_core::step(situation, &mut self.memory, &mut self.recovery)
+    }
+
+    /// Reports each event as soon as its write is confirmed. Returns whether a configuration was written to.
+    pub(super) async fn execute(
+        &mut self,
+        writes: Vec<Write>,
+        mut report: impl FnMut(&Event, &World),
+    ) -> bool {
+        let mut has_written = false;
+        let mut all_went_through = true;
+        for write in writes {
+            if matches!(write, Write::Stop { .. }) && !all_went_through {
+                continue;
+            }
+            self.memory.begin(&write, self.shared.env.now());
+            if write.passes_admission() {
+                self.launch(write);
+                continue;
+            }
+            let result = apply::perform(self.shared.env.api(), &write).await;
+            has_written = true;
+            all_went_through &= result.is_ok();
+            self.shared.stale.borrow_mut().insert(match write.object() {
+                Object::Configuration(id) => id.kind,
+                _ => LEDGER_KIND,
+            });
+            for event in self.memory.learn(&write, &result, self.shared.env.now()) {
+                report(&event, &self.shared.world.borrow());
+                self.shared.refresh();
+            }
+        }
+        has_written
+    }
+
+    fn launch(&mut self, write: Write) {
+        let shared = self.shared.clone();
+        let landed = self.landed.clone();
+        self.in_flight.push(Task::spawn(async move {
+            let result = apply::perform(shared.env.api(), &write).await;
+            landed.borrow_mut().push(Landed {
+                write,
+                result,
+                at: shared.env.now(),
+            });
+            shared.refresh();
+            shared.wake.notify_one();
+        }));
+    }
+}

@@ -1,0 +1,161 @@
+//! Sends what the agent has to say to its log, its metrics and Kubernetes Events.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+use tokio::sync::mpsc;
+use unwedge_core::{
+    Plan,
+    event::{Author, Change, Event},
+    model::World,
+    policy::Policy,
+    timing::RETRY,
+};
+use unwedge_kube::ApiError;
+
+use super::shared::{Shared, Task, retry};
+use crate::{
+    apply,
+    environment::Environment,
+    render::{
+        conditions,
+        events::{self, Recorder},
+        journal::{Journal, Notice, Status, Subject},
+        line::{Line, LogFormat},
+        problems,
+    },
+};
+
+const UNSENT_EVENTS: usize = 128;
+
+pub struct Reporter<E> {
+    shared: Rc<Shared<E>>,
+    format: LogFormat,
+    node: String,
+    journal: Journal,
+    recorder: Recorder,
+    outbox: mpsc::Sender<Value>,
+    _sender: Task,
+}
+
+impl<E: Environment> Reporter<E> {
+    pub fn new(shared: Rc<Shared<E>>, format: LogFormat, node: &str) -> Self {
+        let (outbox, unsent) = mpsc::channel(UNSENT_EVENTS);
+        Self {
+            _sender: Task::spawn(send_events(shared.env.clone(), unsent)),
+            shared,
+            format,
+            node: node.to_owned(),
+            journal: Journal::default(),
+            recorder: Recorder::new(node),
+            outbox,
+        }
+    }
+
+    pub fn say(&mut self, line: Line) {
+        self.journal.say(line);
+        self.flush();
+    }
+
+    pub fn event(&mut self, event: &Event, world: &World) {
+        self.say(events::line(event, world));
+        if let Some(recorded) = self.recorder.record(event, world, self.shared.env.now()) {
+            // The log has it even if the queue is full.
+            let _ = self.outbox.try_send(recorded);
+        }
+        let mut metrics = self.shared.metrics.borrow_mut();
+        match event {
+            _ if event.author() != Author::Us => {}
+            Event::Changed {
+                change: Change::Opened,
+                ..
+            } => metrics.openings += 1,
+            Event::Closed { .. } => metrics.closings += 1,
+            Event::Recovered(_) => self.journal.note_all_clear(),
+            _ => {}
+        }
+    }
+
+    /// Says what a step has found, before its writes are made.
+    pub fn begin(&mut self, plan: &Plan, policy: &Policy) -> Vec<Notice> {
+        let shared = self.shared.clone();
+        let world = shared.world.borrow();
+        for event in &plan.events {
+            self.event(event, &world);
+        }
+        let mut notices = Vec::new();
+        for condition in &plan.conditions {
+            if let Some(line) = conditions::line(condition, &plan.findings, policy, &world) {
+                notices.push(Notice {
+                    subject: Subject::Condition(condition.identity()),
+                    line,
+                });
+            }
+        }
+        self.notice(notices)
+    }
+
+    /// Takes a step's findings as the present state.
+    pub fn conclude(&mut self, plan: Plan, notices: &[Notice]) {
+        self.journal
+            .conclude(Status::of(&plan.findings), notices, self.shared.env.now());
+        self.flush();
+        let mut metrics = self.shared.metrics.borrow_mut();
+        metrics.api_up = true;
+        metrics.webhooks = self.shared.world.borrow().webhooks().count();
+        metrics.stopped = plan.stopped;
+        metrics.findings = plan.findings;
+    }
+
+    pub fn unreadable(&mut self, error: &ApiError) {
+        let mut notices = Vec::new();
+        // The self-test names all that is missing in one line.
+        if !matches!(error, ApiError::Forbidden(_)) {
+            let (cause, line) = problems::unreadable(error);
+            notices.push(Notice {
+                subject: Subject::Unreadable(cause),
+                line,
+            });
+        }
+        let notices = self.notice(notices);
+        self.journal
+            .conclude(Status::unreadable(), &notices, self.shared.env.now());
+        self.flush();
+        self.shared.metrics.borrow_mut().api_up = false;
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.journal.is_outdated()
+    }
+
+    /// Adds the background jobs' problems, and prints what is new.
+    fn notice(&mut self, mut notices: Vec<Notice>) -> Vec<Notice> {
+        for (job, line) in self.shared.problems.borrow().iter() {
+            notices.push(Notice {
+                subject: Subject::Job(*job),
+                line: line.clone(),
+            });
+        }
+        self.journal.notice(&notices, self.shared.env.now());
+        self.flush();
+        notices
+    }
+
+    fn flush(&mut self) {
+        let env = &self.shared.env;
+        for line in self.journal.take() {
+            // The agent's work matters more than its log.
+            let _ = env.write(&self.format.format(&line, &self.node, env.now().unix));
+        }
+    }
+}
+
+/// Sends Events in order, each as soon as the cluster takes Events again.
+async fn send_events<E: Environment>(env: Rc<E>, mut unsent: mpsc::Receiver<Value>) {
+    while let Some(event) = unsent.recv().await {
+        retry(RETRY, async || {
+            apply::event::send(env.api(), &event).await.ok()
+        })
+        .await;
+    }
+}

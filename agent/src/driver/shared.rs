@@ -1,0 +1,157 @@
+//! What a driver and its background tasks share, and the one way in which they try again.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use tokio::{
+    sync::Notify,
+    task::{AbortHandle, spawn_local},
+    time::{sleep, timeout},
+};
+use unwedge_core::{
+    attempts::Backoff,
+    model::{Kind, Tick, World},
+    timing::{FASTEST_READ, SLOWEST_READ, Schedule},
+};
+use unwedge_kube::ApiError;
+
+use crate::{
+    environment::Environment,
+    observe::evidence::{self, Evidence, Origin},
+    render::{
+        line::Line,
+        metrics::Metrics,
+        problems::{self, Job},
+    },
+};
+
+pub struct Shared<E> {
+    pub env: Rc<E>,
+    /// Whether backends may be dialled from here.
+    pub dials: bool,
+    pub world: RefCell<World>,
+    /// The kinds of configuration whose list may have changed.
+    pub stale: RefCell<BTreeSet<Kind>>,
+    pub metrics: RefCell<Metrics>,
+    pub problems: RefCell<BTreeMap<Job, Line>>,
+    /// Asks for another pass.
+    pub wake: Notify,
+    /// A request was forbidden, so the permissions are worth testing again.
+    pub forbidden: Notify,
+    /// The world has changed.
+    pub updated: Notify,
+    refreshed: Cell<Tick>,
+    refresh: Notify,
+}
+
+/// A background task that ends when this is dropped.
+pub struct Task(AbortHandle);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
+        Self(spawn_local(work).abort_handle())
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.0.is_finished()
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Tries until it works, and pauses longer after each failure.
+pub async fn retry<T>(schedule: Schedule, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    let mut backoff = Backoff::default();
+    loop {
+        if let Some(value) = attempt().await {
+            return value;
+        }
+        sleep(backoff.advance(schedule)).await;
+    }
+}
+
+impl<E: Environment> Shared<E> {
+    pub fn new(env: Rc<E>, dials: bool) -> Rc<Self> {
+        Rc::new(Self {
+            refreshed: Cell::new(env.now().tick),
+            env,
+            dials,
+            world: RefCell::default(),
+            stale: RefCell::new(Kind::ALL.into()),
+            metrics: RefCell::default(),
+            problems: RefCell::default(),
+            wake: Notify::new(),
+            forbidden: Notify::new(),
+            updated: Notify::new(),
+            refresh: Notify::new(),
+        })
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
+        self.wake.notify_one();
+        self.updated.notify_waiters();
+        change(&mut self.world.borrow_mut())
+    }
+
+    pub fn note(&self, evidence: Evidence, origin: Origin, at: Tick) {
+        if evidence::note(
+            &mut self.world.borrow_mut(),
+            evidence,
+            origin,
+            at,
+            self.env.now(),
+        ) {
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn set_problem(&self, job: Job, problem: Option<Line>) {
+        let mut problems = self.problems.borrow_mut();
+        let has_problem = problem.is_some();
+        let before = match problem {
+            Some(line) => problems.insert(job, line),
+            None => problems.remove(&job),
+        };
+        if before.is_some() != has_problem {
+            self.wake.notify_one();
+        }
+    }
+
+    /// Reports how a job's request went. A missing permission is left to the self-test, which names all
+    /// that is missing at once, and a lost connection to the main loop.
+    pub fn check<T>(&self, job: Job, result: Result<T, ApiError>) -> Option<T> {
+        let problem = match &result {
+            Err(ApiError::Forbidden(_)) => {
+                self.forbidden.notify_one();
+                None
+            }
+            Err(error) if !error.is_disconnection() => Some(problems::failed(job, error)),
+            _ => None,
+        };
+        self.set_problem(job, problem);
+        result.ok()
+    }
+
+    /// Something has changed, so the cluster is worth reading again, and often for a while.
+    pub fn refresh(&self) {
+        self.refreshed.set(self.env.now().tick);
+        self.refresh.notify_waiters();
+    }
+
+    /// Waits after a read that began at `began`: briefly after a change, longer the longer nothing happens.
+    pub async fn pace(&self, began: Tick) {
+        // A slow server is asked less often.
+        sleep(FASTEST_READ.max(self.env.now().since(began))).await;
+        if self.refreshed.get() < began {
+            let calm = self.env.now().since(self.refreshed.get());
+            let _ = timeout((calm / 8).min(SLOWEST_READ), self.refresh.notified()).await;
+        }
+    }
+}

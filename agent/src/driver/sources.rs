@@ -1,0 +1,188 @@
+//! Reads the sources that the core asks for. In the agent each has a task of its own, so that none waits
+//! for another to come round.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use tokio::{sync::Semaphore, time::sleep};
+use unwedge_core::{
+    model::{Observed, Probe, Source, Target},
+    timing::{NAMESPACE_READ, PROBE_INTERVAL, RBAC_READ, RETRY},
+};
+use unwedge_kube::ApiError;
+
+use super::shared::{Shared, Task, retry};
+use crate::{
+    environment::Environment,
+    observe::{backend, bpf::BpfError, cluster, deployments, probe, rbac},
+    render::problems::{self, Job},
+};
+
+const REQUESTS_AT_ONCE: usize = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Maps(#[from] BpfError),
+}
+
+/// Reads one source into the world.
+pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result<(), ReadError> {
+    let api = shared.env.api();
+    let at = shared.env.now().tick;
+    match source.clone() {
+        Source::Cluster => {
+            let value = cluster::read(api).await?;
+            shared.update(|world| world.cluster = Some(Observed { at, value }));
+        }
+        Source::Backend(address) => {
+            let value = backend::read(api, &address).await?;
+            shared.update(|world| world.backends.insert(address, Observed { at, value }));
+        }
+        Source::Probe(target) => read_probe(shared, target).await,
+        Source::Namespace(name) => {
+            let value = cluster::namespace_labels(api, &name).await?;
+            shared.update(|world| world.namespaces.insert(name, Observed { at, value }));
+        }
+        Source::Route(address) => {
+            let value = shared.env.route(address).await?;
+            shared.update(|world| world.routes.insert(address, Observed { at, value }));
+        }
+        Source::Deployments(namespace) => {
+            let value = deployments::in_namespace(api, &namespace).await?;
+            shared.update(|world| world.deployments.insert(namespace, Observed { at, value }));
+        }
+        Source::Replicas(pods) => {
+            let value = backend::wanted_replicas(api, &pods).await?;
+            shared.update(|world| world.replicas.insert(pods, Observed { at, value }));
+        }
+        Source::Pods(pods, phase) => {
+            let value = backend::has_pods(api, &pods, phase).await?;
+            shared.update(|world| world.pods.insert((pods, phase), Observed { at, value }));
+        }
+        Source::Privileged => {
+            let value = rbac::privileged_namespaces(api).await?;
+            shared.update(|world| world.privileged = Some(Observed { at, value }));
+        }
+    }
+    Ok(())
+}
+
+/// There is nothing to dial until its backend has been read.
+async fn read_probe<E: Environment>(shared: &Shared<E>, target: Target) {
+    let at = shared.env.now().tick;
+    let Some(backend) = shared.world.borrow().backend(&target.address).cloned() else {
+        return;
+    };
+    let value = if shared.dials {
+        shared.env.probe(&target, &backend.wiring).await
+    } else {
+        probe::without_dialling(&backend)
+    };
+    let has_passed = |probe: &Probe| matches!(probe, Probe::Passed { .. });
+    let passes = has_passed(&value);
+    let before = shared.update(|world| world.probes.insert(target, Observed { at, value }));
+    if before.is_none_or(|before| has_passed(&before.value)) != passes {
+        shared.refresh();
+    }
+}
+
+pub async fn read_labelled<E: Environment>(shared: &Shared<E>) -> Result<(), ApiError> {
+    let at = shared.env.now().tick;
+    let value = deployments::labelled(shared.env.api()).await?;
+    shared.update(|world| world.labelled = Some(Observed { at, value }));
+    Ok(())
+}
+
+pub struct Sources<E> {
+    shared: Rc<Shared<E>>,
+    tasks: BTreeMap<Source, Task>,
+    turns: Rc<Turns>,
+}
+
+struct Turns {
+    requests: Semaphore,
+    bpftool: Semaphore,
+}
+
+impl<E: Environment> Sources<E> {
+    pub fn new(shared: Rc<Shared<E>>) -> Self {
+        let turns = Turns {
+            requests: Semaphore::new(REQUESTS_AT_ONCE),
+            bpftool: Semaphore::new(1),
+        };
+        Self {
+            shared,
+            tasks: BTreeMap::new(),
+            turns: Rc::new(turns),
+        }
+    }
+
+    /// Starts and stops tasks so that exactly these are read, and forgets the rest.
+    pub fn watch(&mut self, wanted: BTreeSet<Source>) {
+        let shared = &self.shared;
+        self.tasks.retain(|source, _| {
+            if !wanted.contains(source) {
+                shared.world.borrow_mut().forget(source);
+                shared.set_problem(Job::reading(source), None);
+            }
+            wanted.contains(source)
+        });
+        for source in wanted {
+            self.tasks.entry(source.clone()).or_insert_with(|| {
+                // New trouble is followed closely at first.
+                shared.refresh();
+                Task::spawn(poll(shared.clone(), source, self.turns.clone()))
+            });
+        }
+    }
+}
+
+async fn poll<E: Environment>(shared: Rc<Shared<E>>, source: Source, turns: Rc<Turns>) {
+    if let Source::Probe(target) = &source {
+        while !shared.world.borrow().backends.contains_key(&target.address) {
+            shared.updated.notified().await;
+        }
+    }
+    loop {
+        let began = retry(RETRY, async || {
+            let _turn = match source {
+                Source::Probe(_) => None,
+                Source::Route(_) => turns.bpftool.acquire().await.ok(),
+                _ => turns.requests.acquire().await.ok(),
+            };
+            let began = shared.env.now().tick;
+            report(&shared, &source, read(&shared, &source).await)?;
+            Some(began)
+        })
+        .await;
+        match source {
+            Source::Probe(_) => sleep(PROBE_INTERVAL).await,
+            Source::Namespace(_) => sleep(NAMESPACE_READ).await,
+            Source::Privileged => sleep(RBAC_READ).await,
+            _ => shared.pace(began).await,
+        }
+    }
+}
+
+fn report<E: Environment>(
+    shared: &Shared<E>,
+    source: &Source,
+    result: Result<(), ReadError>,
+) -> Option<()> {
+    match result {
+        // A probe makes no request, so it says nothing of how its backend's reads are going.
+        Ok(()) if matches!(source, Source::Probe(_)) => Some(()),
+        Ok(()) => shared.check(Job::reading(source), Ok(())),
+        Err(ReadError::Api(error)) => shared.check(Job::reading(source), Err(error)),
+        Err(ReadError::Maps(error)) => {
+            shared.world.borrow_mut().forget(source);
+            shared.set_problem(Job::Maps, Some(problems::failed(Job::Maps, &error)));
+            None
+        }
+    }
+}

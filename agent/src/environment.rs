@@ -1,0 +1,76 @@
+//! All that the driver and the commands need from outside: the API, a clock, the node and a terminal.
+//!
+//! Waiting is not here. It goes through tokio's timers, which a test can pause.
+#![expect(async_fn_in_trait, reason = "everything runs on one thread")]
+
+use std::{io, net::SocketAddr, rc::Rc};
+
+use unwedge_core::model::{Now, Probe, Route, Target, Tick, Wiring};
+use unwedge_kube::Api;
+
+use crate::{
+    observe::{bpf::BpfError, evidence::Evidence, log_files::LogError},
+    render::text::escape,
+};
+
+pub trait Environment: Clock + Node + Terminal + 'static {
+    type Api: Api;
+
+    fn api(&self) -> &Self::Api;
+}
+
+pub trait Clock {
+    fn now(&self) -> Now;
+}
+
+/// Makes the page of metrics as they are now.
+pub type Page = Rc<dyn Fn() -> String>;
+
+/// The machine that the process runs on.
+pub trait Node {
+    fn host_name(&self) -> String;
+
+    /// When it booted, in Unix seconds.
+    fn booted(&self) -> Option<i64>;
+
+    async fn probe(&self, target: &Target, wiring: &Wiring) -> Probe;
+
+    async fn route(&self, address: SocketAddr) -> Result<Route, BpfError>;
+
+    /// Picks up the API server's new log files. The error says why there is nothing to follow.
+    fn scan_log(&self) -> Result<(), LogError>;
+
+    /// Reads a little more of them. Returns whether there was any.
+    fn read_log(&self, visit: impl FnMut(Evidence, Tick)) -> bool;
+
+    /// Serves until that fails, and calls `listening` once it has the address.
+    async fn serve_metrics(
+        &self,
+        address: SocketAddr,
+        page: Page,
+        listening: impl FnOnce(),
+    ) -> io::Error;
+
+    /// Ends on SIGTERM or SIGINT.
+    async fn terminated(&self) -> io::Result<()>;
+}
+
+pub trait Terminal {
+    /// Writes to standard output as it is, so nothing in it may come from a cluster unescaped.
+    fn write(&self, text: &str) -> io::Result<()>;
+
+    fn write_error(&self, text: &str);
+
+    fn is_interactive(&self) -> bool;
+
+    async fn read_answer(&self) -> String;
+
+    /// A closed output is no reason to stop half-way through a change.
+    fn line(&self, text: &str) {
+        let _ = self.write(&format!("{}\n", escape(text)));
+    }
+
+    fn lines(&self, lines: impl IntoIterator<Item = String>) {
+        lines.into_iter().for_each(|line| self.line(&line));
+    }
+}

@@ -1,0 +1,162 @@
+//! Finds what is waiting for its controller.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use unwedge_core::model::{Address, is_dns_label};
+use unwedge_kube::{Api, ApiError, Request, collection};
+
+use crate::resources::objects::{
+    EndpointSlice, Meta, NUDGE_ANNOTATION, Object, Service, Sleeper, Workload,
+};
+
+const MOST_TARGETS: usize = 20_000;
+const PAGE: usize = 100;
+
+pub fn service_of(address: &Address) -> Option<Sleeper> {
+    let Address::Service {
+        namespace, name, ..
+    } = address
+    else {
+        return None;
+    };
+    Some(Sleeper::Service(Service::path(namespace, name)))
+}
+
+/// Services without a ready endpoint, and workloads that are short of pods, in all namespaces.
+pub async fn stuck(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
+    let mut served = BTreeSet::new();
+    api.each(
+        EndpointSlice::list(None),
+        EndpointSlice::PAGE,
+        |slice: EndpointSlice| {
+            let service = slice
+                .metadata
+                .labels
+                .get(EndpointSlice::SERVICE_LABEL)
+                .filter(|_| slice.ready().next().is_some());
+            served.extend(service.map(|name| format!("{}/{name}", slice.metadata.namespace)));
+        },
+    )
+    .await?;
+    let unserved = |service: &Service| {
+        !served.contains(&format!(
+            "{}/{}",
+            service.metadata.namespace, service.metadata.name
+        ))
+    };
+    let mut targets = services(api, None, unserved).await?;
+    targets.extend(workloads(api, None, false).await?);
+    Ok(targets)
+}
+
+pub async fn services(
+    api: &impl Api,
+    namespace: Option<&str>,
+    wanted: impl Fn(&Service) -> bool,
+) -> Result<Vec<Sleeper>, ApiError> {
+    let mut targets = Vec::new();
+    let list = Request::get(collection("", namespace, "services"));
+    api.each(list, PAGE, |service: Service| {
+        if targets.len() >= MOST_TARGETS {
+            return;
+        }
+        let path = || Service::path(&service.metadata.namespace, &service.metadata.name);
+        if !service.spec.selector.is_empty() && wanted(&service) {
+            targets.push(Sleeper::Service(path()));
+        } else if service.metadata.annotations.contains_key(NUDGE_ANNOTATION) {
+            targets.push(Sleeper::Leftover(path()));
+        }
+    })
+    .await?;
+    Ok(targets)
+}
+
+/// Those that say they are short of pods or, if `blind`, all that want any.
+pub async fn workloads(
+    api: &impl Api,
+    namespace: Option<&str>,
+    blind: bool,
+) -> Result<Vec<Sleeper>, ApiError> {
+    let mut targets = Vec::new();
+    for resource in Workload::POD_OWNERS {
+        api.each(
+            Workload::list(namespace, resource),
+            Workload::PAGE,
+            |workload: Workload| {
+                let ready = if blind {
+                    0
+                } else {
+                    workload.status.ready_replicas
+                };
+                if ready < workload.wanted() && targets.len() < MOST_TARGETS {
+                    targets.push(Sleeper::Workload(Workload::path(
+                        &workload.metadata.namespace,
+                        resource,
+                        &workload.metadata.name,
+                    )));
+                }
+            },
+        )
+        .await?;
+    }
+    Ok(targets)
+}
+
+pub async fn everything(api: &impl Api) -> Result<BTreeSet<Sleeper>, ApiError> {
+    Ok(services(api, None, |_| true)
+        .await?
+        .into_iter()
+        .chain(workloads(api, None, true).await?)
+        .collect())
+}
+
+/// Services whose slices could not be written, and so may list pods that are gone. Only the controller's
+/// Events tell of that.
+pub async fn stale_services(api: &impl Api) -> Result<BTreeSet<Sleeper>, ApiError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Event {
+        metadata: Meta,
+        involved_object: Meta,
+    }
+    let mut targets = BTreeSet::new();
+    let failures =
+        Request::get("/api/v1/events").with("fieldSelector", "reason=FailedToUpdateEndpointSlices");
+    api.each(
+        failures,
+        PAGE,
+        |Event {
+             metadata,
+             involved_object,
+         }| {
+            // The Event's own namespace, so that a forged one reaches only its author's Services.
+            if is_dns_label(&involved_object.name) && targets.len() < MOST_TARGETS {
+                targets.insert(Sleeper::Service(Service::path(
+                    &metadata.namespace,
+                    &involved_object.name,
+                )));
+            }
+        },
+    )
+    .await?;
+    Ok(targets)
+}
+
+pub async fn leftovers(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
+    let mut targets = Vec::new();
+    api.each(
+        Request::get("/api/v1/services").metadata_only(),
+        PAGE,
+        |Object { metadata }| {
+            if metadata.annotations.contains_key(NUDGE_ANNOTATION) && targets.len() < MOST_TARGETS {
+                targets.push(Sleeper::Leftover(Service::path(
+                    &metadata.namespace,
+                    &metadata.name,
+                )));
+            }
+        },
+    )
+    .await?;
+    Ok(targets)
+}

@@ -1,0 +1,257 @@
+//! What `open`, `close` and `bounce` say.
+
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
+use unwedge_core::{
+    intent::{SelectError, open::Selection},
+    model::{Address, Backup, REMEDY_ANNOTATION, Remedy, World},
+    progress::{Awaited, Failure, Pending},
+    write::{Object, WriteError},
+};
+use unwedge_kube::{ApiError, text::rfc3339};
+
+use super::{
+    names::{self, UNDO},
+    text::{plural, some_of, span},
+};
+
+pub const QUESTION: &str = "Go ahead? [y/N] ";
+pub const NO_TERMINAL: &str =
+    "there is no terminal to ask at, so nothing was changed; pass --yes to go ahead";
+pub const NOT_CONFIRMED: &str = "not confirmed; nothing was changed";
+pub const TOO_SHORT: &str = "--for must be at least 1s";
+pub const NOTHING_TO_CLOSE: &str = "nothing is open or stopped";
+pub const NO_EVENTS: &str = "note: the cluster takes no Events now, so none records this";
+pub const BOUNCE_PLAN: &str =
+    "They will then be scaled back, and the webhooks closed as soon as the backend is ready.";
+pub const BOUNCE_STOPPING: &str = "[1/2] opening the webhooks and stopping the backend";
+pub const BOUNCE_STARTING: &str = "[2/2] starting the backend and closing the webhooks";
+pub const BOUNCED: &str = "bounced: the backend is ready and its webhooks are closed";
+
+/// What will go unenforced.
+pub fn proposal(
+    selection: &Selection,
+    remedy: Remedy,
+    length: Duration,
+    world: &World,
+) -> Vec<String> {
+    let effect = match remedy {
+        Remedy::Delete => "be deleted, after a backup, and enforce nothing for anyone",
+        Remedy::Drop => "enforce nothing for anyone",
+        Remedy::Exempt | Remedy::None => {
+            "not see system and recovery writes, or an administrator's evictions"
+        }
+    };
+    let mut lines = vec![format!(
+        "For {}, these webhooks will {effect}:",
+        span(length)
+    )];
+    for placed in world
+        .webhooks()
+        .filter(|placed| selection.webhooks.contains(&placed.id()))
+    {
+        let id = placed.id();
+        let resources: BTreeSet<&String> = placed
+            .webhook
+            .rules
+            .iter()
+            .flat_map(|rule| &rule.resources)
+            .collect();
+        lines.push(format!(
+            "  {} {}: {} (on {})",
+            names::kind(id.kind),
+            id.configuration,
+            id.name,
+            some_of(resources)
+        ));
+    }
+    if selection.deployments.is_empty() {
+        return lines;
+    }
+    lines.push("These Deployments will be scaled to 0:".into());
+    for deployment in selection
+        .deployments
+        .iter()
+        .filter_map(|id| world.deployment(id))
+    {
+        lines.push(format!("  {} (now {})", deployment.id, deployment.replicas));
+    }
+    if !remedy.is_wide() {
+        lines.push("While they are stopped, tenants' writes that fail-closed webhooks cover will be refused.".into());
+    }
+    lines
+}
+
+pub fn select_error(error: &SelectError, world: &World) -> String {
+    let cause = match error {
+        SelectError::NoSuchName(glob) => {
+            let known = some_of(
+                world
+                    .all_configurations()
+                    .map(|(config, _)| &config.id.name),
+            );
+            format!("no configuration or webhook is named {glob} (there are: {known})")
+        }
+        SelectError::Unread(_) => "the backend cannot be read".into(),
+        SelectError::ForbiddenByAnnotation(id) => failure(&Failure::Protected(id.clone())),
+        SelectError::LaterRelease(id) => {
+            failure(&Failure::LaterRelease(Object::Configuration(id.clone())))
+        }
+        SelectError::NotAService(address) => {
+            format!("{address} is no Service, so there is no backend to stop")
+        }
+        SelectError::NoDeployment(address) => {
+            format!("no Deployment runs {address}, and only Deployments can be stopped")
+        }
+        SelectError::SharedNamespace(name) => {
+            format!("--whole-namespace would stop everything in {name}, so leave it out")
+        }
+        SelectError::UnreadableMark(id) => {
+            format!("deployment {id} holds a saved count that this release cannot read")
+        }
+    };
+    format!("{cause}; nothing was changed")
+}
+
+pub fn failure(failure: &Failure) -> String {
+    match failure {
+        Failure::Write { object, error } => {
+            let hint = if *error == WriteError::ConditionsDiscarded {
+                ". Next: --remedy delete"
+            } else {
+                ""
+            };
+            format!(
+                "cannot write {}: {}{hint}",
+                names::object(object),
+                names::write_error(error)
+            )
+        }
+        Failure::Reverted(id) => format!(
+            "the owner of {} has reverted it. Next: --stop-backend, or pause whatever manages it",
+            names::configuration(id)
+        ),
+        Failure::Protected(id) => {
+            format!(
+                "{} has the annotation {REMEDY_ANNOTATION}, which forbids opening it",
+                names::configuration(id)
+            )
+        }
+        Failure::LaterRelease(object) => {
+            format!(
+                "{} was written by a later release of unwedge, so use that one",
+                names::object(object)
+            )
+        }
+    }
+}
+
+pub fn awaited(pending: &Pending) -> String {
+    some_of(pending.iter().map(|awaited| match awaited {
+        Awaited::Read(_) => "a reply from the API server".into(),
+        Awaited::Write(object) => format!("a write to {}", names::object(object)),
+        Awaited::PodsToEnd(id) => format!("the pods of {id} to end"),
+        Awaited::ReadyPod(id) => format!("a ready pod of deployment {id}"),
+        Awaited::Endpoint(address) => format!("a ready endpoint of {address}"),
+        Awaited::Registration(id) => format!("the webhooks of {id}"),
+        Awaited::Agent => "an agent".to_owned(),
+    }))
+}
+
+pub fn waiting(pending: &Pending) -> String {
+    format!("waiting for {}", awaited(pending))
+}
+
+pub fn waiting_for_server(error: &ApiError) -> String {
+    format!("waiting for the API server: {error}")
+}
+
+pub fn gave_up_opening(pending: &Pending) -> String {
+    format!(
+        "gave up waiting for {}; what is open stays open. {UNDO}",
+        awaited(pending)
+    )
+}
+
+pub fn gave_up_closing(pending: &Pending, left_open: &[String]) -> String {
+    let awaited = awaited(pending);
+    if left_open.is_empty() {
+        return format!(
+            "gave up waiting for {awaited}. Nothing is left open, but a backend that has not registered its \
+             webhooks enforces nothing. Next: read its log"
+        );
+    }
+    format!(
+        "gave up waiting for {awaited}. Left open: {}. Next: fix the backend and run unwedge close again, or close \
+         now with --force",
+        some_of(left_open)
+    )
+}
+
+pub fn bounce_failed(cause: &dyn std::fmt::Display) -> String {
+    format!("{cause}. See what is open with unwedge check")
+}
+
+pub fn who_will_undo(witness: Option<&str>, until: i64) -> String {
+    let end = rfc3339(until);
+    match witness {
+        Some(node) => {
+            format!("The agent on {node} will undo this at {end}. Sooner: unwedge close --all")
+        }
+        None => format!(
+            "No agent has answered, so nothing will undo this at {end}. Undo it yourself: unwedge close --all"
+        ),
+    }
+}
+
+pub fn wrote_backup(path: &Path) -> String {
+    format!(
+        "wrote a backup; to restore it without unwedge: kubectl apply -f {}",
+        path.display()
+    )
+}
+
+pub fn cannot_back_up(path: &Path, cause: &dyn std::fmt::Display) -> String {
+    format!(
+        "cannot write {}: {cause}; nothing was deleted",
+        path.display()
+    )
+}
+
+pub fn not_recreated(backup: &Backup) -> String {
+    format!(
+        "{} was not re-created, because its Service is gone. If it was uninstalled: kubectl delete {}",
+        names::configuration(&backup.original.id),
+        names::configuration(&backup.vault.id)
+    )
+}
+
+pub fn still_down(address: &Address) -> String {
+    format!(
+        "warning: {address} has no ready endpoints. An agent opens its webhooks again if they block vital writes"
+    )
+}
+
+pub fn not_woken(error: &ApiError) -> String {
+    format!("note: some controllers could not be woken, and will retry by themselves: {error}")
+}
+
+pub fn new_pods(listed: Result<Vec<(String, i64)>, ApiError>, since: i64) -> Vec<String> {
+    let pods = match listed {
+        Ok(pods) => pods,
+        Err(error) => {
+            return vec![format!(
+                "note: cannot list the pods created meanwhile: {error}"
+            )];
+        }
+    };
+    let heading = format!(
+        "{} created since {} may have missed a check or a mutation",
+        plural(pods.len(), "pod"),
+        rfc3339(since)
+    );
+    let rows = pods
+        .iter()
+        .map(|(name, created)| format!("  {name}  {}", rfc3339(*created)));
+    std::iter::once(heading).chain(rows).collect()
+}

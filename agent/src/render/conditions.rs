@@ -1,0 +1,181 @@
+//! The line for each standing condition.
+
+use std::net::SocketAddr;
+
+use unwedge_core::{
+    event::{Condition, Cycle, Restraint, Service},
+    finding::{Finding, State},
+    model::{Address, DeploymentId, Lookalike, Route, WebhookId, World},
+    policy::Policy,
+};
+
+use super::{
+    findings,
+    line::{Level, Line},
+    names,
+    text::{plural, some_of, span},
+};
+
+pub fn line(
+    condition: &Condition,
+    findings: &[Finding],
+    policy: &Policy,
+    world: &World,
+) -> Option<Line> {
+    let finding = |id: &WebhookId| findings.iter().find(|finding| finding.id == *id);
+    Some(match condition {
+        Condition::Failing(name) => {
+            let calls = &world.failures.get(name)?.calls;
+            Line::warn(format!(
+                "failing: {name}, {}: {}; the probe agrees",
+                plural(calls.count, "call"),
+                calls.text
+            ))
+        }
+        Condition::Unrouted(services) => Line::warn(format!(
+            "bpf: no backends for {}",
+            some_of(services.iter().map(unrouted))
+        )),
+        Condition::Deadlock { backend, cycle } => Line::warn(deadlock(backend, cycle)),
+        Condition::LeftClosed { webhook, why } => {
+            about(finding(webhook)?, level(*why), policy, world)
+        }
+        Condition::Orphaned(webhook) => about(finding(webhook)?, Level::Error, policy, world),
+        Condition::Twin(webhook) => Line::warn(format!(
+            "leaving: {}: another agent named {} holds it, with other flags. Next: run one agent on each node, or \
+             give each its own --node-name",
+            names::webhook(webhook, world),
+            policy.node
+        )),
+        Condition::NeedsPerson { backend, why } => {
+            let finding = findings
+                .iter()
+                .find(|one| one.backend == *backend && one.obstacle.as_ref() == Some(why))?;
+            Line::error(format!(
+                "needs you ({}): {}",
+                span(finding.lasted),
+                findings::obstacle(finding)?
+            ))
+        }
+        Condition::NotRecovered(lacking) => Line::error(format!(
+            "not recovered: the webhook answers, but the {} Service has no backends on this node. \
+             Next: kubectl -n kube-system get pods,endpointslices, then the CNI's log",
+            service(lacking)
+        )),
+        Condition::CannotWrite { object, error } => Line::warn(format!(
+            "cannot write {}: {}; retrying",
+            names::object(object),
+            names::write_error(error.as_ref()?)
+        )),
+        Condition::Denials(name) => {
+            let seen = world.denials.get(name)?;
+            Line::info(format!(
+                "leaving: {name} denied {} ({}); a denial is no failure. Next, if it is broken: unwedge bounce {name}",
+                plural(seen.count, "write"),
+                seen.text
+            ))
+        }
+        Condition::Lookalike(kind) => {
+            let (what, next) = lookalike(*kind);
+            Line::info(format!(
+                "leaving: {what} ({}). Next: {next}",
+                world.lookalikes.get(kind)?.text
+            ))
+        }
+        Condition::FileBased(name) => Line::error(format!(
+            "cannot-open: {name}: it comes from a file. Next: edit the API server's admission manifests"
+        )),
+        Condition::UnprovenStops(deployments) => {
+            Line::info(format!("leaving: {}", unproven(deployments)))
+        }
+    })
+}
+
+pub fn unproven(deployments: &[DeploymentId]) -> String {
+    format!(
+        "the label unwedge/stopped on {} proves nothing, since a tenant can write it. Next, only if you stopped \
+         one with unwedge: unwedge close NAME, with the name that you opened",
+        some_of(deployments.iter().map(ToString::to_string))
+    )
+}
+
+fn about(finding: &Finding, level: Level, policy: &Policy, world: &World) -> Line {
+    let heading = match finding.state {
+        State::Healthy | State::Unknown | State::Failing => "leaving",
+        other => names::state(other),
+    };
+    let text = format!(
+        "{heading}: {}: {}",
+        names::webhook(&finding.id, world),
+        findings::reason(finding, policy)
+    );
+    Line { level, text }
+}
+
+fn level(why: Restraint) -> Level {
+    match why {
+        Restraint::FailsOpen | Restraint::NothingVital => Level::Warn,
+        Restraint::Protected
+        | Restraint::RemedyNone
+        | Restraint::LaterRelease
+        | Restraint::Refused
+        | Restraint::Contested => Level::Error,
+        _ => Level::Info,
+    }
+}
+
+fn service(service: &Service) -> String {
+    match service {
+        Service::Api => "API".into(),
+        Service::Dns => "DNS".into(),
+        Service::Backend(address) => address.to_string(),
+    }
+}
+
+fn unrouted((which, address, route): &(Service, SocketAddr, Route)) -> String {
+    let remark = if *route == Route::NotProgrammed {
+        ", not programmed"
+    } else {
+        ""
+    };
+    format!("{address} ({}{remark})", service(which))
+}
+
+fn deadlock(backend: &Address, cycle: &Cycle) -> String {
+    match cycle {
+        Cycle::Backend(write) if write.publishes_endpoints() => {
+            format!("deadlock: {backend} has no endpoints, and its own webhook blocks writing them")
+        }
+        Cycle::Backend(write) => {
+            format!(
+                "deadlock: {backend} has no endpoints, and its own webhook blocks what it needs: {}",
+                names::write(write)
+            )
+        }
+        Cycle::Api => format!(
+            "deadlock: default/kubernetes has no endpoints, and the webhook of {backend} blocks writing them"
+        ),
+    }
+}
+
+/// What it is, and the next step.
+fn lookalike(kind: Lookalike) -> (&'static str, &'static str) {
+    match kind {
+        Lookalike::ConversionWebhook => (
+            "a conversion webhook fails, which is not admission",
+            "restore the converter of that CRD",
+        ),
+        Lookalike::ApiService => (
+            "an APIService fails, which is not admission",
+            "kubectl get apiservices",
+        ),
+        Lookalike::AdmissionPolicy => (
+            "an admission policy denies, which is no webhook",
+            "kubectl get validatingadmissionpolicybindings",
+        ),
+        Lookalike::NamelessTimeout => (
+            "a write timed out without naming a webhook",
+            "unwedge check",
+        ),
+    }
+}

@@ -1,0 +1,236 @@
+//! The line for each event, and the Kubernetes Event for an opening or a closing.
+
+use serde_json::{Value, json};
+use unwedge_core::{
+    blocking::exemption::Exemption,
+    event::{Author, Change, Event, Recovered},
+    model::{Address, Now, WebhookId, World},
+    phase::{Extent, Holder, Opening},
+    write::CloseReason,
+};
+use unwedge_kube::text::rfc3339;
+
+use super::{
+    findings,
+    line::Line,
+    names::{self, UNDO},
+    text::{plural, some_of, span},
+};
+use crate::resources::configurations::API_VERSION;
+
+pub fn line(event: &Event, world: &World) -> Line {
+    match event {
+        Event::Changed {
+            webhook,
+            change,
+            now,
+            by: Author::Us,
+        } => changed(webhook, change, now, world),
+        Event::Changed { webhook, now, .. } => Line::warn(format!(
+            "open: {}: {}",
+            names::webhook(webhook, world),
+            findings::open(now)
+        )),
+        Event::Closed {
+            webhook,
+            after,
+            reason,
+        } => {
+            let name = names::webhook(webhook, world);
+            let after = after
+                .map(|after| format!(" after {}", span(after)))
+                .unwrap_or_default();
+            let colon = if event.author() == Author::Us {
+                ""
+            } else {
+                ":"
+            };
+            Line::info(format!(
+                "closed{colon} {name}{after}: {}",
+                close_reason(*reason)
+            ))
+        }
+        Event::Stopped {
+            deployment,
+            saved,
+            by: Author::Us,
+            ..
+        } => Line::warn(format!(
+            "stopped deployment {deployment}; its count of {saved} is saved"
+        )),
+        Event::Stopped {
+            deployment, until, ..
+        } => Line::warn(format!(
+            "stopped: {deployment}, by hand until {}. {UNDO}",
+            rfc3339(*until)
+        )),
+        Event::ScaledBack {
+            deployment,
+            saved,
+            replicas,
+            by: Author::Us,
+        } if saved == replicas => Line::info(format!("scaled {deployment} back to {replicas}")),
+        Event::ScaledBack {
+            deployment,
+            replicas,
+            by: Author::Us,
+            ..
+        } => Line::info(format!(
+            "{deployment} was scaled to {replicas} meanwhile, and keeps that count"
+        )),
+        Event::ScaledBack {
+            deployment,
+            replicas,
+            ..
+        } => Line::info(format!(
+            "started: {deployment} is no longer stopped, and wants {}",
+            plural(*replicas as usize, "pod")
+        )),
+        Event::Uncordoned { node } => Line::warn(format!(
+            "uncordoned {node}, which has booted since its cordon. Undo: kubectl cordon {node}"
+        )),
+        Event::Recovered(summary) => Line::info(recovered(summary)),
+    }
+}
+
+fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) -> Line {
+    let name = names::webhook(id, world);
+    let fails_open = world
+        .webhooks()
+        .any(|placed| !placed.webhook.fails_closed() && placed.id() == *id);
+    let tenants = if fails_open { "sent to it" } else { "refused" };
+    Line::warn(match (change, &opening.extent) {
+        (Change::Opened | Change::Widened, Extent::Delete) => {
+            format!(
+                "opened {name} by deleting {}, after a backup; nothing in it is enforced. {UNDO}",
+                id.configuration
+            )
+        }
+        (Change::Opened, Extent::Drop) => {
+            format!("opened {name} for everyone; it is not enforced. {UNDO}")
+        }
+        (Change::Opened, Extent::Exempt(_)) => {
+            format!("opened {name} for recovery writes only; tenants are still {tenants}. {UNDO}")
+        }
+        (Change::Widened, _) => {
+            format!("dropped {name} for everyone, as its backend is still down. {UNDO}")
+        }
+        (Change::Narrowed, _) => {
+            format!("narrowed {name} to recovery writes; tenants are {tenants} again")
+        }
+        (
+            Change::TookOver {
+                from: Holder::Agent(node),
+            },
+            _,
+        ) => format!("took over {name} from {node}, which has gone silent"),
+        (
+            Change::TookOver {
+                from: Holder::Person { .. },
+            },
+            _,
+        ) => format!("took over {name}: its time is up, but its backend is still down"),
+        (Change::TookOver { .. }, _) => format!("took over {name}, which was open with no holder"),
+        (Change::Rescoped, extent) => {
+            let exemption = extent
+                .condition()
+                .and_then(Exemption::parse)
+                .unwrap_or_default();
+            let namespaces: Vec<&str> = exemption
+                .namespaces
+                .iter()
+                .map(|name| name.as_str())
+                .collect();
+            let drain = if exemption.drain { ", and a drain" } else { "" };
+            format!(
+                "rewrote the exemption of {name}; it covers {}{drain}",
+                namespaces.join(", ")
+            )
+        }
+    })
+}
+
+fn close_reason(reason: CloseReason) -> &'static str {
+    match reason {
+        CloseReason::BackendAnswers => "its backend answers",
+        CloseReason::NothingVital => "it blocks nothing vital",
+        CloseReason::Protected => "it is protected",
+        CloseReason::TimeUp => "its time is up",
+        CloseReason::Requested => "as asked",
+        CloseReason::WithNeighbour => "its configuration is back",
+        CloseReason::Elsewhere => "by a person, its owner or another agent",
+        CloseReason::Removed => "it no longer exists",
+    }
+}
+
+fn recovered(summary: &Recovered) -> String {
+    let mut counts = vec![format!("API {}", plural(summary.api, "backend"))];
+    counts.extend(summary.dns.map(|dns| format!("DNS {dns}")));
+    for (address, ready) in &summary.backends {
+        if let Address::Service { name, .. } = address {
+            counts.push(format!("{name} {ready}"));
+        }
+    }
+    let open = match summary.still_open {
+        0 => "Nothing is open".to_owned(),
+        open => format!("Still open: {}", plural(open, "webhook")),
+    };
+    format!(
+        "recovered in {}: {}. {open}",
+        span(summary.took),
+        some_of(counts)
+    )
+}
+
+/// Makes the Kubernetes Events of one process. Whoever made a change records it.
+pub struct Recorder {
+    node: String,
+    made: usize,
+}
+
+impl Recorder {
+    pub fn new(node: &str) -> Self {
+        Self {
+            node: node.to_owned(),
+            made: 0,
+        }
+    }
+
+    pub fn record(&mut self, event: &Event, world: &World, now: Now) -> Option<Value> {
+        let (id, kind, reason) = match event {
+            _ if event.author() != Author::Us => return None,
+            Event::Changed {
+                webhook,
+                change: Change::Opened | Change::Widened,
+                ..
+            } => (webhook, "Warning", "WebhookOpened"),
+            Event::Changed {
+                webhook,
+                change: Change::Narrowed,
+                ..
+            } => (webhook, "Normal", "WebhookNarrowed"),
+            Event::Closed { webhook, .. } => (webhook, "Normal", "WebhookClosed"),
+            _ => return None,
+        };
+        let config = world
+            .all_configurations()
+            .find(|(config, _)| config.id == id.parent());
+        self.made += 1;
+        Some(json!({
+            "metadata": {"name": format!("unwedge.{:x}.{:x}.{}", now.unix, now.tick.0, self.made)},
+            "involvedObject": {
+                "apiVersion": API_VERSION,
+                "kind": id.kind,
+                "name": id.configuration,
+                "uid": config.map(|(config, _)| &config.uid),
+            },
+            "type": kind,
+            "reason": reason,
+            "message": line(event, world).text,
+            "source": {"component": "unwedge", "host": self.node},
+            "firstTimestamp": rfc3339(now.unix),
+            "lastTimestamp": rfc3339(now.unix),
+            "count": 1,
+        }))
+    }
+}

@@ -1,0 +1,195 @@
+//! The reason for each webhook's state, and what a person should do next.
+
+use unwedge_core::{
+    Health,
+    event::{Obstacle, Restraint},
+    finding::{Finding, Suspect},
+    lifecycle::Next,
+    model::{Address, Remedy},
+    phase::{Extent, Holder, Opening},
+    policy::Policy,
+};
+use unwedge_kube::text::rfc3339;
+
+use super::{names, text::span};
+
+const IN_DEFAULT: &str =
+    "its backend is in default, which tenants share; move it, or pass --recovery-namespace default";
+
+pub fn reason(finding: &Finding, policy: &Policy) -> String {
+    match (&finding.next, &finding.opening) {
+        (_, Some(opening)) if finding.suspect == Suspect::Uninstalled => {
+            format!(
+                "{}; the Service {} does not exist. Next: {}",
+                extent(opening),
+                finding.backend,
+                next_step(finding)
+            )
+        }
+        (_, Some(opening)) => open(opening),
+        (Next::Leave(why), None) => left_closed(finding, *why, policy),
+        (next, None) => {
+            let remedy = next.wanted().map_or(policy.remedy, Opening::remedy);
+            format!(
+                "{}; opening it with remedy {}",
+                trouble(finding),
+                names::remedy(remedy)
+            )
+        }
+    }
+}
+
+fn extent(opening: &Opening) -> &'static str {
+    match opening.extent {
+        Extent::Delete => "deleted, with a backup",
+        Extent::Drop => "skipped by everyone",
+        Extent::Exempt(_) => "skipped by recovery writes only",
+    }
+}
+
+pub fn open(opening: &Opening) -> String {
+    let extent = extent(opening);
+    match &opening.holder {
+        Holder::Person { until, .. } => format!("{extent}, by hand until {}", rfc3339(*until)),
+        Holder::Agent(node) => format!("{extent}, held by {node}"),
+        Holder::Nobody => format!("{extent}, with no record"),
+        Holder::LaterRelease => "by a later release of unwedge. Next: upgrade this agent".into(),
+    }
+}
+
+fn trouble(finding: &Finding) -> String {
+    let backend = &finding.backend;
+    let down = match finding.health {
+        Some(Health::Down) => format!(
+            "{backend} is down ({})",
+            names::probe(finding.probe.as_ref())
+        ),
+        _ => format!("calls to {backend} fail"),
+    };
+    match &finding.blocks {
+        Some(write) => format!(
+            "{down} and it can block a vital write ({})",
+            names::write(write)
+        ),
+        None => down,
+    }
+}
+
+/// The likeliest way to get its backend running.
+fn next_step(finding: &Finding) -> String {
+    match (finding.suspect, &finding.backend) {
+        (Suspect::Uninstalled, _) => {
+            format!(
+                "if its product was uninstalled, kubectl delete {}",
+                names::configuration(&finding.carrier)
+            )
+        }
+        (Suspect::BackendInDefault, _) => IN_DEFAULT.to_owned(),
+        (Suspect::Backend, Address::Service { namespace, .. }) => {
+            format!("kubectl -n {namespace} get pods,endpointslices")
+        }
+        (Suspect::Backend, url) => format!("bring {url} back"),
+    }
+}
+
+fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
+    let trouble = trouble(finding);
+    let next = next_step(finding);
+    let probe = names::probe(finding.probe.as_ref());
+    let name = &finding.id.configuration;
+    let config = names::configuration(&finding.id.parent());
+    match why {
+        Restraint::Unobserved | Restraint::NotAsked => "its backend has not been read".into(),
+        Restraint::Answers if finding.calls_fail => format!(
+            "calls are reported to fail, but its backend is not down ({probe}), and a tenant can cause such \
+             reports. Next, if writes really fail: unwedge bounce {name}"
+        ),
+        Restraint::Answers => probe,
+        Restraint::NoFailedCall => {
+            format!("{trouble}, but no failed call has been seen. Next: {next}")
+        }
+        Restraint::FailsOpen => format!(
+            "it fails open without hanging, so it blocks nothing and checks nothing. Next: {next}"
+        ),
+        Restraint::NothingVital => format!("{trouble}, but it blocks nothing vital. Next: {next}"),
+        Restraint::Protected => {
+            let by = if finding.is_protected_by_annotation {
+                "the annotation unwedge/remedy"
+            } else {
+                "--protect"
+            };
+            format!("{trouble}, but it is protected by {by}. Next: {next}; or lift the protection")
+        }
+        Restraint::JustClosed | Restraint::BackingOff => trouble,
+        Restraint::NotYetStuck => {
+            format!(
+                "{trouble}; it may be a restart. Next: wait; it is opened after {} of this",
+                span(policy.hold)
+            )
+        }
+        Restraint::RemedyNone => {
+            format!("{trouble}; would open it, but the remedy is none. Next: unwedge open {name}")
+        }
+        Restraint::LaterRelease => {
+            "a later release of unwedge manages it. Next: upgrade this agent".into()
+        }
+        Restraint::Refused => {
+            let cause = finding
+                .refusal
+                .as_ref()
+                .map(names::write_error)
+                .unwrap_or_default();
+            match policy.remedy {
+                Remedy::Delete => format!(
+                    "{cause}. Next: save and delete it by hand: kubectl get -o yaml {config}"
+                ),
+                _ => format!(
+                    "{cause}. Next: unwedge open {name} --remedy delete, or run the agent with --remedy delete"
+                ),
+            }
+        }
+        Restraint::Contested | Restraint::Reverted => format!(
+            "the owner of {config}, or a person, keeps reverting it; retrying once a minute. Next: unwedge open \
+             {name} --stop-backend, or pause the owner (GitOps self-heal; Kyverno's --autoUpdateWebhooks=false)"
+        ),
+    }
+}
+
+pub fn obstacle(finding: &Finding) -> Option<String> {
+    let backend = &finding.backend;
+    Some(match finding.obstacle.as_ref()? {
+        Obstacle::Cordoned { node, is_only_node } => {
+            let which = if *is_only_node {
+                ", the only node, is cordoned"
+            } else {
+                " is cordoned and no other node is schedulable"
+            };
+            format!("{node}{which}, so {backend} cannot start. Next: kubectl uncordon {node}")
+        }
+        Obstacle::ScaledToZero => format!(
+            "{backend} is scaled to 0. Next: unwedge close {} if unwedge stopped it, else kubectl -n {} scale",
+            finding.id.configuration,
+            backend.namespace()?
+        ),
+        Obstacle::BackendInDefault => format!("{backend} stays blocked. Next: {IN_DEFAULT}"),
+        Obstacle::Undialable(why) => {
+            format!(
+                "{backend} {}. Next: correct the Service or the webhook's clientConfig",
+                names::undialable(*why)
+            )
+        }
+        Obstacle::NoNode => format!("{backend} has no node to run on. Next: add a worker node"),
+        Obstacle::NoEndpoints => format!(
+            "{backend} still has no endpoints. Next: {}; a CNI outside kube-system needs --recovery-namespace",
+            next_step(finding)
+        ),
+        Obstacle::NoApiEndpoints => {
+            format!("{backend} waits for endpoints of default/kubernetes. Next: unwedge check")
+        }
+        Obstacle::Unreachable => {
+            format!(
+                "{backend} still fails from this node. Next: check its certificate, the CNI and any firewall between them"
+            )
+        }
+    })
+}

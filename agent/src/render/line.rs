@@ -1,0 +1,66 @@
+//! One line of the agent's log.
+
+use serde_json::json;
+use unwedge_kube::text::rfc3339;
+
+use super::{output, text::escape};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Info,
+    Warn,
+    Error,
+}
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub level: Level,
+    pub text: String,
+}
+
+impl Line {
+    pub fn info(text: impl Into<String>) -> Self {
+        Self {
+            level: Level::Info,
+            text: text.into(),
+        }
+    }
+
+    pub fn warn(text: impl Into<String>) -> Self {
+        Self {
+            level: Level::Warn,
+            text: text.into(),
+        }
+    }
+
+    pub fn error(text: impl Into<String>) -> Self {
+        Self {
+            level: Level::Error,
+            text: text.into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl LogFormat {
+    /// Escaped, and with its line end.
+    pub fn format(self, line: &Line, node: &str, unix: i64) -> String {
+        let level = match line.level {
+            Level::Info => "info",
+            Level::Warn => "warn",
+            Level::Error => "error",
+        };
+        match self {
+            Self::Text => format!("{:5} {}\n", level.to_uppercase(), escape(&line.text)),
+            Self::Json => {
+                let object = json!({"time": rfc3339(unix), "level": level, "node": node, "message": line.text});
+                output::json(&object.to_string())
+            }
+        }
+    }
+}

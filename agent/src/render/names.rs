@@ -1,0 +1,129 @@
+//! The words for things, as they appear inside sentences, tables and labels.
+
+use unwedge_core::{
+    blocking::vital::{Scope, VitalWrite},
+    finding::State,
+    model::{ConfigurationId, Kind, LEDGER_NAME, Probe, Remedy, Undialable, WebhookId, World},
+    timing::PROBE_TIMEOUT,
+    write::{Object, WriteError},
+};
+
+use crate::resources::configurations::{LEDGER_KIND, resource};
+
+pub const UNDO: &str = "Undo: unwedge close --all";
+
+pub fn kind(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Mutating => "mutating",
+        Kind::Validating => "validating",
+    }
+}
+
+pub fn remedy(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::Exempt => "exempt",
+        Remedy::Drop => "drop",
+        Remedy::Delete => "delete",
+        Remedy::None => "none",
+    }
+}
+
+pub fn state(state: State) -> &'static str {
+    match state {
+        State::Healthy => "healthy",
+        State::Unknown => "unknown",
+        State::Failing => "failing",
+        State::Orphaned => "orphaned",
+        State::Open => "open",
+        State::Contested => "contested",
+        State::CannotOpen => "cannot-open",
+    }
+}
+
+/// A webhook's name, with its configuration if the name alone is ambiguous.
+pub fn webhook(id: &WebhookId, world: &World) -> String {
+    let mut namesakes = world
+        .webhooks()
+        .filter(|placed| placed.webhook.name == id.name);
+    match namesakes.nth(1) {
+        Some(_) => format!("{} ({} {})", id.name, kind(id.kind), id.configuration),
+        None => id.name.clone(),
+    }
+}
+
+/// As kubectl takes it.
+pub fn configuration(id: &ConfigurationId) -> String {
+    format!("{}/{}", resource(id.kind), id.name)
+}
+
+pub fn object(object: &Object) -> String {
+    match object {
+        Object::Ledger => format!("{}/{LEDGER_NAME}", resource(LEDGER_KIND)),
+        Object::Configuration(id) => configuration(id),
+        Object::Deployment(id) => format!("deployment {id}"),
+        Object::Node(name) => format!("node/{name}"),
+    }
+}
+
+pub fn write(write: &VitalWrite) -> String {
+    let action = format!(
+        "{} {}",
+        write.operation.to_ascii_lowercase(),
+        write.resource
+    );
+    match &write.scope {
+        Scope::In(name) if write.resource == "namespaces" => format!("{action}/{name}"),
+        Scope::In(name) => format!("{action} in {name}"),
+        Scope::Cluster | Scope::AnyNamespace => action,
+    }
+}
+
+pub fn write_error(error: &WriteError) -> String {
+    match error {
+        WriteError::Conflict => "it keeps changing".into(),
+        WriteError::Failed(text) | WriteError::Forbidden(text) | WriteError::Refused(text) => {
+            text.clone()
+        }
+        WriteError::ConditionsDiscarded => {
+            "this API server drops match conditions, as those before 1.28 do".into()
+        }
+        WriteError::HasFinalizers => "it has finalizers, so deleting it would not remove it".into(),
+        WriteError::TooLargeForBackup { bytes } => {
+            format!("it is too large for a backup ({} KiB)", bytes >> 10)
+        }
+        WriteError::DamagedBackup => "its backup is damaged".into(),
+    }
+}
+
+/// What follows the backend's name.
+pub fn undialable(why: Undialable) -> &'static str {
+    match why {
+        Undialable::ServiceMissing => "does not exist",
+        Undialable::Headless => "is a headless Service, which the API server cannot call",
+        Undialable::PortMissing => "lacks the port that the webhook names",
+        Undialable::MalformedUrl => "has a malformed url",
+    }
+}
+
+pub fn probe(probe: Option<&Probe>) -> String {
+    let Some(probe) = probe else {
+        return String::new();
+    };
+    match probe {
+        Probe::Passed { .. } => "the probe passes".into(),
+        Probe::Failed(text) | Probe::BadCertificate(text) | Probe::Inconclusive(text) => {
+            text.clone()
+        }
+        Probe::Hangs => format!("no answer within {}s", PROBE_TIMEOUT.as_secs()),
+        Probe::WantsClientCertificate => "it asks for a client certificate".into(),
+        Probe::Undialable(Undialable::ServiceMissing) => "its Service does not exist".into(),
+        Probe::Undialable(why) => format!("it {}", undialable(*why)),
+        Probe::Skipped {
+            has_endpoints: true,
+        } => "not probed; it has ready endpoints".into(),
+        Probe::Skipped {
+            has_endpoints: false,
+        } => "not probed; no ready endpoints".into(),
+        Probe::SkippedOutside => "not probed; it is outside the cluster".into(),
+    }
+}

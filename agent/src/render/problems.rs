@@ -1,0 +1,169 @@
+//! What the agent says of itself: its start, its connection, and background jobs that fail.
+
+use std::{fmt::Display, net::SocketAddr};
+
+use unwedge_core::{
+    finding::Finding,
+    model::{Source, World, seconds_between},
+    policy::Policy,
+};
+use unwedge_kube::{ApiError, Connection, text::rfc3339};
+
+use super::{
+    line::Line,
+    names,
+    text::{plural, span},
+};
+
+/// Each has at most one problem at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Job {
+    Backend,
+    Cluster,
+    Credential,
+    Deployments,
+    Events,
+    Log,
+    Maps,
+    Metrics,
+    Namespace,
+    Permissions,
+    Rbac,
+    SelfTest,
+    Watch,
+}
+
+impl Job {
+    pub fn reading(source: &Source) -> Self {
+        match source {
+            Source::Cluster => Self::Cluster,
+            Source::Backend(_) | Source::Probe(_) | Source::Replicas(_) | Source::Pods(..) => {
+                Self::Backend
+            }
+            Source::Namespace(_) => Self::Namespace,
+            Source::Route(_) => Self::Maps,
+            Source::Deployments(_) => Self::Deployments,
+            Source::Privileged => Self::Rbac,
+        }
+    }
+}
+
+pub fn failed(job: Job, cause: &dyn Display) -> Line {
+    let what = match job {
+        Job::Log => return Line::info(format!("{cause}; going by Events")),
+        Job::Maps => return Line::info(format!("bpf: {cause}; going by the API alone")),
+        Job::Backend => "read a backend",
+        Job::Cluster => "read the cluster's state",
+        Job::Credential => "read the credential",
+        Job::Deployments => "read Deployments",
+        Job::Events => "read Events",
+        Job::Metrics => "serve metrics",
+        Job::Namespace => "read a namespace",
+        Job::Permissions | Job::SelfTest => "test the permissions",
+        Job::Rbac => "read RBAC",
+        Job::Watch => "watch",
+    };
+    Line::warn(format!("cannot {what}: {cause}; retrying"))
+}
+
+pub fn cannot_serve(address: SocketAddr, cause: &dyn Display) -> Line {
+    Line::warn(format!(
+        "cannot serve metrics on {address}: {cause}; retrying"
+    ))
+}
+
+pub fn missing_permissions(missing: &[String]) -> Line {
+    Line::error(format!(
+        "permissions missing: {}. Next: apply the RBAC that came with this agent's patch or manifests",
+        missing.join(", ")
+    ))
+}
+
+fn time_left(expiry: i64, now: i64) -> String {
+    let left = seconds_between(now, expiry);
+    match left.as_secs() / 86_400 {
+        0 => span(left),
+        days => plural(days.try_into().unwrap_or(usize::MAX), "day"),
+    }
+}
+
+pub fn expires_soon(expiry: i64, now: i64) -> Line {
+    Line::warn(format!(
+        "the credential expires in {}, on {}. Next: mint a new one with unwedge talos-patch",
+        time_left(expiry, now),
+        rfc3339(expiry)
+    ))
+}
+
+/// Tells one cause of being unable to list from another, so that each is printed once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unreadable {
+    Away,
+    /// Each fault of a file is news, and only its message tells them apart.
+    Credentials(String),
+    Rejected,
+    Tls,
+    Timeout,
+    Reply,
+    Status,
+}
+
+pub fn unreadable(error: &ApiError) -> (Unreadable, Line) {
+    let cause = match error {
+        ApiError::Connect { .. } | ApiError::Broken(_) => Unreadable::Away,
+        ApiError::Credentials(cause) => Unreadable::Credentials(cause.to_string()),
+        ApiError::Unauthorized => Unreadable::Rejected,
+        ApiError::Tls { .. } => Unreadable::Tls,
+        ApiError::Timeout => Unreadable::Timeout,
+        ApiError::Reply(_) => Unreadable::Reply,
+        _ => Unreadable::Status,
+    };
+    let line = match cause {
+        Unreadable::Away => Line::info(format!("waiting for the API server: {error}")),
+        _ if error.is_disconnection() => Line::error(format!("{error}; retrying")),
+        _ => Line::warn(format!(
+            "cannot list webhook configurations: {error}; retrying"
+        )),
+    };
+    (cause, line)
+}
+
+pub fn starting(policy: &Policy, connection: Option<Connection>, now: i64) -> Line {
+    let version = env!("CARGO_PKG_VERSION");
+    let mut text = format!(
+        "unwedge {version} on {}, remedy {}",
+        policy.node,
+        names::remedy(policy.remedy)
+    );
+    if let Some(Connection { server, expiry }) = connection {
+        if let Some(expiry) = expiry.filter(|expiry| *expiry > now) {
+            text += &format!(", credential valid for {}", time_left(expiry, now));
+        }
+        text += &format!("; waiting for {server}");
+    }
+    Line::info(text)
+}
+
+pub fn ready(server_version: Option<&str>, world: &World, findings: &[Finding]) -> Line {
+    let fail_closed = world
+        .webhooks()
+        .filter(|placed| placed.webhook.fails_closed())
+        .count();
+    let open = match findings
+        .iter()
+        .filter(|finding| finding.opening.is_some())
+        .count()
+    {
+        0 => "none".to_owned(),
+        open => open.to_string(),
+    };
+    Line::info(format!(
+        "API server {}; permissions ok; {}, {open} open",
+        server_version.unwrap_or("of unknown version"),
+        plural(fail_closed, "fail-closed webhook")
+    ))
+}
+
+pub fn stopping() -> Line {
+    Line::info("stopping; anything open stays open until an agent or unwedge close ends it")
+}

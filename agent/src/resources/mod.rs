@@ -1,0 +1,5 @@
+//! Others' formats: Kubernetes objects with their paths, and Cilium's maps. Readers and writers share these.
+
+pub mod cilium;
+pub mod configurations;
+pub mod objects;

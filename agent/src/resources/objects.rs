@@ -1,0 +1,182 @@
+//! The few fields that we read of objects other than webhook configurations.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::Deserialize;
+use unwedge_core::model::{Labels, PodSet, has_labels};
+use unwedge_kube::{Request, collection, encode};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: u64,
+    pub creation_timestamp: Option<String>,
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+/// Any object, read for its metadata.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    pub metadata: Meta,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Service {
+    pub metadata: Meta,
+    pub spec: ServiceSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSpec {
+    #[serde(rename = "clusterIP")]
+    pub cluster_ip: String,
+    pub external_name: String,
+    pub ports: Vec<Port>,
+    pub selector: Labels,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Port {
+    pub port: u16,
+    pub protocol: String,
+}
+
+impl Service {
+    pub fn path(namespace: &str, name: &str) -> String {
+        format!(
+            "{}/{}",
+            collection("", Some(namespace), "services"),
+            encode(name)
+        )
+    }
+
+    pub fn address(&self, port: u16) -> Option<SocketAddr> {
+        self.spec
+            .cluster_ip
+            .parse()
+            .ok()
+            .map(|ip: IpAddr| SocketAddr::new(ip, port))
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EndpointSlice {
+    pub metadata: Meta,
+    pub address_type: String,
+    pub endpoints: Option<Vec<Endpoint>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Endpoint {
+    pub node_name: String,
+    conditions: EndpointConditions,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct EndpointConditions {
+    ready: Option<bool>,
+}
+
+impl EndpointSlice {
+    pub const PAGE: usize = 50;
+    pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+
+    pub fn list(namespace: Option<&str>) -> Request {
+        Request::get(collection("discovery.k8s.io", namespace, "endpointslices"))
+    }
+
+    pub fn ready(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints
+            .iter()
+            .flatten()
+            .filter(|endpoint| endpoint.conditions.ready != Some(false))
+    }
+}
+
+/// A Deployment, ReplicaSet, StatefulSet or DaemonSet.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    pub metadata: Meta,
+    pub spec: WorkloadSpec,
+    pub status: WorkloadStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct WorkloadSpec {
+    pub replicas: Option<u32>,
+    pub template: Object,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    #[serde(alias = "numberReady")]
+    pub ready_replicas: u32,
+    pub desired_number_scheduled: u32,
+    pub observed_generation: u64,
+}
+
+impl Workload {
+    /// Pod templates are large.
+    pub const PAGE: usize = 25;
+    /// The kinds that create pods themselves.
+    pub const POD_OWNERS: [&str; 3] = ["replicasets", "daemonsets", "statefulsets"];
+
+    pub fn list(namespace: Option<&str>, resource: &str) -> Request {
+        Request::get(collection("apps", namespace, resource))
+    }
+
+    pub fn path(namespace: &str, resource: &str, name: &str) -> String {
+        format!(
+            "{}/{}",
+            collection("apps", Some(namespace), resource),
+            encode(name)
+        )
+    }
+
+    /// A DaemonSet always wants a pod, even if its controller could not yet say so.
+    pub fn wanted(&self) -> u32 {
+        self.spec
+            .replicas
+            .unwrap_or(self.status.desired_number_scheduled.max(1))
+    }
+
+    /// Whether a Service with this selector picks its pods.
+    pub fn is_behind(&self, selector: &Labels) -> bool {
+        !selector.is_empty() && has_labels(&self.spec.template.metadata.labels, selector)
+    }
+}
+
+pub fn pod_list(pods: &PodSet) -> Request {
+    let terms: Vec<String> = pods
+        .selector
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    Request::get(collection("", Some(pods.namespace.as_str()), "pods"))
+        .with("labelSelector", &terms.join(","))
+}
+
+/// The annotation that wakes a Service's controllers.
+pub const NUDGE_ANNOTATION: &str = "unwedge/nudge";
+
+/// The path of something whose controller may be asleep.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sleeper {
+    Service(String),
+    Workload(String),
+    /// A Service that kept our annotation through a crash.
+    Leftover(String),
+}

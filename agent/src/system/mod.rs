@@ -1,0 +1,139 @@
+//! The real environment: the only clock, this machine, and the process's own terminal.
+
+mod metrics;
+
+use std::{
+    cell::RefCell,
+    io::{self, BufRead, IsTerminal, Write},
+    net::SocketAddr,
+    path::PathBuf,
+    time::{Instant, SystemTime, UNIX_EPOCH},
+};
+
+use tokio::signal::unix::{SignalKind, signal};
+use unwedge_core::model::{Now, Probe, Route, Target, Tick, Wiring};
+use unwedge_kube::{Client, kubeconfig::Overrides};
+
+use crate::{
+    environment::{Clock, Environment, Node, Page, Terminal},
+    observe::{
+        bpf::{BpfError, Maps},
+        evidence::Evidence,
+        log_files::{LogError, LogFiles},
+        probe,
+    },
+};
+
+pub struct System {
+    client: Client,
+    maps: Maps,
+    log: RefCell<LogFiles>,
+    started: Instant,
+}
+
+#[expect(clippy::disallowed_methods, reason = "this is the clock")]
+impl System {
+    pub fn new(overrides: Overrides, maps: Maps, pod_logs: PathBuf) -> Self {
+        Self {
+            client: Client::new(overrides),
+            maps,
+            log: RefCell::new(LogFiles::new(pod_logs)),
+            started: Instant::now(),
+        }
+    }
+
+    fn unix_now() -> i64 {
+        let since_epoch = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        since_epoch.as_secs().try_into().unwrap_or(i64::MAX)
+    }
+}
+
+impl Environment for System {
+    type Api = Client;
+
+    fn api(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Clock for System {
+    fn now(&self) -> Now {
+        Now {
+            tick: Tick(0).plus(self.started.elapsed()),
+            unix: Self::unix_now(),
+        }
+    }
+}
+
+impl Node for System {
+    fn host_name(&self) -> String {
+        match nix::unistd::gethostname() {
+            Ok(name) => name.to_string_lossy().to_ascii_lowercase(),
+            Err(_) => "unnamed".into(),
+        }
+    }
+
+    fn booted(&self) -> Option<i64> {
+        let uptime = nix::sys::sysinfo::sysinfo().ok()?.uptime();
+        Some(Self::unix_now().saturating_sub_unsigned(uptime.as_secs()))
+    }
+
+    async fn probe(&self, target: &Target, wiring: &Wiring) -> Probe {
+        probe::probe(target, wiring).await
+    }
+
+    async fn route(&self, address: SocketAddr) -> Result<Route, BpfError> {
+        self.maps.route(address).await
+    }
+
+    fn scan_log(&self) -> Result<(), LogError> {
+        self.log.borrow_mut().rescan(self.now())
+    }
+
+    fn read_log(&self, visit: impl FnMut(Evidence, Tick)) -> bool {
+        self.log.borrow_mut().read(self.now(), visit)
+    }
+
+    async fn serve_metrics(
+        &self,
+        address: SocketAddr,
+        page: Page,
+        listening: impl FnOnce(),
+    ) -> io::Error {
+        let Err(error) = metrics::serve(address, page, listening).await;
+        error
+    }
+
+    async fn terminated(&self) -> io::Result<()> {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    }
+}
+
+impl Terminal for System {
+    fn write(&self, text: &str) -> io::Result<()> {
+        let mut stdout = io::stdout();
+        stdout.write_all(text.as_bytes())?;
+        stdout.flush()
+    }
+
+    fn write_error(&self, text: &str) {
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+
+    fn is_interactive(&self) -> bool {
+        io::stdin().is_terminal()
+    }
+
+    /// It blocks, which is harmless: nothing else is under way while a person is asked.
+    async fn read_answer(&self) -> String {
+        let answer = io::stdin().lock().lines().next();
+        answer.and_then(Result::ok).unwrap_or_default()
+    }
+}

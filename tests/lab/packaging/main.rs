@@ -1,0 +1,4 @@
+//! What ships: generated files, patches, alert rules, the image, the archives and `cargo install`.
+
+mod installing;
+mod shipping;

@@ -1,0 +1,265 @@
+//! Generated files, Talos patches, alert rules and the image.
+
+use std::process::Command;
+
+use lab::{
+    api::{items, text},
+    generated,
+    talos::{Talos, documents},
+    tools::{architecture, ok, read, repository, run, run_with_input, scratch, shell, tool, write},
+};
+use serde_json::{Value, json};
+use unwedge_kube::file::{from_base64, to_base64};
+
+#[test]
+fn generated_files_are_in_step_with_the_generator() {
+    for (path, contents) in generated::files() {
+        assert_eq!(
+            read(repository().join(path)),
+            contents,
+            "run make manifests"
+        );
+    }
+}
+
+#[test]
+fn promtool_passes_the_alert_rules() {
+    run(Command::new(tool("promtool"))
+        .args(["test", "rules"])
+        .arg(repository().join("tests/lab/packaging/alerts.yaml")))
+    .exits(0)
+    .says("SUCCESS");
+}
+
+#[test]
+fn a_credential_is_minted_from_each_kind_of_file_and_the_ca_key_stays_out() {
+    let talos = Talos::generate(&scratch());
+    let ca = talos.stored_ca();
+    write(talos.0.join("ca.crt"), &ca.certificate);
+    write(
+        talos.0.join("1.14.yaml"),
+        format!(
+            "version: v1alpha1\n---\n{}",
+            json!({"kind": "KubeAPIServerCAConfig", "issuingCA": {"cert": ca.certificate, "key": ca.key}})
+        ),
+    );
+    write(
+        talos.0.join("windows.yaml"),
+        format!(
+            "\u{feff}{}",
+            read(talos.0.join("secrets.yaml")).replace('\n', "\r\n")
+        ),
+    );
+    let both = to_base64((ca.certificate.clone() + &ca.key).as_bytes());
+    write(
+        talos.0.join("combined.yaml"),
+        json!({"certs": {"k8s": {"crt": both, "key": both}}}).to_string(),
+    );
+
+    for file in [
+        "secrets.yaml",
+        "controlplane.yaml",
+        "1.14.yaml",
+        "windows.yaml",
+        "combined.yaml",
+    ] {
+        let patch = talos
+            .unwedge_patch(&[
+                "--image=x",
+                "--secrets",
+                file,
+                "--valid-for=48h",
+                "--remedy",
+                "none",
+            ])
+            .exits(0)
+            .stdout;
+        let kubeconfig =
+            documents(text(&documents(&patch)[0], "/machine/files/0/content")).remove(0);
+        let decoded = |pointer: &str| {
+            String::from_utf8(from_base64(text(&kubeconfig, pointer)).unwrap()).unwrap()
+        };
+        let [authority, key, certificate] = [
+            "/clusters/0/cluster/certificate-authority-data",
+            "/users/0/user/client-key-data",
+            "/users/0/user/client-certificate-data",
+        ]
+        .map(decoded);
+        for shown in [&patch, &authority, &key, &certificate] {
+            assert!(
+                !shown.contains(ca.key.lines().nth(1).unwrap())
+                    && !shown.contains(&to_base64(ca.key.as_bytes())[60..120]),
+                "{file}"
+            );
+        }
+        let openssl = |words: &str| {
+            run_with_input(
+                Command::new("openssl")
+                    .args(words.split(' '))
+                    .current_dir(&talos.0),
+                certificate.as_bytes(),
+            )
+        };
+        openssl("verify -CAfile ca.crt -purpose sslclient").exits(0);
+        openssl("x509 -noout -subject -nameopt RFC2253 -checkend 172000")
+            .exits(0)
+            .says("subject=CN=unwedge\n");
+        openssl("x509 -noout -checkend 173000").exits(1);
+    }
+}
+
+#[test]
+fn a_wrong_file_image_or_flag_prints_no_patch() {
+    let talos = Talos::generate(&scratch());
+    write(
+        talos.0.join("sops.yaml"),
+        "certs:\n  k8s:\n    crt: ENC[AES256_GCM,data:abc,type:str]\n",
+    );
+    write(
+        talos.0.join("redacted.yaml"),
+        "cluster:\n  ca: {crt: QUJD, key: '******'}\n",
+    );
+    write(
+        talos.0.join("broken.yaml"),
+        read(talos.0.join("secrets.yaml")).replace("        key: ", "\tkey: ["),
+    );
+    let other_key = to_base64(lab::pki::Pair::authority("other", 1).key.as_bytes());
+    write(
+        talos.0.join("mixed.yaml"),
+        json!({"certs": {"k8s": {"crt": talos.stored_ca().base64(), "key": other_key}}})
+            .to_string(),
+    );
+    for (arguments, code, cause) in [
+        (
+            &["--image=x", "--secrets=worker.yaml"][..],
+            1,
+            "a worker's config",
+        ),
+        (
+            &["--image=x", "--secrets=talosconfig"],
+            1,
+            "it is a talosconfig",
+        ),
+        (&["--image=x", "--secrets=sops.yaml"], 1, "it is encrypted"),
+        (&["--image=x", "--secrets=redacted.yaml"], 1, "redacted"),
+        (&["--image=x", "--secrets=broken.yaml"], 1, "not valid YAML"),
+        (
+            &["--image=x", "--secrets=mixed.yaml"],
+            1,
+            "does not belong to",
+        ),
+        (
+            &["--image=x", "--secrets=absent.yaml"],
+            1,
+            "cannot read absent.yaml",
+        ),
+        (&["--image=x"], 2, "--rescue"),
+        (&["--rescue", "--image="], 2, "not an image reference"),
+        (
+            &["--rescue", "--image=registry.test/unwedge:1 "],
+            2,
+            "not an image reference",
+        ),
+        (
+            &["--rescue", "--image=https://registry.test/unwedge"],
+            2,
+            "leave out the scheme",
+        ),
+        (
+            &["--rescue", "--image=x", "--", "--remedy=exemt"],
+            2,
+            "the agent would not start: invalid value 'exemt'",
+        ),
+        (
+            &["--rescue", "--image=x", "--hodl=1m"],
+            2,
+            "unexpected argument '--hodl'",
+        ),
+        (
+            &["--rescue", "--image=x", "--", "--help"],
+            2,
+            "unwedge run --help",
+        ),
+        (
+            &["--rescue", "--image=x", "--", "--kubeconfig=/x"],
+            2,
+            "sets the agent's credential",
+        ),
+    ] {
+        let ran = talos.unwedge_patch(arguments).exits(code).says(cause);
+        assert!(
+            ran.stdout.is_empty() && !ran.stderr.contains("LS0t"),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
+fn each_image_is_small_complete_and_runs() {
+    let (layout, directory) = (repository().join("dist/image"), scratch());
+    let blob = |descriptor: &Value| {
+        layout
+            .join("blobs")
+            .join(text(descriptor, "/digest").replace(':', "/"))
+    };
+    let index: Value = read(layout.join("index.json"))
+        .parse()
+        .expect("run make image");
+    assert!(std::env::var_os("CI").is_none() || items(&index, "/manifests").len() == 2);
+    for entry in items(&index, "/manifests") {
+        let (arch, manifest) = (
+            text(entry, "/platform/architecture"),
+            read(blob(entry)).parse::<Value>().unwrap(),
+        );
+        let (layer, root) = (&manifest["layers"][0], directory.join(arch));
+        shell(&format!(
+            "mkdir {0}; tar -C {0} -xf {1}",
+            root.display(),
+            blob(layer).display()
+        ));
+        assert!(
+            layer["size"].as_u64().unwrap() <= 5_000_000
+                && root.join("usr/bin/unwedge").metadata().unwrap().len() <= 5_000_000
+        );
+        assert!(read(root.join("licenses/crates.txt")).contains("======== rustls v"));
+        assert!(
+            root.join("licenses/debian")
+                .read_dir()
+                .unwrap()
+                .any(|file| file
+                    .unwrap()
+                    .file_name()
+                    .to_string_lossy()
+                    .starts_with("bpftool_"))
+        );
+
+        // Inside the image's own root, so that nothing of this machine's can stand in for a missing library.
+        let emulator = (arch != architecture()).then(|| {
+            format!(
+                "qemu-{}-static",
+                if arch == "arm64" { "aarch64" } else { "x86_64" }
+            )
+        });
+        emulator.iter().for_each(|emulator| {
+            _ = shell(&format!("cp $(command -v {emulator}) {}", root.display()))
+        });
+        let inside = |words: &[&str]| {
+            ok(Command::new("unshare")
+                .args(["--map-root-user", "--root"])
+                .arg(&root)
+                .args(emulator.iter().map(|name| format!("/{name}")))
+                .args(words))
+        };
+        assert!(inside(&["/usr/bin/bpftool", "version"]).contains("bpftool v"));
+        Talos::generate(&root);
+        assert!(
+            inside(&[
+                "/usr/bin/unwedge",
+                "talos-patch",
+                "--image=x",
+                "--secrets=/secrets.yaml"
+            ])
+            .contains("client-key-data")
+        );
+    }
+}
