@@ -111,6 +111,10 @@ impl Tracks {
     /// The server has confirmed a write.
     pub fn confirm(&mut self, moved: &Move, now: Now, events: &mut Vec<Event>) {
         let track = self.0.entry(moved.webhook.clone()).or_default();
+        // Renewing a backup's record repeats the entries of other holders too.
+        if matches!(&moved.to, Goal::Open(opening) if track.phase.opening() == Some(opening)) {
+            return;
+        }
         track.enter(&moved.webhook, moved.to.clone(), Author::Us, now, events);
     }
 

@@ -13,7 +13,7 @@ use tokio::{
 };
 use unwedge_core::{
     attempts::Backoff,
-    model::{Kind, Tick, World},
+    model::{Kind, Observed, Tick, World},
     timing::{FASTEST_READ, SLOWEST_READ, Schedule},
 };
 use unwedge_kube::ApiError;
@@ -94,10 +94,29 @@ impl<E: Environment> Shared<E> {
         })
     }
 
-    pub fn update<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
-        self.wake.notify_one();
-        self.updated.notify_waiters();
-        change(&mut self.world.borrow_mut())
+    /// Stores an observation, and returns the value that it replaces. Only news asks for a pass: a value that
+    /// differs, or the first look since a refresh.
+    pub fn store<T: Clone + PartialEq>(
+        &self,
+        at: Tick,
+        value: T,
+        replace: impl FnOnce(&mut World, Observed<T>) -> Option<Observed<T>>,
+    ) -> Option<T> {
+        let before = replace(
+            &mut self.world.borrow_mut(),
+            Observed {
+                at,
+                value: value.clone(),
+            },
+        );
+        let is_known = before
+            .as_ref()
+            .is_some_and(|before| before.value == value && before.at > self.refreshed.get());
+        if !is_known {
+            self.wake.notify_one();
+            self.updated.notify_waiters();
+        }
+        Some(before?.value)
     }
 
     pub fn note(&self, evidence: Evidence, origin: Origin, at: Tick) {

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::{sync::Semaphore, time::sleep};
 use unwedge_core::{
-    model::{Observed, Probe, Source, Target},
+    model::{Probe, Source, Target},
     timing::{NAMESPACE_READ, PROBE_INTERVAL, RBAC_READ, RETRY},
 };
 use unwedge_kube::ApiError;
@@ -37,36 +37,40 @@ pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result
     match source.clone() {
         Source::Cluster => {
             let value = cluster::read(api).await?;
-            shared.update(|world| world.cluster = Some(Observed { at, value }));
+            shared.store(at, value, |world, new| world.cluster.replace(new));
         }
         Source::Backend(address) => {
             let value = backend::read(api, &address).await?;
-            shared.update(|world| world.backends.insert(address, Observed { at, value }));
+            shared.store(at, value, |world, new| world.backends.insert(address, new));
         }
         Source::Probe(target) => read_probe(shared, target).await,
         Source::Namespace(name) => {
             let value = cluster::namespace_labels(api, &name).await?;
-            shared.update(|world| world.namespaces.insert(name, Observed { at, value }));
+            shared.store(at, value, |world, new| world.namespaces.insert(name, new));
         }
         Source::Route(address) => {
             let value = shared.env.route(address).await?;
-            shared.update(|world| world.routes.insert(address, Observed { at, value }));
+            shared.store(at, value, |world, new| world.routes.insert(address, new));
         }
         Source::Deployments(namespace) => {
             let value = deployments::in_namespace(api, &namespace).await?;
-            shared.update(|world| world.deployments.insert(namespace, Observed { at, value }));
+            shared.store(at, value, |world, new| {
+                world.deployments.insert(namespace, new)
+            });
         }
         Source::Replicas(pods) => {
             let value = backend::wanted_replicas(api, &pods).await?;
-            shared.update(|world| world.replicas.insert(pods, Observed { at, value }));
+            shared.store(at, value, |world, new| world.replicas.insert(pods, new));
         }
         Source::Pods(pods, phase) => {
             let value = backend::has_pods(api, &pods, phase).await?;
-            shared.update(|world| world.pods.insert((pods, phase), Observed { at, value }));
+            shared.store(at, value, |world, new| {
+                world.pods.insert((pods, phase), new)
+            });
         }
         Source::Privileged => {
             let value = rbac::privileged_namespaces(api).await?;
-            shared.update(|world| world.privileged = Some(Observed { at, value }));
+            shared.store(at, value, |world, new| world.privileged.replace(new));
         }
     }
     Ok(())
@@ -85,8 +89,8 @@ async fn read_probe<E: Environment>(shared: &Shared<E>, target: Target) {
     };
     let has_passed = |probe: &Probe| matches!(probe, Probe::Passed { .. });
     let passes = has_passed(&value);
-    let before = shared.update(|world| world.probes.insert(target, Observed { at, value }));
-    if before.is_none_or(|before| has_passed(&before.value)) != passes {
+    let before = shared.store(at, value, |world, new| world.probes.insert(target, new));
+    if before.is_none_or(|before| has_passed(&before)) != passes {
         shared.refresh();
     }
 }
@@ -94,7 +98,7 @@ async fn read_probe<E: Environment>(shared: &Shared<E>, target: Target) {
 pub async fn read_labelled<E: Environment>(shared: &Shared<E>) -> Result<(), ApiError> {
     let at = shared.env.now().tick;
     let value = deployments::labelled(shared.env.api()).await?;
-    shared.update(|world| world.labelled = Some(Observed { at, value }));
+    shared.store(at, value, |world, new| world.labelled.replace(new));
     Ok(())
 }
 

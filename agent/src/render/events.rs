@@ -215,9 +215,10 @@ impl Recorder {
         let config = world
             .all_configurations()
             .find(|(config, _)| config.id == id.parent());
+        let version = config.map_or("0", |(config, _)| &config.resource_version);
         self.made += 1;
         Some(json!({
-            "metadata": {"name": format!("unwedge.{:x}.{:x}.{}", now.unix, now.tick.0, self.made)},
+            "metadata": {"name": format!("unwedge.{:x}.{version}.{}", now.unix, self.made)},
             "involvedObject": {
                 "apiVersion": API_VERSION,
                 "kind": id.kind,

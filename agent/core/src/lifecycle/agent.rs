@@ -147,10 +147,14 @@ fn as_holder(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> 
     if let Some(reason) = reason_to_close(opening, diagnosis, situation) {
         return Next::Close(reason);
     }
-    if !policy.may_open() && !opening.is_wide() && !opening.is_manual() {
-        return Next::Respect;
-    }
     let mut next = own_opening(diagnosis, situation);
+    // An agent that may open nothing leaves an exemption as it is, and takes none over.
+    if !policy.may_open() && !opening.is_wide() && !opening.is_manual() {
+        if !diagnosis.track.is_ours {
+            return Next::Respect;
+        }
+        next = opening.clone();
+    }
     next.since = opening.since.or(next.since);
     next.beat = opening.beat;
     if now.since(diagnosis.track.changed) >= BEAT {

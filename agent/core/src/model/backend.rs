@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::names::{Labels, Namespace};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Backend {
     pub wiring: Wiring,
     /// `None` without a Service that selects pods.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
     pub api_ready: bool,
     /// `default/kubernetes`.
@@ -12,13 +12,13 @@ pub struct Cluster {
     pub nodes: Nodes,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CoreService {
     pub address: Option<SocketAddr>,
     pub ready: usize,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nodes {
     /// Some node is neither cordoned nor reserved for the control plane.
     pub any_schedulable: bool,
@@ -34,7 +34,7 @@ impl Nodes {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cordon {
     pub node: String,
     pub resource_version: String,

@@ -6,7 +6,7 @@ use super::{
     stored::{DeploymentId, Mark, Stored},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Deployment {
     pub id: DeploymentId,
     pub uid: String,
@@ -33,7 +33,7 @@ impl Deployment {
 }
 
 /// The Deployments that carry our label, in any namespace. A tenant can label any number of its own.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Labelled {
     pub first: Vec<DeploymentId>,
     pub has_more: bool,

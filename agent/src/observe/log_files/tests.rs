@@ -169,9 +169,10 @@ fn it_follows_rotation_truncation_restarts_and_reboots() {
     assert_eq!(nominated(&mut files), ["first.b.c"]);
 
     let slow = cri("slow.b.c");
-    append(&log, &slow[..100]);
+    let (start, rest) = slow.split_at(100);
+    append(&log, start);
     assert_eq!(nominated(&mut files), [""; 0]);
-    append(&log, &slow[100..]);
+    append(&log, rest);
     assert_eq!(nominated(&mut files), ["slow.b.c"]);
 
     append(&log, &cri("before.b.c"));
