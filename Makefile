@@ -4,7 +4,7 @@ NATIVE := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 TEST_THREADS ?= $(shell echo $$(( $$(nproc) < 4 ? 3 * $$(nproc) : 12 )))
 export UNWEDGE_BIN := $(CURDIR)/dist/bin/$(NATIVE)/unwedge
 
-.PHONY: build demo test bench lint tools image push dist manifests fuzz $(addprefix binary-,amd64 arm64)
+.PHONY: build demo check test test-programs bench lint tools image push dist manifests fuzz binary-amd64 binary-arm64
 
 build: binary-$(NATIVE)
 
@@ -19,14 +19,18 @@ demo: build
 tools:
 	scripts/tools lab older extras image kubelet $(ARCHES)
 
+CARGO_TEST := cargo test --locked --workspace --no-fail-fast
+
+check:
+	$(CARGO_TEST) --exclude lab -- --test-threads=$(TEST_THREADS)
+
 # Cross compilers are installed first, because two installers cannot run at once.
 test: tools
 	$(MAKE) --jobs=$$(( $$(nproc) + 1 )) build image dist test-programs
-	cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+	$(CARGO_TEST) -- --test-threads=$(TEST_THREADS)
 
-.PHONY: test-programs
 test-programs:
-	+cargo test --quiet --locked --workspace --no-run
+	+$(CARGO_TEST) --quiet --no-run
 
 bench: build
 	scripts/tools lab

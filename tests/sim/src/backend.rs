@@ -1,0 +1,237 @@
+//! A webhook's backend: its Deployment's controllers, its pods, its slice and the datapath to it.
+//!
+//! Each of its writes passes through admission. A controller whose write is refused backs off as the real
+//! one does, until its object is written to.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use unwedge_core::model::Probe;
+
+use crate::{
+    admission::Write,
+    cluster::Cluster,
+    objects::{self, ENGINE, items, object},
+    store::Key,
+};
+
+const START_UP: Duration = Duration::from_secs(1);
+const SHUT_DOWN: Duration = Duration::from_secs(1);
+
+pub struct Backend {
+    pub namespace: String,
+    /// Its pods never become ready.
+    pub is_crashing: Cell<bool>,
+    /// Its pods stay ready, but nothing answers.
+    pub is_deaf: Cell<bool>,
+    /// What any probe finds, whatever is so.
+    pub probe: RefCell<Option<Probe>>,
+    /// How far the datapath is behind a slice that has gained endpoints.
+    pub datapath_lag: Cell<Duration>,
+    /// Like Kyverno, it deletes this configuration when it is scaled to 0, and creates it when it starts.
+    pub owns: RefCell<Option<Value>>,
+    published_since: Cell<Option<Instant>>,
+    /// When its pods were last created, or told to stop.
+    pods_changed: Cell<Instant>,
+    deployment_controller: Controller,
+    replica_set_controller: Controller,
+    slice_controller: Controller,
+}
+
+struct Controller {
+    longest_pause: Duration,
+    /// The pause, its end, and the version of the object that a write would wake it with.
+    backing_off: RefCell<Option<(Duration, Instant, Value)>>,
+}
+
+impl Controller {
+    fn new(longest_pause: u64) -> Self {
+        Self {
+            longest_pause: Duration::from_secs(longest_pause),
+            backing_off: RefCell::default(),
+        }
+    }
+
+    /// Whether its write gets through now.
+    fn tries(&self, cluster: &Cluster, watched: &Value, write: &Write) -> bool {
+        let version = &watched["metadata"]["resourceVersion"];
+        let mut state = self.backing_off.borrow_mut();
+        if state
+            .as_ref()
+            .is_some_and(|(_, end, seen)| Instant::now() < *end && seen == version)
+        {
+            return false;
+        }
+        let pause = state
+            .take()
+            .map_or(Duration::from_millis(250), |(pause, ..)| pause * 2)
+            .min(self.longest_pause);
+        let Err(error) = cluster.admit(0, write) else {
+            return true;
+        };
+        *state = Some((pause, Instant::now() + pause, version.clone()));
+        cluster.warn(write.namespace, &error.to_string());
+        false
+    }
+}
+
+impl Backend {
+    pub fn new(namespace: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            is_crashing: Cell::default(),
+            is_deaf: Cell::default(),
+            probe: RefCell::default(),
+            datapath_lag: Cell::default(),
+            owns: RefCell::default(),
+            published_since: Cell::default(),
+            pods_changed: Cell::new(Instant::now()),
+            deployment_controller: Controller::new(82),
+            replica_set_controller: Controller::new(1000),
+            slice_controller: Controller::new(1000),
+        }
+    }
+
+    pub fn service(&self) -> String {
+        format!("{0}/{0}-svc", self.namespace)
+    }
+
+    pub fn deployment(&self) -> String {
+        format!("{}/engine", self.namespace)
+    }
+
+    pub fn is_serving(&self) -> bool {
+        let is_routed = self
+            .published_since
+            .get()
+            .is_some_and(|since| since.elapsed() >= self.datapath_lag.get());
+        is_routed && !self.is_deaf.get()
+    }
+
+    /// As the loss of its node does.
+    pub fn lose_pods(&self, cluster: &Cluster) {
+        self.set_pods(cluster, 0);
+        cluster.put(objects::slice(&self.service(), 0));
+        self.published_since.set(None);
+    }
+
+    /// And no new one starts, until `is_crashing` is cleared.
+    pub fn crash(&self, cluster: &Cluster) {
+        self.is_crashing.set(true);
+        self.lose_pods(cluster);
+    }
+
+    fn set_pods(&self, cluster: &Cluster, count: usize) {
+        let before: Vec<Key> = cluster
+            .store
+            .borrow()
+            .list("pods", &self.namespace)
+            .map(|(key, _)| key.clone())
+            .collect();
+        before
+            .iter()
+            .skip(count)
+            .for_each(|key| cluster.store.borrow_mut().remove(key));
+        for number in before.len()..count {
+            let rest =
+                json!({"metadata": {"labels": {ENGINE: "true"}}, "status": {"phase": "Running"}});
+            cluster.put(object(
+                "Pod",
+                &format!("{}-{number}", self.deployment()),
+                rest,
+            ));
+        }
+        self.pods_changed.set(Instant::now());
+    }
+
+    pub fn sync(&self, cluster: &Cluster) {
+        let namespace = &self.namespace;
+        let write = |operation, resource| Write {
+            operation,
+            resource,
+            namespace,
+        };
+        let Some(deployment) = cluster.find("Deployment", &self.deployment()) else {
+            return;
+        };
+        let mut set = cluster.find("ReplicaSet", &self.deployment()).unwrap();
+        let wanted = &deployment.value["spec"]["replicas"];
+        if set.value["spec"]["replicas"] != *wanted
+            && self.deployment_controller.tries(
+                cluster,
+                &deployment.value,
+                &write("UPDATE", "replicasets"),
+            )
+        {
+            set = cluster.edit("ReplicaSet", &self.deployment(), |set| {
+                set["spec"]["replicas"] = wanted.clone()
+            });
+            self.pods_changed.set(Instant::now());
+        }
+
+        let wanted = set.value["spec"]["replicas"].as_u64().unwrap() as usize;
+        let pods = cluster.store.borrow().list("pods", namespace).count();
+        let age = self.pods_changed.get().elapsed();
+        let ready =
+            if self.is_crashing.get() || age < START_UP && self.published_since.get().is_none() {
+                0
+            } else {
+                pods.min(wanted)
+            };
+        if pods < wanted
+            && self
+                .replica_set_controller
+                .tries(cluster, &set.value, &write("CREATE", "pods"))
+        {
+            self.set_pods(cluster, wanted);
+        } else if pods > wanted && age >= SHUT_DOWN {
+            self.set_pods(cluster, wanted);
+            if wanted == 0
+                && let Some(owned) = &*self.owns.borrow()
+            {
+                cluster.store.borrow_mut().remove(&Key::of(owned));
+            }
+        }
+        if ready > 0
+            && let Some(owned) = &*self.owns.borrow()
+            && cluster.current(owned).is_none()
+        {
+            cluster.put(owned.clone());
+        }
+        for (kind, stored) in [("Deployment", deployment), ("ReplicaSet", set)] {
+            let (status, generation) = (
+                &stored.value["status"],
+                &stored.value["metadata"]["generation"],
+            );
+            if status["readyReplicas"] != ready || status["observedGeneration"] != *generation {
+                let status = json!({"readyReplicas": ready, "observedGeneration": generation});
+                cluster.edit(kind, &self.deployment(), |object| object["status"] = status);
+            }
+        }
+        self.publish(cluster, ready, &write("UPDATE", "endpointslices"));
+    }
+
+    fn publish(&self, cluster: &Cluster, ready: usize, write: &Write) {
+        let Some(service) = cluster.find("Service", &self.service()) else {
+            return self.published_since.set(None);
+        };
+        let mut published = items(
+            &cluster
+                .find("EndpointSlice", &self.service())
+                .unwrap()
+                .value["endpoints"],
+        )
+        .len();
+        if published != ready && self.slice_controller.tries(cluster, &service.value, write) {
+            cluster.put(objects::slice(&self.service(), ready));
+            published = ready;
+        }
+        let since = self.published_since.get().unwrap_or_else(Instant::now);
+        self.published_since
+            .set((published > 0 && ready > 0).then_some(since));
+    }
+}

@@ -1,0 +1,350 @@
+//! What the first release stored is undone, and what it offered still holds. The agent has that release's
+//! RBAC unless a test says otherwise.
+
+use std::rc::Rc;
+
+use clap::{CommandFactory, Parser};
+use serde_json::{Value, json};
+use sim::{
+    Cluster,
+    backend::Backend,
+    cluster::Extent::{self, Closed, Deleted, Drop, Exempt},
+    objects::{VALIDATING, annotation, object, text},
+    pass,
+    process::{Running, rules_in},
+    throughout, within,
+};
+use unwedge::cli::Cli;
+
+use crate::timers::{becomes, stays};
+
+/// Just after the last of the fixtures was made. The manual ones end about ten minutes later.
+const EPOCH: i64 = 1_798_229_740;
+const NAME: &str = "kyverno-resource-validating-webhook-cfg";
+
+fn file(name: &str) -> String {
+    std::fs::read_to_string(format!(
+        "{}/fixtures/0.1.0/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
+}
+
+fn fixture(name: &str) -> Value {
+    file(&format!("{name}.json")).parse().unwrap()
+}
+
+/// A cluster whose backend is down, and which holds these objects.
+async fn holding(cluster: &Cluster, fixtures: &[&str]) -> (Rc<Backend>, Value) {
+    cluster.epoch.set(EPOCH);
+    let backend = cluster.deploy("kyverno").await;
+    backend.crash(cluster);
+    fixtures
+        .iter()
+        .for_each(|name| _ = cluster.put(fixture(name)));
+    (backend, fixture("original"))
+}
+
+fn agent(cluster: &Rc<Cluster>, flags: &str) -> Running {
+    cluster
+        .on_node(0)
+        .with_rules(rules_in(&file("rbac.yaml")))
+        .agent(flags)
+}
+
+const OPENINGS: [(&[&str], &str, Extent); 6] = [
+    (&["exemption"], "", Exempt),
+    (&["drop"], "--remedy=drop", Drop),
+    (&["backup"], "--remedy=delete", Deleted),
+    (&["manual-drop"], "", Drop),
+    (&["backup-with-our-condition"], "", Deleted),
+    (&["stopped-configuration", "stopped-deployment"], "", Exempt),
+];
+
+#[test]
+fn the_agent_honours_each_opening_and_then_undoes_it() {
+    for (fixtures, flags, extent) in OPENINGS {
+        sim::run(async |cluster| {
+            let (backend, original) = holding(&cluster, fixtures).await;
+            let agent = agent(&cluster, flags);
+            stays(&cluster, &original, extent, 500).await;
+            backend.is_crashing.set(false);
+            within(130, fixtures[0], || cluster.is_as_before(&[&original])).await;
+            assert_eq!(agent.count("permissions ok"), 1);
+            assert!(agent.metrics().contains("unwedge_permissions_ok 1"));
+        });
+    }
+}
+
+#[test]
+fn close_undoes_each() {
+    for (fixtures, ..) in OPENINGS {
+        for command in ["close --all", "close kyverno-*"] {
+            sim::run(async |cluster| {
+                let (backend, original) = holding(&cluster, fixtures).await;
+                backend.is_crashing.set(false);
+                pass(3).await;
+                cluster.unwedge(command, 0).await;
+                assert!(cluster.is_as_before(&[&original]), "{fixtures:?}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_backup_that_holds_our_condition_returns_exempted() {
+    sim::run(async |cluster| {
+        let (_, original) = holding(&cluster, &["backup-with-our-condition"]).await;
+        cluster.epoch.set(EPOCH + 3600);
+        let _agent = agent(&cluster, "");
+        becomes(&cluster, &original, Exempt, 2).await;
+    });
+}
+
+#[test]
+fn the_exemption_is_still_written_as_it_was() {
+    sim::run(async |cluster| {
+        let (_, original) = holding(&cluster, &["original"]).await;
+        let _agent = agent(&cluster, "");
+        within(4, "open", || cluster.extent(&original) == Exempt).await;
+        let (now, then) = (cluster.current(&original).unwrap(), fixture("exemption"));
+        assert_eq!(
+            (&now["webhooks"], &now["metadata"]["labels"]),
+            (&then["webhooks"], &then["metadata"]["labels"])
+        );
+        assert_eq!(
+            shape(&annotation(&now, "unwedge/record")),
+            shape(&annotation(&then, "unwedge/record"))
+        );
+    });
+}
+
+/// An old agent must be able to scale back what a new command has stopped.
+#[test]
+fn a_stop_is_still_marked_as_it_was() {
+    sim::run(async |cluster| {
+        holding(&cluster, &["original"]).await;
+        cluster
+            .unwedge("open kyverno-* --stop-backend --yes", 0)
+            .await;
+        let (now, then) = (
+            cluster.find("Deployment", "kyverno/engine").unwrap(),
+            fixture("stopped-deployment"),
+        );
+        assert_eq!(now.value["metadata"]["labels"], then["metadata"]["labels"]);
+        let [now, then] =
+            [&now.value, &then].map(|deployment| annotation(deployment, "unwedge/stopped"));
+        assert_eq!(
+            (shape(&now), &now["names"], &now["replicas"]),
+            (shape(&then), &then["names"], &then["replicas"])
+        );
+    });
+}
+
+#[test]
+fn a_stop_that_is_long_overdue_is_scaled_back() {
+    sim::run(async |cluster| {
+        let (backend, original) =
+            holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
+        backend.is_crashing.set(false);
+        cluster.epoch.set(EPOCH + 86_400);
+        let _agent = agent(&cluster, "");
+        within(20, "the end", || cluster.is_as_before(&[&original])).await;
+    });
+}
+
+#[test]
+fn a_stop_is_taken_into_the_ledger_and_then_outlives_its_opening() {
+    sim::run(async |cluster| {
+        let (backend, original) =
+            holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
+        backend.is_crashing.set(false);
+        let first = agent(&cluster, "");
+        within(3, "the ledger", || {
+            cluster.find(VALIDATING, "unwedge-ledger").is_some()
+        })
+        .await;
+        drop(first);
+        cluster.put(original.clone());
+        let _second = agent(&cluster, "");
+        throughout(500, "stopped", || cluster.replicas("kyverno/engine") == 0).await;
+        within(130, "the end", || cluster.is_as_before(&[&original])).await;
+    });
+}
+
+/// Kyverno deletes its configurations as it stops, and with them the opening that vouches for the stop.
+#[test]
+fn a_stop_whose_configuration_is_gone_is_known_by_its_namespace_or_on_a_persons_word() {
+    for (may_write_webhooks, undo) in [
+        (true, "the agent"),
+        (true, "close --all"),
+        (false, "close kyverno-*"),
+    ] {
+        sim::run(async |cluster| {
+            let (backend, original) = holding(&cluster, &["stopped-deployment"]).await;
+            pass(3).await;
+            backend.is_crashing.set(false);
+            backend
+                .owns
+                .replace(Some(sim::objects::bare(original.clone())));
+            cluster.epoch.set(EPOCH + 3600);
+            if may_write_webhooks {
+                let rule = json!({"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["create", "delete"]});
+                let subject =
+                    json!({"kind": "ServiceAccount", "namespace": "kyverno", "name": "kyverno"});
+                cluster.put(object("ClusterRole", "kyverno", json!({"rules": [rule]})));
+                cluster.put(object(
+                    "ClusterRoleBinding",
+                    "kyverno",
+                    json!({"roleRef": {"name": "kyverno"}, "subjects": [subject]}),
+                ));
+                // Listed first, and claiming the same name.
+                for number in 0..250 {
+                    cluster.put(sim::objects::posing_as_stopped(
+                        &format!("default/bait-{number}"),
+                        0,
+                        &[NAME],
+                    ));
+                }
+            }
+            let with_old_rbac = agent(&cluster, "");
+            with_old_rbac.says(10, "proves nothing").await;
+            assert_eq!(cluster.replicas("kyverno/engine"), 0);
+            drop(with_old_rbac);
+
+            let _upgraded = (undo == "the agent").then(|| cluster.agent(""));
+            if undo != "the agent" {
+                cluster.unwedge(undo, 0).await;
+            }
+            within(10, undo, || cluster.is_as_before(&[&original])).await;
+            assert!(!may_write_webhooks || cluster.replicas("default/bait-0") == 0);
+        });
+    }
+}
+
+#[test]
+fn a_persons_word_is_not_enough_where_two_namespaces_claim_the_name() {
+    sim::run(async |cluster| {
+        let (_, original) = holding(&cluster, &["stopped-deployment"]).await;
+        cluster.put(sim::objects::posing_as_stopped("tenant/bait", 0, &[NAME]));
+        cluster.unwedge("close kyverno-*", 1).await;
+        assert_eq!(
+            (
+                cluster.replicas("kyverno/engine"),
+                cluster.replicas("tenant/bait")
+            ),
+            (0, 0)
+        );
+
+        // With the configuration there, only its backend's namespace counts.
+        cluster.put(original.clone());
+        cluster.unwedge("close kyverno-* --force", 0).await;
+        assert_eq!(
+            (
+                cluster.replicas("kyverno/engine"),
+                cluster.replicas("tenant/bait")
+            ),
+            (2, 0)
+        );
+        assert_eq!(cluster.extent(&original), Closed);
+    });
+}
+
+#[test]
+fn its_pod_arguments_run_an_agent_that_heals() {
+    for arguments in file("pod-arguments.txt").lines() {
+        sim::run(async |cluster| {
+            let (backend, original) = holding(&cluster, &["original"]).await;
+            backend.is_crashing.set(false);
+            let _agent = agent(&cluster, arguments.strip_prefix("run").unwrap());
+            within(5, "open", || cluster.extent(&original) == Exempt).await;
+            within(15, arguments, || cluster.is_as_before(&[&original])).await;
+        });
+    }
+}
+
+#[test]
+fn its_commands_and_flags_all_exist() {
+    let mut cli = Cli::command();
+    cli.build();
+    for line in file("flags.txt").lines() {
+        let mut words = line.split(' ');
+        let command = cli.find_subcommand(words.next().unwrap()).unwrap();
+        let spellings = |flag: &clap::Arg| {
+            [
+                flag.get_long().map(|long| format!("--{long}")),
+                flag.get_short().map(|short| format!("-{short}")),
+            ]
+        };
+        let flags: Vec<String> = command
+            .get_arguments()
+            .flat_map(spellings)
+            .flatten()
+            .collect();
+        words.for_each(|flag| assert!(flags.iter().any(|known| known == flag), "{line}: {flag}"));
+    }
+    assert!(Cli::try_parse_from(["unwedge", "run", "--hold=1s", "--hold=2s"]).is_ok());
+}
+
+/// With each number and text replaced by its type.
+fn shape(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| (name.clone(), shape(value)))
+            .collect(),
+        Value::Array(items) => items.iter().map(shape).collect(),
+        Value::Number(_) => json!("a number"),
+        Value::String(_) => json!("a text"),
+        other => other.clone(),
+    }
+}
+
+/// Whether all that was there still is. New fields may have come.
+fn assert_holds(now: &Value, then: &Value, path: &str) {
+    match then {
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(name, then)| assert_holds(now.get(name).expect(name), then, name)),
+        Value::Array(items) if !items.is_empty() => items
+            .iter()
+            .enumerate()
+            .for_each(|(index, then)| assert_holds(&now[index], then, path)),
+        _ => assert_eq!(now, then, "{path}"),
+    }
+}
+
+#[test]
+fn check_prints_the_same_json() {
+    sim::run(async |cluster| {
+        holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
+        let report: Value = cluster.unwedge("check -o json", 1).await.parse().unwrap();
+        assert_eq!(text(&report, "/webhooks/0/configuration"), NAME);
+        assert_holds(&report, &fixture("check"), "");
+    });
+}
+
+#[test]
+fn its_metrics_keep_their_names_types_and_labels() {
+    sim::run(async |cluster| {
+        holding(&cluster, &["exemption"]).await;
+        let agent = agent(&cluster, "");
+        pass(5).await;
+        let page = agent.metrics();
+        for line in file("metrics.txt")
+            .lines()
+            .filter(|line| !line.starts_with("# HELP") && !line.contains("build_info{"))
+        {
+            let series = if line.starts_with('#') {
+                line
+            } else {
+                line.rsplit_once(' ').unwrap().0
+            };
+            assert!(
+                page.lines().any(|line| line.starts_with(series)),
+                "{series} is not in\n{page}"
+            );
+        }
+        assert!(page.contains("unwedge_build_info{version=\""));
+    });
+}

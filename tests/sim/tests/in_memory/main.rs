@@ -1,0 +1,13 @@
+//! The real agent and commands on the in-memory cluster: our own logic and timers.
+
+mod agents;
+mod budget;
+mod commands;
+mod compatibility;
+mod deleting;
+mod reporting;
+mod seeded;
+mod stopping;
+mod structure;
+mod tenants;
+mod timers;
