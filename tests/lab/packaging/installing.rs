@@ -14,82 +14,67 @@ use lab::{
     tools::{architecture, ok, repository, shell},
 };
 
-/// `install` runs outside the sandbox, where the network is. It fills a directory outside the checkout.
-fn heals_when_installed(binary: &str, install: impl FnOnce(&Path)) {
+fn cargo_install(home: &Path) {
+    // Sharing the build directory saves compiling most crates again, but replaces the debug binary.
+    let debug_binary_is_unused = std::env::var_os("UNWEDGE_BIN").is_some();
+    let builds = if debug_binary_is_unused {
+        "target"
+    } else {
+        "target/install"
+    };
+    ok(Command::new(env!("CARGO"))
+        .args([
+            "install", "--locked", "--debug", "--force", "--path", "agent",
+        ])
+        .args(["--target-dir", builds, "--root"])
+        .arg(home)
+        .current_dir(repository()));
+}
+
+fn unpack_the_release_archive(home: &Path) {
+    let dist = repository().join("dist");
+    let archive = format!(
+        "unwedge-{}-linux-{}.tar.gz",
+        env!("CARGO_PKG_VERSION"),
+        architecture()
+    );
+    shell(&format!(
+        "cd {}; sha256sum -c SHA256SUMS; tar -C {} --strip-components=1 -xf {archive}",
+        dist.display(),
+        home.display()
+    ));
+    for file in [
+        "LICENSE",
+        "licenses/crates.txt",
+        "talos-patches/rescue.yaml",
+    ] {
+        assert!(home.join(file).exists(), "{file}");
+    }
+}
+
+#[test]
+fn it_heals_from_cargo_install_and_from_the_release_archive() {
     let mut hasher = DefaultHasher::new();
-    (repository(), binary).hash(&mut hasher);
+    repository().hash(&mut hasher);
     let home = std::env::temp_dir().join(format!("unwedge-installed-{:x}", hasher.finish()));
+    // Outside the sandbox, where the network is, and outside the checkout.
     if !sandbox::is_inside() {
         std::fs::create_dir_all(&home).unwrap();
-        install(&home);
+        cargo_install(&home);
+        unpack_the_release_archive(&home);
     }
-    let Some(mut lab) = Lab::start(Setup::default()) else {
+    let Some(lab) = Lab::start(Setup::default()) else {
         return std::fs::remove_dir_all(home).unwrap();
     };
     std::env::set_current_dir(&home).unwrap();
-    let (_, original) = lab.install_kyverno(&GUARDED);
-    lab.deadlock();
-    let agent = Agent::start(
-        &lab.agent_program(&home.join(binary), 0, &[]),
-        &lab.directory,
-    );
-    lab.assert_healed(&[&original]);
-    agent.says(&["recovered"]);
-}
-
-#[test]
-fn from_cargo_install() {
-    heals_when_installed("bin/unwedge", |home| {
-        // Sharing the build directory saves compiling most crates again, but replaces the debug binary.
-        let debug_binary_is_unused = std::env::var_os("UNWEDGE_BIN").is_some();
-        let builds = if debug_binary_is_unused {
-            "target"
-        } else {
-            "target/install"
-        };
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args([
-            "install",
-            "--locked",
-            "--debug",
-            "--force",
-            "unwedge",
-            "--git",
-            &format!("file://{}", repository().display()),
-        ]);
-        ok(cargo
-            .arg("--root")
-            .arg(home)
-            .arg("--target-dir")
-            .arg(repository().join(builds))
-            .current_dir(home));
-    });
-}
-
-#[test]
-fn from_the_release_archive() {
-    heals_when_installed("unwedge", |home| {
-        let (dist, archive) = (
-            repository().join("dist"),
-            format!(
-                "unwedge-{}-linux-{}.tar.gz",
-                env!("CARGO_PKG_VERSION"),
-                architecture()
-            ),
+    let (engine, original) = lab.install_kyverno(&GUARDED);
+    for binary in ["bin/unwedge", "unwedge"] {
+        lab.lose_endpoints(&engine);
+        let agent = Agent::start(
+            &lab.agent_program(&home.join(binary), 0, &[]),
+            &lab.directory,
         );
-        shell(&format!(
-            "cd {}; sha256sum -c SHA256SUMS; tar -C {} --strip-components=1 -xf {archive}",
-            dist.display(),
-            home.display()
-        ));
-        assert!(
-            [
-                "LICENSE",
-                "licenses/crates.txt",
-                "talos-patches/rescue.yaml"
-            ]
-            .iter()
-            .all(|file| home.join(file).exists())
-        );
-    });
+        lab.assert_healed(&[&original]);
+        agent.says(&["recovered"]);
+    }
 }

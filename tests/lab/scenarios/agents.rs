@@ -1,7 +1,5 @@
 //! Several agents on one cluster.
 
-use std::time::Duration;
-
 use lab::{
     Lab, Setup,
     incident::{GUARDED, WEBHOOK},
@@ -10,7 +8,7 @@ use lab::{
 };
 
 #[test]
-fn three_agents_open_once_do_not_flap_and_take_over() {
+fn three_agents_open_once_and_only_the_holder_closes() {
     if !lab::sandbox::has_root_for("a datapath for each node") {
         return;
     }
@@ -23,7 +21,7 @@ fn three_agents_open_once_do_not_flap_and_take_over() {
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let intruder = lab.intruder();
-    let mut agents: Vec<_> = (0..3).map(|node| lab.agent_on(node, &[])).collect();
+    let agents: Vec<_> = (0..3).map(|node| lab.agent_on(node, &[])).collect();
     let total = |agents: &[lab::agent::Agent], text: &str| {
         agents.iter().map(|agent| agent.count(text)).sum::<usize>()
     };
@@ -32,7 +30,7 @@ fn three_agents_open_once_do_not_flap_and_take_over() {
     assert_eq!(
         (
             total(&agents, "WARN  opened"),
-            total(&agents, "INFO  closed")
+            total(&agents, "INFO  closed validate")
         ),
         (1, 1)
     );
@@ -42,26 +40,19 @@ fn three_agents_open_once_do_not_flap_and_take_over() {
     // Its API server may still have a connection from before.
     lab.plane.hosts[2].boot();
     let held = || opening(&lab.admin.current(&original).unwrap());
-    wait::until("a heartbeat of cp3", || {
-        held()["holder"] == "cp3" && held()["beat"] == 1
-    });
+    wait::until("an opening by cp3", || held()["holder"] == "cp3");
     agents[0].says(&["open: ", WEBHOOK, "held by cp3"]);
     assert_eq!(
         (
             total(&agents, "WARN  opened"),
-            total(&agents, "INFO  closed")
+            total(&agents, "INFO  closed validate")
         ),
         (2, 1)
     );
-
-    drop(agents.pop());
-    let closed = total(&agents, "INFO  closed");
-    wait::within(Duration::from_secs(240), "another node to close it", || {
-        (!lab.is_open(&original)).then_some(())
+    lab.datapaths[2].set_blind(false);
+    wait::until("the second closing", || {
+        total(&agents, "INFO  closed validate") == 2
     });
-    lab.assert_restored(&original);
-    wait::until("the one closing", || {
-        total(&agents, "INFO  closed") == closed + 1
-    });
+    lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }

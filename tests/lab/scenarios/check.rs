@@ -24,17 +24,13 @@ fn report(lab: &Lab, flags: &[&str]) -> Value {
         .json()
 }
 
-#[test]
-fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn it_reports_state_replicas_and_dates_with_the_right_exit_code(lab: &mut Lab) {
     lab.unwedge(&["check", "--strict"])
         .exits(0)
         .says("no admission webhooks");
     let (engine, _) = lab.install_kyverno(&GUARDED);
     engine.behaviour().tls = engine.certificate(10).tls(None);
-    scale(&lab, 2);
+    scale(lab, 2);
     lab.unwedge(&["check"])
         .exits(0)
         .says("healthy")
@@ -45,7 +41,7 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
         .says("a cold start would stop at: create endpointslices in kyverno");
 
     let connections = engine.behaviour().connections;
-    let row = report(&lab, &[])["webhooks"][0].clone();
+    let row = report(lab, &[])["webhooks"][0].clone();
     assert_eq!(
         engine.behaviour().connections,
         connections,
@@ -63,7 +59,7 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
         format!("--bpffs={}", lab.plane.hosts[0].bpffs().display()),
     ];
     let on_node = on_node.each_ref().map(String::as_str);
-    assert_eq!(report(&lab, &on_node)["webhooks"][0]["expiresSoon"], true);
+    assert_eq!(report(lab, &on_node)["webhooks"][0]["expiresSoon"], true);
 
     lab.deadlock();
     let version = lab
@@ -72,13 +68,13 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
         .unwrap();
     for flags in [&[][..], &on_node] {
         let failing = || {
-            Some(report(&lab, flags)["webhooks"][0].clone())
+            Some(report(lab, flags)["webhooks"][0].clone())
                 .filter(|row| row["agentWould"] == "exempt")
         };
         assert_eq!(wait::some("a verdict", failing)["state"], "failing");
     }
     assert_eq!(
-        report(&lab, &["--protect=kyverno-*"])["webhooks"][0]["agentWould"],
+        report(lab, &["--protect=kyverno-*"])["webhooks"][0]["agentWould"],
         Value::Null
     );
     lab.unwedge(&["check"])
@@ -94,8 +90,12 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code() {
         .says("cannot list resource");
 }
 
+/// The write that a cold start would stop at, if any, under these webhooks.
+type Case = (Option<&'static str>, Vec<Hook>);
+
 /// Cold-starts the cluster under each set of webhooks, and compares what happens with what `check` said.
-fn cold_starts_go_as_predicted(cases: impl Fn(&Engine) -> Vec<(Option<&'static str>, Vec<Hook>)>) {
+#[test]
+fn cold_starts_go_as_predicted() {
     let Some(mut lab) = Lab::start(Setup {
         leader_election: true,
         ..Setup::default()
@@ -110,23 +110,20 @@ fn cold_starts_go_as_predicted(cases: impl Fn(&Engine) -> Vec<(Option<&'static s
         TcpStream::connect("10.96.0.1:443").is_ok()
             && dns.is_ok_and(|slices| slices.to_string().contains(r#""ready":true"#))
     });
-    lab.plane.stop();
-    let healthy = lab.plane.snapshot();
-    for (blocked_write, hooks) in cases(&engine) {
-        lab.restore(&healthy);
-        lab.plane.hosts[0].boot();
-        lab.admin.ensure(&configuration(VALIDATING, "case", &hooks));
-        let predicted = wait::some("check", || {
-            lab.unwedge(&["check", "-o", "json"])
-                .stdout
-                .parse::<Value>()
-                .ok()
-        });
+    let mut snapshots = Vec::new();
+    for (blocked_write, hooks) in [deadlocks(&engine), safe(&engine)].concat() {
+        let case = configuration(VALIDATING, "case", &hooks);
+        lab.admin.ensure(&case);
+        let predicted = report(&lab, &[]);
         let risk = items(&predicted, "/webhooks")
             .iter()
             .find_map(|row| row["coldStart"]["write"].as_str());
         assert_eq!(risk, blocked_write);
-
+        snapshots.push((blocked_write, lab.plane.snapshot()));
+        lab.admin.delete(&path_of(&case)).unwrap();
+    }
+    for (blocked_write, snapshot) in snapshots {
+        lab.restore(&snapshot);
         lab.restore_without(&[&ALL_RUNTIME_STATE[..], &["minions"]].concat());
         lab.plane.start();
         match blocked_write {
@@ -136,64 +133,53 @@ fn cold_starts_go_as_predicted(cases: impl Fn(&Engine) -> Vec<(Option<&'static s
     }
 }
 
-#[test]
-fn what_it_calls_a_deadlock_deadlocks() {
-    cold_starts_go_as_predicted(|engine| {
-        let hook = |resources: &[&str]| Hook::new(WEBHOOK, engine, resources);
-        vec![
-            (
-                Some("create pods in kube-system"),
-                vec![hook(&["pods"]).except_in(&["kyverno"])],
-            ),
-            (
-                Some("create leases in kube-system"),
-                vec![hook(&["leases"])],
-            ),
-            // Kyverno's default exclusions, with a policy on every kind.
-            (
-                Some("create nodes"),
-                vec![hook(&["*"]).except_in(&["kyverno", "kube-system"])],
-            ),
-            (
-                Some("create endpoints in default"),
-                vec![hook(&["endpoints"]).except_in(&["kyverno", "kube-system"])],
-            ),
-        ]
-    });
+fn deadlocks(engine: &Engine) -> Vec<Case> {
+    let hook = |resources: &[&str]| Hook::new(WEBHOOK, engine, resources);
+    vec![
+        (
+            Some("create pods in kube-system"),
+            vec![hook(&["pods"]).except_in(&["kyverno"])],
+        ),
+        (
+            Some("create leases in kube-system"),
+            vec![hook(&["leases"])],
+        ),
+        // Kyverno's default exclusions, with a policy on every kind.
+        (
+            Some("create nodes"),
+            vec![hook(&["*"]).except_in(&["kyverno", "kube-system"])],
+        ),
+        (
+            Some("create endpoints in default"),
+            vec![hook(&["endpoints"]).except_in(&["kyverno", "kube-system"])],
+        ),
+    ]
 }
 
-#[test]
-fn what_it_calls_safe_comes_back() {
-    cold_starts_go_as_predicted(|engine| {
-        let hook = |name: &str, resources: &[&str]| Hook::new(name, engine, resources);
-        let kyverno =
-            hook(WEBHOOK, &["pods", "deployments"]).except_in(&["kyverno", "kube-system"]);
-        let gatekeeper = [
-            hook(
-                "validation.gatekeeper.test",
-                &["*", "pods/binding", "pods/eviction"],
-            )
-            .except_in(&["kyverno"])
-            .with("failurePolicy", json!("Ignore")),
-            hook("check-ignore-label.gatekeeper.test", &["namespaces"]).except_in(&["kyverno"]),
-        ];
-        let deletions =
-            hook("deletions.lab.test", &[]).with("rules", json!([rule(&["DELETE"], &["pods"])]));
-        vec![(None, [&[kyverno, deletions][..], &gatekeeper].concat())]
-    });
+fn safe(engine: &Engine) -> Vec<Case> {
+    let hook = |name: &str, resources: &[&str]| Hook::new(name, engine, resources);
+    let kyverno = hook(WEBHOOK, &["pods", "deployments"]).except_in(&["kyverno", "kube-system"]);
+    let gatekeeper = [
+        hook(
+            "validation.gatekeeper.test",
+            &["*", "pods/binding", "pods/eviction"],
+        )
+        .except_in(&["kyverno"])
+        .with("failurePolicy", json!("Ignore")),
+        hook("check-ignore-label.gatekeeper.test", &["namespaces"]).except_in(&["kyverno"]),
+    ];
+    let deletions =
+        hook("deletions.lab.test", &[]).with("rules", json!([rule(&["DELETE"], &["pods"])]));
+    vec![(None, [&[kyverno, deletions][..], &gatekeeper].concat())]
 }
 
-#[test]
-fn drains_go_as_predicted() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn drains_go_as_predicted(lab: &mut Lab) {
     let engine = lab.deploy_kyverno();
     for (resource, blocked) in [("pods/eviction", true), ("pods", false)] {
         let stored = lab.register(&kyverno_configuration(
             Hook::new(WEBHOOK, &engine, &[resource]).except_in(&["kyverno"]),
         ));
-        let risk = report(&lab, &[])["webhooks"][0]["drain"].clone();
+        let risk = report(lab, &[])["webhooks"][0]["drain"].clone();
         assert_eq!(
             risk["fix"],
             if blocked {
@@ -202,20 +188,16 @@ fn drains_go_as_predicted() {
                 Value::Null
             }
         );
-        evict_the_engine(&lab);
-        drain(&lab).exits(blocked.into());
+        evict_the_engine(lab);
+        drain(lab).exits(blocked.into());
         lab.admin.delete(&path_of(&stored)).unwrap();
         lab.kubectl(&["uncordon", "cp1"]).exits(0);
         lab.wait_for_services(&[KYVERNO, SHOP]);
     }
 }
 
-#[test]
-fn it_counts_thousands_of_kyverno_policies() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    assert_eq!(report(&lab, &[])["kyverno"], Value::Null);
+fn it_counts_thousands_of_kyverno_policies(lab: &mut Lab) {
+    assert_eq!(report(lab, &[])["kyverno"], Value::Null);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     for (group, plural, kind, scope) in [
         ("kyverno.io", "policies", "Policy", "Namespaced"),
@@ -260,10 +242,16 @@ fn it_counts_thousands_of_kyverno_policies() {
         )
     });
     assert_eq!(
-        report(&lab, &[])["kyverno"],
+        report(lab, &[])["kyverno"],
         json!({"policies": 3102, "notReady": 1, "notReadyNames": ["broken"]})
     );
     lab.unwedge(&["check", "--strict"])
         .exits(1)
         .says("Kyverno policies: 3102, of which 1 not Ready (broken)");
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    it_reports_state_replicas_and_dates_with_the_right_exit_code,
+    drains_go_as_predicted,
+    it_counts_thousands_of_kyverno_policies,
+);

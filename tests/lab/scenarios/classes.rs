@@ -35,11 +35,7 @@ fn agent_heals(lab: &Lab, flags: &[&str], originals: &[&Value]) -> String {
     agent.log()
 }
 
-#[test]
-fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another(lab: &mut Lab) {
     let engine = lab.deploy("istio-system", "injector", "StatefulSet");
     let first = lab.register(&configuration(
         MUTATING,
@@ -51,7 +47,7 @@ fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another() {
         "mesh",
         &[Hook::new("check.mesh.test", &engine, &["pods"])],
     ));
-    lose_pods(&lab, &engine);
+    lose_pods(lab, &engine);
     lab.assert_stuck(&engine.name());
     assert!(
         lab.failed_calls()
@@ -59,7 +55,7 @@ fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another() {
             .all(|line| !line.contains("check.mesh.test"))
     );
     // The cycle is visible, so not even a long hold applies.
-    let log = agent_heals(&lab, &["--hold=1h"], &[&first, &hidden]);
+    let log = agent_heals(lab, &["--hold=1h"], &[&first, &hidden]);
     assert!(
         log.contains("blocks what it needs: create pods in istio-system"),
         "{log}"
@@ -143,11 +139,7 @@ fn c5_a_hanging_fail_open_webhook_starves_leader_election() {
     );
 }
 
-#[test]
-fn c6_an_expired_certificate_blocks_its_own_renewal() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn c6_an_expired_certificate_blocks_its_own_renewal(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods", "secrets"]);
     engine.behaviour().tls = engine.certificate(-1).tls(None);
     engine.behaviour().crashed = true;
@@ -164,15 +156,11 @@ fn c6_an_expired_certificate_blocks_its_own_renewal() {
         }
     });
     lab.assert_stuck_while(|| !lab.policy_answers());
-    let log = agent_heals(&lab, &["--hold=2s"], &[&original]);
+    let log = agent_heals(lab, &["--hold=2s"], &[&original]);
     assert!(log.contains("certificate has expired"), "{log}");
 }
 
-#[test]
-fn c7_a_backend_needs_the_reviews_that_it_blocks() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn c7_a_backend_needs_the_reviews_that_it_blocks(lab: &mut Lab) {
     let engine = lab.deploy_kyverno();
     lab.admin.ensure(&objects::binding(
         "system:auth-delegator",
@@ -201,9 +189,9 @@ fn c7_a_backend_needs_the_reviews_that_it_blocks() {
                 )
                 .is_ok()
     });
-    lose_pods(&lab, &engine);
+    lose_pods(lab, &engine);
     lab.assert_stuck(KYVERNO);
-    agent_heals(&lab, &["--hold=2s"], &[&original]);
+    agent_heals(lab, &["--hold=2s"], &[&original]);
 }
 
 #[test]
@@ -240,11 +228,7 @@ fn c9_a_new_api_server_has_no_route_until_its_node_joins() {
     intruder.assert_kept_out();
 }
 
-#[test]
-fn c10_two_webhooks_block_each_others_pods() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn c10_two_webhooks_block_each_others_pods(lab: &mut Lab) {
     let engines = [
         lab.deploy("alpha", "policy", "Deployment"),
         lab.deploy("beta", "policy", "DaemonSet"),
@@ -259,17 +243,13 @@ fn c10_two_webhooks_block_each_others_pods() {
         lab.register(&configuration(MUTATING, &engine.namespace, &[hook]))
     });
     engines[1].behaviour().works_if = Arc::new(|| false);
-    engines.iter().for_each(|engine| lose_pods(&lab, engine));
+    engines.iter().for_each(|engine| lose_pods(lab, engine));
     lab.assert_stuck_while(|| lab.pods("alpha").is_empty() && lab.pods("beta").is_empty());
-    agent_heals(&lab, &["--hold=2s"], &originals.each_ref());
+    agent_heals(lab, &["--hold=2s"], &originals.each_ref());
     lab.wait_for_services(&["alpha/policy", "beta/policy"]);
 }
 
-#[test]
-fn a_url_webhook_needs_the_lease_that_it_blocks() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_url_webhook_needs_the_lease_that_it_blocks(lab: &mut Lab) {
     lab.wait_for_services(&[lab::cluster::DNS, lab::cluster::SHOP]);
     let engine = Engine::new("outside", "policy");
     let client = json!({"url": "https://10.5.0.200:9443/validate", "caBundle": engine.ca.base64()});
@@ -292,14 +272,10 @@ fn a_url_webhook_needs_the_lease_that_it_blocks() {
         }
     });
     lab.assert_stuck_while(|| !lab.policy_answers());
-    agent_heals(&lab, &["--hold=2s"], &[&original]);
+    agent_heals(lab, &["--hold=2s"], &[&original]);
 }
 
-#[test]
-fn a_backend_that_hangs_blocks_its_replacement() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_backend_that_hangs_blocks_its_replacement(lab: &mut Lab) {
     let engine = lab.deploy_kyverno();
     let original = lab.register(&kyverno_configuration(
         Hook::new(WEBHOOK, &engine, &["pods"]).with("timeoutSeconds", json!(1)),
@@ -314,15 +290,11 @@ fn a_backend_that_hangs_blocks_its_replacement() {
     lab.kubectl(&["-n", "kyverno", "rollout", "restart", "deployment/engine"])
         .exits(0);
     lab.assert_stuck_while(|| !lab.policy_answers());
-    let log = agent_heals(&lab, &["--hold=2s"], &[&original]);
+    let log = agent_heals(lab, &["--hold=2s"], &[&original]);
     assert!(log.contains("no answer within 2s"), "{log}");
 }
 
-#[test]
-fn a_backend_passes_the_probe_but_needs_the_api_service() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_backend_passes_the_probe_but_needs_the_api_service(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&lab::incident::GUARDED);
     lab.restore_without(&[
         "endpointslices/default",
@@ -334,10 +306,20 @@ fn a_backend_passes_the_probe_but_needs_the_api_service() {
     lab.wait_for_services(&[KYVERNO]);
     let _traffic = lab.intruder();
     lab.assert_stuck(API);
-    let log = agent_heals(&lab, &["--hold=3s"], &[&original]);
+    let log = agent_heals(lab, &["--hold=3s"], &[&original]);
     assert!(
         log.contains("deadlock: default/kubernetes has no endpoints"),
         "{log}"
     );
     assert_eq!(log.matches("WARN  opened").count(), 1, "{log}");
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another,
+    c6_an_expired_certificate_blocks_its_own_renewal,
+    c7_a_backend_needs_the_reviews_that_it_blocks,
+    c10_two_webhooks_block_each_others_pods,
+    a_url_webhook_needs_the_lease_that_it_blocks,
+    a_backend_that_hangs_blocks_its_replacement,
+    a_backend_passes_the_probe_but_needs_the_api_service,
+);

@@ -129,10 +129,8 @@ fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
     let intruder = lab.intruder();
     wait::until("the token", || create_bootstrap_token(&lab.admin));
 
-    // Workers take minutes to come. It stays open through a heartbeat, and is not dropped, which cannot help.
-    wait::until("a heartbeat", || {
-        objects::opening(&lab.admin.current(&mutating).unwrap())["beat"] == 1
-    });
+    // Workers take minutes to come. It stays open, and is not dropped, which cannot help.
+    lab.let_agent_reconsider();
     assert_eq!(
         (agent.count("INFO  closed"), agent.count("dropped")),
         (0, 0)

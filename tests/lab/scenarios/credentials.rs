@@ -44,11 +44,7 @@ fn mint_with_openssl(directory: &Path) {
     ));
 }
 
-#[test]
-fn kubeconfigs_work_as_with_kubectl_or_name_the_cause() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+pub fn kubeconfigs_work_as_with_kubectl_or_name_the_cause(lab: &mut Lab) {
     let (home, ca) = (lab.directory.join("configs"), &lab.plane.ca);
     write(home.join("ca.crt"), &ca.certificate);
     write(home.join("ca.key"), &ca.key);

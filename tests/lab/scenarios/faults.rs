@@ -44,13 +44,9 @@ fn capped(lab: &Lab, flags: &[&str]) -> Agent {
     )
 }
 
-#[test]
-fn a_failing_api_server_costs_nothing_but_time() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_failing_api_server_costs_nothing_but_time(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
-    let outage = Outage::begin(&lab, &engine);
+    let outage = Outage::begin(lab, &engine);
     let proxy = lab.proxy();
     type MakeFault = fn() -> Fault;
     let faults: [(MakeFault, &str); 10] = [
@@ -71,13 +67,23 @@ fn a_failing_api_server_costs_nothing_but_time() {
         (|| Fault::EndlessBody, "larger than 16 MiB"),
         (|| Fault::Hang, "did not answer in time"),
     ];
+    // The proxy forwards none of these, so only it can tell what was sent.
+    let writes: Arc<Mutex<Vec<String>>> = Arc::default();
     for (fault, message) in faults {
-        proxy.inject(move |_| fault());
-        let mut agent = capped(&lab, &[&proxy.flag()]);
+        let attempted = writes.clone();
+        proxy.inject(move |request| {
+            let is_write = request.method != "GET" && !request.path.contains("dryRun");
+            attempted
+                .lock()
+                .unwrap()
+                .extend(is_write.then(|| request.path.clone()));
+            fault()
+        });
+        let mut agent = capped(lab, &[&proxy.flag()]);
         agent.says(&[message]);
         assert!(agent.process.is_running());
     }
-    lab.assert_agent_wrote_nothing();
+    assert_eq!(*writes.lock().unwrap(), [""; 0]);
 
     // It waits as long as it is told to.
     let arrivals: Arc<Mutex<Vec<Instant>>> = Arc::default();
@@ -89,7 +95,7 @@ fn a_failing_api_server_costs_nothing_but_time() {
             .extend(request.path.contains("mutating").then(Instant::now));
         Fault::Status(429, "retry-after: 3\r\n")
     });
-    let mut agent = capped(&lab, &[&proxy.flag()]);
+    let mut agent = capped(lab, &[&proxy.flag()]);
     wait::until("three tries", || arrivals.lock().unwrap().len() >= 3);
     assert!(
         arrivals
@@ -128,13 +134,9 @@ fn a_failing_api_server_costs_nothing_but_time() {
 }
 
 /// A real server does this too briefly to be hit at will.
-#[test]
-fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (_, original) = lab.install_kyverno(&GUARDED);
-    lab.deadlock();
+fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final(lab: &mut Lab) {
+    let (engine, original) = lab.install_kyverno(&GUARDED);
+    lab.lose_endpoints(&engine);
     let (proxy, mut asked_for_version, mut seen) = (lab.proxy(), 0, BTreeSet::new());
     proxy.inject(move |request| {
         asked_for_version += usize::from(request.path == "/version");
@@ -162,25 +164,21 @@ fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final() {
     assert_eq!(agent.count("permissions missing"), 0);
 }
 
-#[test]
-fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (_, original) = lab.install_kyverno(&GUARDED);
+fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery(lab: &mut Lab) {
+    let (engine, original) = lab.install_kyverno(&GUARDED);
     let void = Engine::new("void", "void");
     void.behaviour().hangs = true;
     let _black_hole = void.listen("10.5.0.200:9443".parse().unwrap());
     let hangs = Hook::new("hangs.lab.test", &void, &["deployments"])
         .only_in(&["tenant"])
         .with("clientConfig", json!({"url": "https://10.5.0.200:9443/"}));
-    // The agent will try to scale these back, and each try will hang.
+    // Each try to scale these would hang.
     for number in 0..40 {
         lab.tenant()
             .ensure(&objects::posing_as_stopped(&format!("bait-{number}"), 0));
     }
     let neighbour = lab.register(&configuration(VALIDATING, "neighbour", &[hangs]));
-    lab.deadlock();
+    lab.lose_endpoints(&engine);
 
     let mut log = std::fs::File::create(write(
         lab.plane.hosts[0]
@@ -214,22 +212,22 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery() {
         }
     });
     wait::until("the flood to build up", || sent.load(Relaxed) > 20);
-    let agent = capped(&lab, &[]);
+    let agent = capped(lab, &[]);
     lab.assert_healed(&[&original, &neighbour]);
     agent.says(&["recovered"]);
     assert_eq!(agent.count("flood.test"), 0);
 }
 
 #[test]
-fn a_broken_bpftool_and_a_closed_stdout_do_not_stop_a_recovery() {
-    let Some(mut lab) = Lab::start(Setup {
+fn a_broken_bpftool_no_maps_and_a_closed_stdout_do_not_stop_a_recovery() {
+    let Some(lab) = Lab::start(Setup {
         bpf: false,
         ..Setup::default()
     }) else {
         return;
     };
-    let (_, original) = lab.install_kyverno(&GUARDED);
-    lab.deadlock();
+    let (engine, original) = lab.install_kyverno(&GUARDED);
+    lab.lose_endpoints(&engine);
     write(
         lab.plane.hosts[0]
             .bpffs()
@@ -269,4 +267,18 @@ fn a_broken_bpftool_and_a_closed_stdout_do_not_stop_a_recovery() {
     drop((agent.0.stdout.take(), agent.0.stderr.take()));
     lab.assert_healed(&[&original]);
     assert!(agent.is_running());
+    drop(agent);
+
+    // Nor does a node without maps.
+    std::fs::remove_dir_all(lab.plane.hosts[0].bpffs()).unwrap();
+    lab.lose_endpoints(&engine);
+    let agent = lab.agent(&[]);
+    agent.says(&["recovered"]);
+    assert_eq!(agent.count("bpf: no Cilium maps under"), 1);
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    a_failing_api_server_costs_nothing_but_time,
+    refusals_by_a_server_that_is_still_loading_rbac_are_not_final,
+    floods_and_a_hanging_neighbour_do_not_stop_a_recovery,
+);

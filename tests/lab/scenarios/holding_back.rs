@@ -1,7 +1,7 @@
 //! Trouble where the right thing is to change nothing, or very little, and to say why.
 
 use lab::{
-    Lab, Setup,
+    Lab,
     engine::Engine,
     incident::{GUARDED, WEBHOOK},
     objects::{self, Hook, VALIDATING, condition, configuration, object},
@@ -11,11 +11,7 @@ use serde_json::{Value, json};
 
 use crate::outage::lose_pods;
 
-#[test]
-fn a_tenant_cannot_get_a_healthy_webhook_opened() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     let (engine, _) = lab.install_kyverno(&GUARDED);
     let agent = lab.agent(&["--hold=1s", "--remedy=drop"]);
 
@@ -36,7 +32,7 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened() {
         true
     });
     let tenant = lab.tenant();
-    let _attack = wait::every(100, move || {
+    let attack = wait::every(100, move || {
         let lie = format!(
             "failed calling webhook \"{WEBHOOK}\": \u{1b}[2J\nWARN  opened: dial tcp 10.109.202.249:443: connect: operation not permitted"
         );
@@ -68,14 +64,23 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened() {
     events_only.says(&["leaving", "signed by an unknown authority"]);
     lab.let_agent_reconsider();
     lab.assert_agent_wrote_nothing();
-    assert!(!events_only.log().contains('\u{1b}'));
+
+    // A forged denial is printed, and stays text.
+    let forged = "\u{1b}[2J\nWARN  opened";
+    drop((events_only, attack));
+    lab.admin.delete(&objects::path_of(&forbidden)).unwrap();
+    lab.admin
+        .delete("/api/v1/namespaces/tenant/events")
+        .unwrap();
+    lab.tenant().ensure(&objects::warning(&format!(
+        "admission webhook \"{WEBHOOK}\" denied the request: {forged}"
+    )));
+    let reader = lab.agent(&["--pod-logs=/nonexistent"]);
+    reader.says(&["denied", r"\u{1b}[2J\nWARN  opened"]);
+    assert!(!reader.log().contains('\u{1b}') && !reader.log().contains("\nWARN  opened"));
 }
 
-#[test]
-fn a_short_restart_and_lookalikes_are_only_reported() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
     let (engine, _) = lab.install_kyverno(&["pods"]);
     let agent = lab.agent(&["--hold=10m"]);
     engine.behaviour().crashed = true;
@@ -164,11 +169,7 @@ fn fail_one_call(lab: &Lab, hook: Hook, namespace: &str, annotations: &Value) ->
     stored
 }
 
-#[test]
-fn dead_webhooks_that_must_stay_closed() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn dead_webhooks_that_must_stay_closed(lab: &mut Lab) {
     let engine = lab.deploy_kyverno();
     engine.behaviour().crashed = true;
     let hook = |name: &str| Hook::new(name, &engine, &["configmaps"]);
@@ -177,26 +178,26 @@ fn dead_webhooks_that_must_stay_closed() {
         .collect();
     let originals = [
         fail_one_call(
-            &lab,
+            lab,
             hook("tenants.lab.test").only_in(&["tenant"]),
             "tenant",
             &json!({}),
         ),
         fail_one_call(
-            &lab,
+            lab,
             hook("fail-open.lab.test").with("failurePolicy", json!("Ignore")),
             "kube-system",
             &json!({}),
         ),
-        fail_one_call(&lab, hook("vault.lab.test"), "kube-system", &json!({})),
+        fail_one_call(lab, hook("vault.lab.test"), "kube-system", &json!({})),
         fail_one_call(
-            &lab,
+            lab,
             hook("annotated.lab.test"),
             "kube-system",
             &json!({"unwedge/remedy": "none"}),
         ),
         fail_one_call(
-            &lab,
+            lab,
             hook("full.lab.test").with("matchConditions", full.into()),
             "kube-system",
             &json!({}),
@@ -224,25 +225,21 @@ fn dead_webhooks_that_must_stay_closed() {
     originals
         .iter()
         .for_each(|original| assert_eq!(&lab.admin.current(original).unwrap(), original));
-    assert!(
-        lab.agent_writes().iter().all(|call| call.code == 422),
-        "{:?}",
-        lab.agent_writes()
-    );
+    // A new agent may enter the outage in its ledger first.
+    let mut writes = lab.agent_writes();
+    writes
+        .retain(|call| call.verb != "create" || call.resource != "validatingwebhookconfigurations");
+    assert!(writes.iter().all(|call| call.code == 422), "{writes:?}");
 }
 
-#[test]
-fn a_backend_in_default_is_exempted_only_by_flag() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_backend_in_default_is_exempted_only_by_flag(lab: &mut Lab) {
     let engine = lab.deploy("default", "policy", "Deployment");
     let original = lab.register(&configuration(
         VALIDATING,
         "policy",
         &[Hook::new("policy.lab.test", &engine, &["pods"]).except_in(&["kube-system"])],
     ));
-    lose_pods(&lab, &engine);
+    lose_pods(lab, &engine);
     lab.assert_stuck("default/policy");
     let agent = lab.agent(&["--hold=1s"]);
     agent.says(&[
@@ -257,11 +254,7 @@ fn a_backend_in_default_is_exempted_only_by_flag() {
     lab.assert_healed(&[&original]);
 }
 
-#[test]
-fn a_leftover_is_exempted_and_reported_but_never_dropped() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_leftover_is_exempted_and_reported_but_never_dropped(lab: &mut Lab) {
     lab.wait_for_services(&[lab::cluster::DNS, lab::cluster::SHOP]);
     let original = lab.register(&configuration(
         VALIDATING,
@@ -299,3 +292,11 @@ fn a_leftover_is_exempted_and_reported_but_never_dropped() {
         .exits(0);
     agent.says(&["Nothing is open"]);
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    a_tenant_cannot_get_a_healthy_webhook_opened,
+    dead_webhooks_that_must_stay_closed,
+    a_backend_in_default_is_exempted_only_by_flag,
+    a_leftover_is_exempted_and_reported_but_never_dropped,
+    a_short_restart_and_lookalikes_are_only_reported,
+);

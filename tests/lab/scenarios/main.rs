@@ -1,10 +1,11 @@
-//! Scenarios on a real control plane. Each runs in its own namespaces; see docs/testing.md.
+//! Scenarios on a real control plane. Each cluster has its own namespaces; see docs/testing.md.
 
 mod agents;
 mod bpf;
 mod check;
 mod classes;
 mod cold_start;
+mod contract;
 mod credentials;
 mod faults;
 mod holding_back;

@@ -238,23 +238,16 @@ fn generate(rng: &mut Rng, name: &str, engine: &Engine) -> Hook {
         .with("matchPolicy", json!(rng.choice(["Exact", "Equivalent"])))
 }
 
-#[test]
-fn rules_and_selectors_match_as_on_the_real_server() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let trials = trials(&lab);
-    let engine = quieten(&mut lab);
-    let _server = engine.listen("10.5.0.200:9443".parse().unwrap());
+fn rules_and_selectors_match_as_on_the_real_server(lab: &Lab, trials: &[Trial], engine: &Engine) {
     let mut rng = Rng::with_seed(7);
     let hooks: Vec<Hook> = (0..150)
-        .map(|number| generate(&mut rng, &format!("h{number}.lab.test"), &engine))
+        .map(|number| generate(&mut rng, &format!("h{number}.lab.test"), engine))
         .collect();
     let stored = lab.register(&configuration(VALIDATING, "generated", &hooks));
     let webhooks: Vec<Webhook> = serde_json::from_value(stored["webhooks"].clone()).unwrap();
 
     let mut matches = 0;
-    for trial in &trials {
+    for trial in trials {
         let labels = trial.namespace.map(|name| {
             lab.admin.current(&objects::namespace(name)).unwrap()["metadata"]["labels"].clone()
         });
@@ -272,36 +265,32 @@ fn rules_and_selectors_match_as_on_the_real_server() {
             .filter(|webhook| may_match(webhook, &write))
             .map(|webhook| webhook.name.clone())
             .collect();
-        called(&engine);
+        called(engine);
         let reply = trial.send(&lab.admin);
-        assert_eq!(called(&engine), expected, "{write:?}: {reply:?}");
+        assert_eq!(called(engine), expected, "{write:?}: {reply:?}");
         matches += expected.len();
     }
     assert!(
         (trials.len()..trials.len() * 75).contains(&matches),
         "the generated rules tell nothing: {matches} matches"
     );
+    lab.admin.delete(&objects::path_of(&stored)).unwrap();
 }
 
-fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) {
-    let Some(mut lab) = Lab::start(Setup {
-        version,
-        ..Setup::default()
-    }) else {
-        return;
-    };
-    let trials = trials(&lab);
+fn the_condition_spares_recovery_writes_and_never_errors(
+    lab: &Lab,
+    trials: &[Trial],
+    engine: &Engine,
+) {
     for group in ["system:authenticated", "system:unauthenticated"] {
         lab.admin
             .ensure(&objects::binding("cluster-admin", "Group", group, None));
     }
-    let engine = quieten(&mut lab);
-    let _server = engine.listen("10.5.0.200:9443".parse().unwrap());
     let hook = |name: &str, passing: bool| {
         let namespaces = ["kube-system", "kube-public", "red"]
             .map(|name| name.parse().unwrap())
             .into();
-        let mut hook = by_url(name, &engine);
+        let mut hook = by_url(name, engine);
         let expression = Exemption {
             namespaces,
             drain: passing,
@@ -320,7 +309,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) 
         &[
             hook("usual.lab.test", false),
             hook("draining.lab.test", true),
-            by_url("all.lab.test", &engine),
+            by_url("all.lab.test", engine),
         ],
     ));
 
@@ -368,11 +357,11 @@ fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) 
             .filter(|(_, spared)| !spared)
             .map(|(name, _)| format!("{name}.lab.test"))
             .collect();
-        called(&engine);
+        called(engine);
         // An error in a condition would refuse the request before any webhook is called.
         let reply = trial.send(&lab.admin.as_user(user, groups));
         assert_eq!(
-            called(&engine),
+            called(engine),
             expected,
             "{user}: {} {}: {reply:?}",
             trial.method,
@@ -381,12 +370,38 @@ fn the_condition_spares_recovery_writes_and_never_errors(version: &'static str) 
     }
 }
 
+type Check = fn(&Lab, &[Trial], &Engine);
+
+fn on_version(version: &'static str, checks: &[Check]) {
+    let Some(mut lab) = Lab::start(Setup {
+        version,
+        ..Setup::default()
+    }) else {
+        return;
+    };
+    let trials = trials(&lab);
+    let engine = quieten(&mut lab);
+    let _server = engine.listen("10.5.0.200:9443".parse().unwrap());
+    checks
+        .iter()
+        .for_each(|check| check(&lab, &trials, &engine));
+}
+
 #[test]
-fn the_condition_is_right_on_1_34() {
-    the_condition_spares_recovery_writes_and_never_errors("1.34");
+fn rules_and_the_condition_are_right_on_1_34() {
+    on_version(
+        "1.34",
+        &[
+            rules_and_selectors_match_as_on_the_real_server,
+            the_condition_spares_recovery_writes_and_never_errors,
+        ],
+    );
 }
 
 #[test]
 fn the_condition_is_right_on_1_29() {
-    the_condition_spares_recovery_writes_and_never_errors("1.29");
+    on_version(
+        "1.29",
+        &[the_condition_spares_recovery_writes_and_never_errors],
+    );
 }

@@ -1,7 +1,7 @@
 //! Controllers that are stuck without looking so. A back-off of minutes is too long to wait for, so these
 //! read the nudges from the audit log.
 
-use lab::{Lab, Setup, api::text, cluster::SHOP, incident::KYVERNO, objects, wait};
+use lab::{Lab, api::text, cluster::SHOP, incident::KYVERNO, objects, wait};
 
 use crate::outage::Outage;
 
@@ -11,11 +11,7 @@ fn woke(lab: &Lab, path: &str) -> bool {
         .any(|call| call.uri.contains(path))
 }
 
-#[test]
-fn a_stale_slice_is_woken_and_a_sound_one_is_left_alone() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_stale_slice_is_woken_and_a_sound_one_is_left_alone(lab: &mut Lab) {
     lab.admin.ensure(&objects::namespace("calm"));
     lab.admin.ensure(&objects::service("calm/calm", "calm", 80));
     lab.admin
@@ -45,20 +41,16 @@ fn a_stale_slice_is_woken_and_a_sound_one_is_left_alone() {
 
     let _agent = lab.agent(&[]);
     wait::until("the nudge", || {
-        woke(&lab, "/tenant/services/shop/") && is_published()
+        woke(lab, "/tenant/services/shop/") && is_published()
     });
     assert!(
-        !woke(&lab, "namespaces/calm/") && !woke(&lab, ".."),
+        !woke(lab, "namespaces/calm/") && !woke(lab, ".."),
         "{:?}",
         lab.agent_writes()
     );
 }
 
-#[test]
-fn a_workload_that_cannot_report_its_lost_pods_is_woken() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_workload_that_cannot_report_its_lost_pods_is_woken(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods", "replicasets/status"]);
     let sets = || lab.admin.list("/apis/apps/v1/replicasets").unwrap();
     let all_look_well = || {
@@ -67,17 +59,20 @@ fn a_workload_that_cannot_report_its_lost_pods_is_woken() {
             .all(|set| set["status"]["readyReplicas"] == set["spec"]["replicas"])
     };
     wait::until("every ReplicaSet to be ready", all_look_well);
-    let outage = Outage::begin(&lab, &engine);
+    let outage = Outage::begin(lab, &engine);
     lab.kill_pods("tenant");
     assert!(all_look_well());
 
     let _agent = lab.agent(&[]);
-    wait::until("the backend's nudge", || {
-        woke(&lab, "/kyverno/replicasets/")
-    });
+    wait::until("the backend's nudge", || woke(lab, "/kyverno/replicasets/"));
     outage.end();
     wait::until("the tenant's nudge", || {
-        woke(&lab, "/tenant/replicasets/") && woke(&lab, "/tenant/services/")
+        woke(lab, "/tenant/replicasets/") && woke(lab, "/tenant/services/")
     });
     lab.assert_healed(&[&original]);
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    a_stale_slice_is_woken_and_a_sound_one_is_left_alone,
+    a_workload_that_cannot_report_its_lost_pods_is_woken,
+);

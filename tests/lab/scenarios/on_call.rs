@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, process::Command};
 
 use lab::{
-    Lab, Setup,
+    Lab,
     api::{items, text},
     incident::{CONFIGURATION, WEBHOOK},
     objects::{self, Hook, MUTATING, VALIDATING, configuration},
@@ -26,13 +26,9 @@ fn scrape() -> String {
         .unwrap_or_default()
 }
 
-#[test]
-fn metrics_events_and_json_logs_tell_of_an_opening() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn metrics_events_and_json_logs_tell_of_an_opening(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods", "events"]);
-    let outage = Outage::begin(&lab, &engine);
+    let outage = Outage::begin(lab, &engine);
     let taken = std::net::TcpListener::bind("127.0.0.1:9772").unwrap();
     let agent = lab.agent(&["--metrics-addr=127.0.0.1:9772", "--log-format=json"]);
     agent.says(&["cannot serve metrics on 127.0.0.1:9772"]);
@@ -100,11 +96,7 @@ fn metrics_events_and_json_logs_tell_of_an_opening() {
     );
 }
 
-#[test]
-fn every_shipped_permission_is_used() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn every_shipped_permission_is_used(lab: &mut Lab) {
     lab.apply_file(&repository().join("manifests/rbac-uncordon.yaml"));
     let engine = lab.deploy_kyverno();
     let originals = [MUTATING, VALIDATING].map(|kind| {
@@ -114,13 +106,13 @@ fn every_shipped_permission_is_used() {
             &[Hook::new(WEBHOOK, &engine, &["pods"])],
         ))
     });
-    evict_the_engine(&lab);
+    evict_the_engine(lab);
     for kind in ["DaemonSet", "StatefulSet"] {
         let mut short = objects::workload(kind, "kyverno/helper", &kind.to_lowercase(), 1);
         short["spec"]["template"]["spec"]["schedulerName"] = "nobody".into();
         lab.admin.ensure(&short);
     }
-    pretend_to_have_rebooted(&lab);
+    pretend_to_have_rebooted(lab);
     let agent = lab.agent(&["--remedy=delete", "--uncordon"]);
     agent.says(&["recovered"]);
     originals
@@ -128,6 +120,9 @@ fn every_shipped_permission_is_used() {
         .for_each(|original| lab.assert_recreated(original));
     lab.unwedge(&["open", "policy", "--stop-backend", "--for=2s", "--yes"]);
     agent.says(&["scaled kyverno/engine back"]);
+
+    lab.admin.ensure(&objects::posing_as_stopped("bait", 1));
+    agent.says(&["tenant/bait proves nothing"]);
 
     let mut granted = BTreeSet::new();
     let roles = ["rbac.yaml", "rbac-uncordon.yaml"]
@@ -152,3 +147,8 @@ fn every_shipped_permission_is_used() {
     );
     assert!(calls.iter().all(|call| call.code != 403), "{calls:?}");
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    metrics_events_and_json_logs_tell_of_an_opening,
+    every_shipped_permission_is_used,
+);

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use lab::{
-    Lab, Setup,
+    Lab,
     api::text,
     incident::{CONFIGURATION, WEBHOOK, kyverno_configuration},
     objects::{Hook, condition, path_of, without},
@@ -40,40 +40,9 @@ pub fn guard_like_kyverno(lab: &Lab, original: &Value) -> Arc<AtomicBool> {
     running
 }
 
-#[test]
-fn an_owner_that_reverts_at_once_is_reported_and_retried() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
-    let outage = Outage::begin(&lab, &engine);
-    let owner = guard_like_kyverno(&lab, &original);
-    let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    agent.says(&[
-        "ERROR contested",
-        WEBHOOK,
-        "once a minute",
-        "--stop-backend",
-    ]);
-    lab.let_agent_reconsider();
-    assert_eq!(agent.count("WARN  opened"), 3);
-
-    owner.store(false, Relaxed);
-    // A pod that slipped through a brief opening must not be what heals it.
-    lab.kill_pods("kyverno");
-    outage.end();
-    lab.assert_healed(&[&original]);
-    assert_eq!(agent.count("WARN  opened"), 4);
-    intruder.assert_kept_out();
-}
-
-#[test]
-fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (engine, original) = lab.install_kyverno(&["pods"]);
-    let outage = Outage::begin(&lab, &engine);
+    let outage = Outage::begin(lab, &engine);
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     lab.wait_until_open(&original);
 
@@ -122,13 +91,9 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept() {
     intruder.assert_kept_out();
 }
 
-#[test]
-fn a_product_that_is_uninstalled_while_open_is_not_resurrected() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_product_that_is_uninstalled_while_open_is_not_resurrected(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
-    let _outage = Outage::begin(&lab, &engine);
+    let _outage = Outage::begin(lab, &engine);
     let exempting = lab.agent(&[]);
     lab.wait_until_open(&original);
     lab.admin.delete(&path_of(&original)).unwrap();
@@ -157,10 +122,7 @@ fn a_product_that_is_uninstalled_while_open_is_not_resurrected() {
 }
 
 /// `deploy` applies a manifest as some tool does. It runs before, during and after an opening by each remedy.
-fn coexists_with(deploy: impl Fn(&Lab, &Value)) {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn coexists_with(lab: &Lab, deploy: impl Fn(&Lab, &Value)) {
     let engine = lab.deploy_kyverno();
     let mut timeout = 10;
     let mut upgrade = || {
@@ -168,7 +130,7 @@ fn coexists_with(deploy: impl Fn(&Lab, &Value)) {
         let manifest = kyverno_configuration(
             Hook::new(WEBHOOK, &engine, &["pods"]).with("timeoutSeconds", json!(timeout)),
         );
-        deploy(&lab, &manifest);
+        deploy(lab, &manifest);
         let now = lab.admin.current(&manifest).unwrap();
         assert_eq!(now["webhooks"][0]["timeoutSeconds"], timeout);
         now
@@ -176,7 +138,7 @@ fn coexists_with(deploy: impl Fn(&Lab, &Value)) {
     upgrade();
     wait::until("the policy", || lab.policy_answers());
     for (remedy, upgrade_meanwhile) in [("exempt", true), ("delete", true), ("delete", false)] {
-        let outage = Outage::begin(&lab, &engine);
+        let outage = Outage::begin(lab, &engine);
         let agent = lab.agent(&["--remedy", remedy]);
         agent.says(&["opened"]);
         let meanwhile = upgrade_meanwhile.then(&mut upgrade);
@@ -201,18 +163,16 @@ fn coexists_with(deploy: impl Fn(&Lab, &Value)) {
     }
 }
 
-#[test]
-fn server_side_apply_works_during_and_after() {
-    coexists_with(|lab, manifest| {
+fn server_side_apply_works_during_and_after(lab: &mut Lab) {
+    coexists_with(lab, |lab, manifest| {
         write(lab.directory.join("webhook.json"), manifest.to_string());
         lab.kubectl(&["apply", "--server-side", "-f", "webhook.json"])
             .exits(0);
     });
 }
 
-#[test]
-fn helm_upgrade_works_during_and_after() {
-    coexists_with(|lab, manifest| {
+fn helm_upgrade_works_during_and_after(lab: &mut Lab) {
+    coexists_with(lab, |lab, manifest| {
         write(
             lab.directory.join("chart/Chart.yaml"),
             "apiVersion: v2\nname: policy\nversion: 1.0.0\n",
@@ -232,3 +192,10 @@ fn helm_upgrade_works_during_and_after() {
         .exits(0);
     });
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    a_rewritten_list_and_a_rotated_ca_bundle_are_kept,
+    a_product_that_is_uninstalled_while_open_is_not_resurrected,
+    server_side_apply_works_during_and_after,
+    helm_upgrade_works_during_and_after,
+);

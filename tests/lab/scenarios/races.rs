@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use lab::{
-    Lab, Setup,
+    Lab,
     incident::CONFIGURATION,
     objects::{Hook, path_of},
     proxy::Fault,
@@ -13,13 +13,9 @@ use serde_json::{Value, json};
 
 use crate::outage::Outage;
 
-#[test]
-fn a_patch_that_an_owner_overtakes_touches_no_other_webhook() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_patch_that_an_owner_overtakes_touches_no_other_webhook(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
-    let _outage = Outage::begin(&lab, &engine);
+    let _outage = Outage::begin(lab, &engine);
     let bystander = Hook::new("bystander.lab.test", &engine, &["ingresses"]).0;
     let mut shift = Some(json!({"webhooks": [bystander, original["webhooks"][0]]}));
     let (proxy, owner, path) = (lab.proxy(), lab.admin.clone(), path_of(&original));
@@ -46,13 +42,9 @@ fn a_patch_that_an_owner_overtakes_touches_no_other_webhook() {
     assert_eq!(is_open, [false, true], "{now}");
 }
 
-#[test]
-fn a_deletion_that_arrives_after_its_backup_is_gone_fails() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn a_deletion_that_arrives_after_its_backup_is_gone_fails(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
-    let outage = Outage::begin(&lab, &engine);
+    let outage = Outage::begin(lab, &engine);
     let (proxy, path, (hold, held), mut holding) =
         (lab.proxy(), path_of(&original), mpsc::channel(), false);
     proxy.inject(move |request| match request.method.as_str() {
@@ -81,3 +73,8 @@ fn a_deletion_that_arrives_after_its_backup_is_gone_fails() {
     agent.says(&["recovered"]);
     lab.assert_recreated(&original);
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    a_patch_that_an_owner_overtakes_touches_no_other_webhook,
+    a_deletion_that_arrives_after_its_backup_is_gone_fails,
+);

@@ -9,11 +9,9 @@ use lab::{
 use serde_json::Value;
 
 /// Returns the agent's log.
-fn heals(lab: &mut Lab, resources: &[&str], flags: &[&str]) -> String {
-    let (_, original) = lab.install_kyverno(resources);
-    lab.deadlock();
+fn heals(lab: &Lab, original: &Value, flags: &[&str]) -> String {
     let (intruder, agent) = (lab.intruder(), lab.agent(flags));
-    lab.assert_healed(&[&original]);
+    lab.assert_healed(&[original]);
     agent.says(&[
         "recovered in",
         "API 1 backend, DNS 2, kyverno-svc 1. Nothing is open",
@@ -26,12 +24,10 @@ fn heals(lab: &mut Lab, resources: &[&str], flags: &[&str]) -> String {
     agent.log()
 }
 
-#[test]
-fn c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let log = heals(&mut lab, &GUARDED, &[]);
+fn c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in(lab: &mut Lab) {
+    let (_, original) = lab.install_kyverno(&GUARDED);
+    lab.deadlock();
+    let log = heals(lab, &original, &[]);
     let mut story = vec![
         "INFO  unwedge 0.1.0 on cp1, remedy exempt, credential valid for 365 days; waiting for 127.0.0.1:6443",
         "WARN  failing: validate.kyverno.svc-fail, ",
@@ -63,39 +59,11 @@ fn c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in() {
     );
 }
 
-#[test]
-fn the_log_alone_is_enough() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    // With Events blocked too, none can name the webhook.
-    heals(
-        &mut lab,
-        &["pods", "endpointslices", "endpoints", "events"],
-        &[],
-    );
-    assert!(lab.failed_calls().len() > 3);
-}
-
-#[test]
-fn events_alone_are_enough() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let log = heals(&mut lab, &GUARDED, &["--pod-logs=/nonexistent"]);
+fn events_alone_are_enough(lab: &mut Lab) {
+    let (engine, original) = lab.install_kyverno(&GUARDED);
+    lab.lose_endpoints(&engine);
+    let log = heals(lab, &original, &["--pod-logs=/nonexistent"]);
     assert_eq!(log.matches("cannot read /nonexistent").count(), 1, "{log}");
-}
-
-#[test]
-fn it_heals_without_bpf_maps() {
-    let Some(mut lab) = Lab::start(Setup {
-        bpf: false,
-        ..Setup::default()
-    }) else {
-        return;
-    };
-    let log = heals(&mut lab, &GUARDED, &[]);
-    assert_eq!(log.matches("bpf: no Cilium maps under").count(), 1, "{log}");
 }
 
 #[test]
@@ -129,21 +97,15 @@ fn it_heals_kubernetes_1_29_from_a_json_log() {
     let Some(mut lab) = Lab::start(setup) else {
         return;
     };
-    let log = heals(
-        &mut lab,
-        &["pods", "endpointslices", "endpoints", "events"],
-        &[],
-    );
+    let (_, original) = lab.install_kyverno(&["pods", "endpointslices", "endpoints", "events"]);
+    lab.deadlock();
+    let log = heals(&lab, &original, &[]);
     assert!(log.contains("API server v1.29."), "{log}");
 }
 
-#[test]
-fn it_may_start_before_the_api_server() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn it_may_start_before_the_api_server_and_the_log_alone_is_enough(lab: &mut Lab) {
     let (_, original) = lab.install_kyverno(&["pods", "endpointslices", "endpoints", "events"]);
-    lab.deadlock();
+    // With Events blocked too, none can name the webhook.
     lab.restore_without(&ENDPOINT_KEYS);
     // The evidence must come from the next boot's pod directory.
     std::fs::remove_dir_all(lab.plane.hosts[0].pod_logs()).unwrap();
@@ -153,14 +115,11 @@ fn it_may_start_before_the_api_server() {
     lab.assert_healed(&[&original]);
     agent.says(&["recovered"]);
     assert_eq!(agent.count("waiting for the API server"), 1);
+    assert!(!lab.failed_calls().is_empty());
     intruder.assert_kept_out();
 }
 
-#[test]
-fn none_writes_nothing_and_drop_heals() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn none_writes_nothing_and_drop_heals(lab: &mut Lab) {
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let watcher = lab.agent(&["--remedy=none"]);
@@ -202,14 +161,10 @@ fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
     delete_heals(&lab, &original);
 }
 
-#[test]
-fn delete_backs_up_heals_and_re_creates() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (_, original) = lab.install_kyverno(&GUARDED);
-    lab.deadlock();
-    delete_heals(&lab, &original);
+fn delete_backs_up_heals_and_re_creates(lab: &mut Lab) {
+    let (engine, original) = lab.install_kyverno(&GUARDED);
+    lab.lose_endpoints(&engine);
+    delete_heals(lab, &original);
 }
 
 fn delete_heals(lab: &Lab, original: &Value) {
@@ -232,11 +187,7 @@ fn delete_heals(lab: &Lab, original: &Value) {
     lab.assert_recreated(original);
 }
 
-#[test]
-fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart(lab: &mut Lab) {
     let (_, original) = lab.install_kyverno(&["pods"]);
     let mut agent = lab.agent(&["--hold=0s"]);
     agent.says(&["permissions ok; 1 fail-closed webhook, none open"]);
@@ -263,3 +214,12 @@ fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart() {
     assert_eq!(lab.admin.current(&original).unwrap(), original);
     assert_eq!(agent.count("ERROR"), 0);
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in,
+    events_alone_are_enough,
+    delete_backs_up_heals_and_re_creates,
+    none_writes_nothing_and_drop_heals,
+    on_a_healthy_cluster_it_writes_nothing_even_across_a_restart,
+    it_may_start_before_the_api_server_and_the_log_alone_is_enough,
+);

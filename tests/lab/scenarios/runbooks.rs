@@ -3,16 +3,19 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use lab::{
-    Lab, Setup,
+    Lab,
     engine::{BROKEN, Engine},
     incident::{CONFIGURATION, KYVERNO, WEBHOOK},
-    objects::{self, Hook, MUTATING, configuration, opening, path_of, without},
+    objects::{self, Hook, MUTATING, configuration, path_of, without},
     tools::{self, Ran, run_with_input},
     wait,
 };
 use serde_json::{Value, json};
 
 use crate::{outage::Outage, owners::guard_like_kyverno};
+
+const LEDGER: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/unwedge-ledger";
 
 pub fn deployment(lab: &Lab, name: &str) -> Value {
     lab.admin
@@ -63,19 +66,15 @@ fn at_a_terminal(lab: &Lab, arguments: &str, typed: &str) -> Ran {
     )
 }
 
-#[test]
-fn the_emergency_runbook_asks_stops_and_is_undone() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn the_emergency_runbook_asks_stops_and_is_undone(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods", "deployments"]);
     let neighbour = lab.register(&configuration(
         MUTATING,
         "not-named",
         &[Hook::new("mutate.kyverno.svc-fail", &engine, &["pods"])],
     ));
-    scale(&lab, 2);
-    let owner = guard_like_kyverno(&lab, &original);
+    scale(lab, 2);
+    let owner = guard_like_kyverno(lab, &original);
     lab.unwedge(&["open", CONFIGURATION, "--yes"])
         .exits(1)
         .says("has reverted it. Next: --stop-backend");
@@ -100,13 +99,13 @@ fn the_emergency_runbook_asks_stops_and_is_undone() {
         .says("mutate.kyverno.svc-fail")
         .says("no terminal");
     let typed = words.map(|word| format!("'{word}'")).join(" ");
-    at_a_terminal(&lab, &typed, "\n")
+    at_a_terminal(lab, &typed, "\n")
         .exits(1)
         .says("kyverno/engine (now 2)")
         .says("not confirmed");
     assert!(lab.policy_answers() && !lab.is_open(&neighbour));
 
-    at_a_terminal(&lab, &typed, "y\n")
+    at_a_terminal(lab, &typed, "y\n")
         .exits(0)
         .says("No agent has answered, so nothing will undo this");
     lab.unwedge(&[&words[..], &["--yes"]].concat()).exits(0);
@@ -134,42 +133,13 @@ fn the_emergency_runbook_asks_stops_and_is_undone() {
         lab.admin.current(&original).unwrap()["webhooks"],
         original["webhooks"]
     );
-    assert!(!deployment(&lab, "engine").to_string().contains("unwedge/"));
+    assert!(!deployment(lab, "engine").to_string().contains("unwedge/"));
     lab.unwedge(&["close", "--all"])
         .exits(0)
         .says("nothing is open or stopped");
 }
 
-#[test]
-fn a_running_agent_honours_the_end_time() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (_, original) = lab.install_kyverno(&["pods", "deployments"]);
-    let agent = lab.agent(&[]);
-    agent.says(&["permissions ok"]);
-    let now = || time::OffsetDateTime::now_utc().unix_timestamp();
-    for flags in [&["--remedy=drop"][..], &["--remedy=drop", "--stop-backend"]] {
-        lab.unwedge(&[&["open", WEBHOOK, "--for=20s", "--yes"], flags].concat())
-            .exits(0)
-            .says("The agent on cp1 will undo this");
-        let until = opening(&lab.admin.current(&original).unwrap())["until"]
-            .as_i64()
-            .unwrap();
-        wait::until("the drop to end", || {
-            objects::condition(&lab.admin.current(&original).unwrap()) != Some("false")
-        });
-        assert!(now() >= until, "it ended early");
-        lab.assert_healed(&[&original]);
-    }
-    agent.says(&["scaled kyverno/engine back to 1"]);
-}
-
-#[test]
-fn delete_writes_a_backup_that_kubectl_applies() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn delete_writes_a_backup_that_kubectl_applies(lab: &mut Lab) {
     let (_, original) = lab.install_kyverno(&["pods"]);
     let words = ["open", "kyverno-*", "--remedy=delete", "--yes"];
     lab.unwedge(&[&words[..], &["--backup-dir=/nonexistent"]].concat())
@@ -220,11 +190,7 @@ fn delete_writes_a_backup_that_kubectl_applies() {
     );
 }
 
-#[test]
-fn bounce_cures_a_webhook_that_is_up_but_broken() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn bounce_cures_a_webhook_that_is_up_but_broken(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
     engine.behaviour().broken = true;
     let agent = lab.agent(&["--hold=0s"]);
@@ -262,33 +228,16 @@ fn bounce_cures_a_webhook_that_is_up_but_broken() {
     intruder.assert_kept_out();
 }
 
-#[test]
-fn bounce_says_what_is_left_open_and_close_finishes_it() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (engine, original) = lab.install_kyverno(&["pods"]);
-    let outage = Outage::begin(&lab, &engine);
-    lab.unwedge(&["bounce", WEBHOOK, "--yes", "--timeout=3s"])
-        .exits(1)
-        .says("waiting for")
-        .says(&format!("Left open: {WEBHOOK}"));
-    lab.unwedge(&["close", "--all", "--timeout=1s"])
-        .exits(1)
-        .says("--force");
-    assert!(lab.is_open(&original));
-    outage.end();
-    lab.unwedge(&["close", "--all"]).exits(0);
-    lab.assert_healed(&[&original]);
-
-    // A tenant cannot keep a webhook open by making close wait for a Deployment of its own.
-    lab.unwedge(&["open", WEBHOOK, "--remedy=drop", "--yes"])
+fn a_tenants_mark_is_ignored_and_kubectl_alone_undoes_an_opening(lab: &mut Lab) {
+    let (_, original) = lab.install_kyverno(&["pods"]);
+    let bait = objects::posing_as_stopped("bait", 50);
+    lab.tenant().ensure(&bait);
+    lab.unwedge(&["bounce", WEBHOOK, "--remedy=drop", "--yes"])
         .exits(0);
-    lab.tenant().ensure(&objects::posing_as_stopped("bait", 1));
-    lab.unwedge(&["close", "--all", "--timeout=1s"])
-        .exits(1)
-        .says("tenant/bait");
-    assert!(!lab.is_open(&original));
+    lab.unwedge(&["close", "--all"])
+        .exits(0)
+        .says("tenant/bait proves nothing");
+    assert_eq!(lab.admin.current(&bait).unwrap()["spec"]["replicas"], 0);
 
     // The undo that the docs give for someone who has only kubectl.
     lab.unwedge(&["open", WEBHOOK, "--yes"]).exits(0);
@@ -312,56 +261,35 @@ fn bounce_says_what_is_left_open_and_close_finishes_it() {
     lab.assert_restored(&original);
 }
 
-#[test]
-fn an_interrupted_open_is_repeated_or_undone() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (_, original) = lab.install_kyverno(&["pods"]);
-    scale(&lab, 2);
-    lab.admin
-        .ensure(&objects::binding("cluster-admin", "User", "unwedge", None));
-    let proxy = lab.proxy();
-    for (remedy, writes) in [
-        ("drop", 1),
-        ("drop", 2),
-        ("delete", 1),
-        ("delete", 2),
-        ("delete", 3),
-    ] {
-        // The laptop loses its connection for good, just after one of its writes has gone in.
-        let mut left = writes;
-        proxy.inject(move |request| match left {
-            0 => lab::proxy::Fault::Status(401, ""),
-            _ if request.method == "GET" => lab::proxy::Fault::None,
-            _ => {
-                left -= 1;
-                if left == 0 {
-                    lab::proxy::Fault::LoseReply(Box::new(drop))
-                } else {
-                    lab::proxy::Fault::None
-                }
-            }
-        });
-        let words = [
-            "open",
-            "kyverno-*",
-            "--remedy",
-            remedy,
-            "--stop-backend",
-            "--yes",
-        ];
-        lab.unwedge(&[&words[..], &[&proxy.flag()]].concat())
-            .exits(1);
-        if writes == 2 {
-            lab.unwedge(&words).exits(0);
-        }
-        lab.unwedge(&["close", "--all"]).exits(0);
-        lab.assert_recreated(&original);
-        assert_eq!(
-            deployment(&lab, "engine")["spec"]["replicas"],
-            2,
-            "{remedy} {writes}"
-        );
-    }
+fn a_stopped_backend_is_scaled_back_before_its_webhook_closes(lab: &mut Lab) {
+    let (_, original) = lab.install_kyverno(&["deployments", "replicasets"]);
+    let agent = lab.agent(&[]);
+    lab.unwedge(&["open", WEBHOOK, "--stop-backend", "--for=6s", "--yes"])
+        .exits(0);
+    agent.says(&["scaled kyverno/engine back to 1"]);
+    lab.wait_for_services(&[KYVERNO]);
+    lab.assert_restored(&original);
+    wait::until("the ledger to go", || lab.admin.get(LEDGER).is_err());
 }
+
+fn what_an_agent_holds_is_deleted_by_hand_and_returns_exempted(lab: &mut Lab) {
+    let (engine, original) = lab.install_kyverno(&["pods"]);
+    let outage = Outage::begin(lab, &engine);
+    let agent = lab.agent(&[]);
+    lab.wait_until_open(&original);
+    lab.unwedge(&["open", WEBHOOK, "--remedy=delete", "--for=4s", "--yes"])
+        .exits(0);
+    agent.says(&["narrowed", WEBHOOK]);
+    assert!(lab.is_open(&original));
+    outage.end();
+    lab.assert_recreated(&original);
+}
+
+lab::share_a_lab!(on_one_control_plane:
+    the_emergency_runbook_asks_stops_and_is_undone,
+    delete_writes_a_backup_that_kubectl_applies,
+    bounce_cures_a_webhook_that_is_up_but_broken,
+    a_tenants_mark_is_ignored_and_kubectl_alone_undoes_an_opening,
+    a_stopped_backend_is_scaled_back_before_its_webhook_closes,
+    what_an_agent_holds_is_deleted_by_hand_and_returns_exempted,
+);

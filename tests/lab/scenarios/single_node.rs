@@ -1,7 +1,7 @@
 //! Draining and upgrading a cluster's only node.
 
 use lab::{
-    Lab, Setup,
+    Lab,
     engine::Engine,
     incident::{KYVERNO, WEBHOOK, kyverno_configuration},
     objects::{self, Hook, rule},
@@ -57,20 +57,16 @@ fn is_cordoned(lab: &Lab) -> bool {
     lab.admin.get("/api/v1/nodes/cp1").unwrap()["spec"]["unschedulable"] == true
 }
 
-#[test]
-fn a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (engine, original) = install(&lab);
-    scale(&lab, 2);
+fn a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration(lab: &mut Lab) {
+    let (engine, original) = install(lab);
+    scale(lab, 2);
     lab.admin.ensure(&objects::workload(
         "Deployment",
         "kyverno/reports",
         "reports",
         3,
     ));
-    own_configuration_like_kyverno(&lab, &engine, &original);
+    own_configuration_like_kyverno(lab, &engine, &original);
 
     for _retry in 0..2 {
         lab.unwedge(&[
@@ -84,24 +80,20 @@ fn a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration() {
         .exits(0);
         assert!(lab.pods("kyverno").is_empty() && lab.admin.current(&original).is_err());
     }
-    drain(&lab).exits(0);
+    drain(lab).exits(0);
     lab.kubectl(&["uncordon", "cp1"]).exits(0);
     lab.unwedge(&["close", "kyverno-*"]).exits(0);
     assert_eq!(
-        ["engine", "reports"].map(|name| deployment(&lab, name)["spec"]["replicas"].clone()),
+        ["engine", "reports"].map(|name| deployment(lab, name)["spec"]["replicas"].clone()),
         [2, 3]
     );
     lab.assert_healed(&[]);
 }
 
-#[test]
-fn an_unprepared_drain_finishes_and_the_cordon_is_reported() {
-    let Some(lab) = Lab::start(Setup::default()) else {
-        return;
-    };
-    let (_, original) = install(&lab);
-    evict_the_engine(&lab);
-    drain(&lab).exits(1).says("failed calling webhook");
+fn an_unprepared_drain_finishes_and_the_cordon_is_reported(lab: &mut Lab) {
+    let (_, original) = install(lab);
+    evict_the_engine(lab);
+    drain(lab).exits(1).says("failed calling webhook");
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     lab.wait_until_open(&original);
@@ -123,25 +115,21 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported() {
             .1
             .contains("failed calling webhook")
     );
-    drain(&lab).exits(0);
+    drain(lab).exits(0);
     agent.says(&[
         "ERROR needs you",
         "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1",
     ]);
-    pretend_to_have_rebooted(&lab);
+    pretend_to_have_rebooted(lab);
     lab.let_agent_reconsider();
-    assert!(is_cordoned(&lab), "uncordoning is off by default");
+    assert!(is_cordoned(lab), "uncordoning is off by default");
 
     lab.kubectl(&["uncordon", "cp1"]).exits(0);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }
 
-#[test]
-fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
-    let Some(mut lab) = Lab::start(Setup::default()) else {
-        return;
-    };
+fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone(lab: &mut Lab) {
     lab.apply_file(&repository().join("manifests/rbac-uncordon.yaml"));
     let engine = lab.deploy_kyverno();
     // It covers nodes, so it would refuse the uncordon too.
@@ -151,7 +139,7 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
         &["pods", "nodes"],
     )));
     lab.kubectl(&["cordon", "cp1"]).exits(0);
-    crate::outage::lose_pods(&lab, &engine);
+    crate::outage::lose_pods(lab, &engine);
     lab.assert_stuck(KYVERNO);
 
     let agent = lab.agent(&["--uncordon"]);
@@ -162,7 +150,7 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
             .any(|pod| pod["status"]["phase"] == "Pending")
     });
     lab.let_agent_reconsider();
-    assert!(is_cordoned(&lab), "a drain in progress was disturbed");
+    assert!(is_cordoned(lab), "a drain in progress was disturbed");
     drop(agent);
 
     // Another node takes pods, though not the engine's.
@@ -173,16 +161,19 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone() {
         json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}),
     ));
     lab.add_node("other");
-    pretend_to_have_rebooted(&lab);
+    pretend_to_have_rebooted(lab);
     let agent = lab.agent(&["--uncordon"]);
     lab.let_agent_reconsider();
-    assert!(
-        is_cordoned(&lab),
-        "a cordon in a working cluster was lifted"
-    );
+    assert!(is_cordoned(lab), "a cordon in a working cluster was lifted");
 
     lab.kubelets.remove("other");
     lab.admin.delete("/api/v1/nodes/other").unwrap();
     agent.says(&["uncordoned cp1", "Undo: kubectl cordon cp1"]);
     lab.assert_healed(&[&original]);
 }
+
+lab::share_a_lab!(on_one_control_plane:
+    a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration,
+    an_unprepared_drain_finishes_and_the_cordon_is_reported,
+    uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone,
+);

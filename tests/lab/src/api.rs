@@ -36,7 +36,12 @@ impl Api {
             Certificate::from_pem(ca.as_bytes()).unwrap(),
         ]));
         let config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(roots).build())
+            .tls_config(
+                TlsConfig::builder()
+                    .unversioned_rustls_crypto_provider(unwedge_kube::tls::provider())
+                    .root_certs(roots)
+                    .build(),
+            )
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(10)))
             .max_idle_connections_per_host(8)

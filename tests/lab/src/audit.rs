@@ -1,5 +1,7 @@
 //! What the agent asked of the API servers, from their own audit logs.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use unwedge::observe::permissions::SELF_TEST_NAME;
 
@@ -27,6 +29,13 @@ impl Call {
 
 impl Lab {
     pub fn agent_calls(&self) -> Vec<Call> {
+        let mut calls = self.audit_entries();
+        calls.retain(|id, _| !self.earlier_calls.contains(id));
+        calls.into_values().collect()
+    }
+
+    /// By audit ID.
+    pub(crate) fn audit_entries(&self) -> BTreeMap<String, Call> {
         let log: String = self
             .plane
             .hosts
@@ -50,9 +59,9 @@ impl Lab {
             code: entry["responseStatus"]["code"].as_u64().unwrap_or(0),
         };
         // A watch is logged when it starts and again when it ends.
-        let mut calls = std::collections::BTreeMap::new();
+        let mut calls = BTreeMap::new();
         calls.extend(entries.map(|entry| (text(&entry, "/auditID").to_owned(), call(entry))));
-        calls.into_values().collect()
+        calls
     }
 
     pub fn agent_writes(&self) -> Vec<Call> {

@@ -68,6 +68,8 @@ pub struct Lab {
     pub kubelets: BTreeMap<String, Repeating>,
     pub has_maps: bool,
     pub runtime: Runtime,
+    /// The audit IDs of earlier scenarios on a shared lab.
+    pub(crate) earlier_calls: BTreeSet<String>,
 }
 
 impl Lab {
@@ -109,6 +111,7 @@ impl Lab {
             datapaths,
             kubelets: BTreeMap::new(),
             has_maps: cgroup.is_some(),
+            earlier_calls: BTreeSet::new(),
             runtime,
         };
         lab.add_node("cp1");

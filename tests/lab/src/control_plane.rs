@@ -228,12 +228,8 @@ impl ControlPlane {
             format!("--advertise-client-urls={ETCD}"),
             "--unsafe-no-fsync".into(),
         ];
-        let quick_election =
-            ["--heartbeat-interval=20", "--election-timeout=100"].map(String::from);
-        self.etcd = Some(
-            Program::new(tool("etcd"), flags.into_iter().chain(quick_election))
-                .spawn(&self.directory.join("etcd.log")),
-        );
+
+        self.etcd = Some(Program::new(tool("etcd"), flags).spawn(&self.directory.join("etcd.log")));
         wait::until("etcd", || {
             std::net::TcpStream::connect("127.0.0.1:2379").is_ok()
                 && run(etcdctl().args(["get", "x"])).code == Some(0)

@@ -1,5 +1,7 @@
 //! The restore deadlock: Kyverno must approve the EndpointSlice that would make Kyverno reachable.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -42,6 +44,32 @@ impl Lab {
     pub fn deadlock(&mut self) {
         self.restore_without(&ENDPOINT_KEYS);
         self.plane.start();
+        self.assert_stuck(KYVERNO);
+    }
+
+    /// The same deadlock without a restart, for scenarios that are not about the restore itself.
+    #[track_caller]
+    pub fn lose_endpoints(&self, engine: &Engine) {
+        // The engine stops answering first, so that it cannot approve its own slice on the way down.
+        engine.behaviour().works_if = Arc::new(|| false);
+        for namespace in ["kyverno", "kube-system", "tenant"] {
+            self.admin
+                .delete(&format!(
+                    "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
+                ))
+                .unwrap();
+        }
+        wait::until("the engine's backends to go", || {
+            self.backends(KYVERNO) == 0
+        });
+        // As a restarted API server would, it must dial again.
+        engine.behaviour().crashed = true;
+        wait::until("a refused connection", || {
+            self.try_forbidden_pod()
+                .is_err_and(|refusal| refusal.1.contains("dial tcp"))
+        });
+        engine.behaviour().crashed = false;
+        engine.behaviour().works_if = Arc::new(|| true);
         self.assert_stuck(KYVERNO);
     }
 

@@ -23,6 +23,7 @@ pub mod process;
 pub mod proxy;
 pub mod real_node;
 pub mod sandbox;
+pub mod sharing;
 pub mod talos;
 pub mod tenant;
 pub mod tools;

@@ -44,7 +44,11 @@ impl Program {
                 .arg(cgroup)
                 .arg(&self.path);
         }
-        command.args(&self.arguments).stdin(Stdio::null());
+        // Go's programs collect less garbage so, which is a tenth of their CPU time.
+        command
+            .args(&self.arguments)
+            .env("GOGC", "400")
+            .stdin(Stdio::null());
         command
     }
 
@@ -63,7 +67,11 @@ impl Program {
     /// Writes its standard error as a container runtime does.
     pub fn spawn_as_container(&self, log: &Path) -> Process {
         const LONGEST_PIECE: usize = 16 << 10;
-        let mut file = File::create(crate::tools::write(log, "")).unwrap();
+        // Appending lets a shared lab empty it between scenarios.
+        let mut file = File::options()
+            .append(true)
+            .open(crate::tools::write(log, ""))
+            .unwrap();
         let mut process = Process(
             self.command()
                 .stdout(Stdio::null())

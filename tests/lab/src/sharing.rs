@@ -1,0 +1,124 @@
+//! Runs several scenarios on one control plane, since starting one costs more than most scenarios do.
+
+use serde_json::json;
+
+use crate::{
+    Lab, Setup,
+    api::text,
+    cluster::{API, DNS, SHOP},
+    objects::{MUTATING, VALIDATING},
+    sandbox, wait,
+};
+
+pub type Scenario = (&'static str, fn(&mut Lab));
+
+/// A test that runs these functions in turn, each on a lab that is as good as new.
+#[macro_export]
+macro_rules! share_a_lab {
+    ($name:ident: $($scenario:ident),+ $(,)?) => {
+        #[test]
+        fn $name() {
+            $crate::sharing::run(&[$((stringify!($scenario), $scenario)),+]);
+        }
+    };
+}
+
+/// `SCENARIO` picks those whose names hold its value.
+pub fn run(scenarios: &[Scenario]) {
+    let filter = std::env::var("SCENARIO").unwrap_or_default();
+    let chosen: Vec<&Scenario> = scenarios
+        .iter()
+        .filter(|(name, _)| name.contains(&filter))
+        .collect();
+    if chosen.is_empty() {
+        return;
+    }
+    let Some(sandbox) = sandbox::enter() else {
+        return;
+    };
+    let mut lab = Lab::inside(&sandbox, &Setup::default());
+    for (index, (name, scenario)) in chosen.into_iter().enumerate() {
+        if index > 0 {
+            lab.reset();
+        }
+        println!("scenario {name}");
+        scenario(&mut lab);
+    }
+}
+
+/// What a new lab has, of the kinds that are cleared.
+const KEPT: [&str; 4] = ["kubernetes", "kube-dns", "coredns", "shop"];
+
+impl Lab {
+    /// Removes webhooks, backends, workloads, Events and logs. Namespaces and RBAC stay.
+    fn reset(&mut self) {
+        for kind in ["mutating", "validating"] {
+            self.admin
+                .delete(&format!(
+                    "/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+                ))
+                .unwrap();
+        }
+        [MUTATING, VALIDATING]
+            .into_iter()
+            .for_each(|kind| self.settle(kind));
+        let schedulable = json!({"spec": {"unschedulable": null, "taints": null}});
+        self.admin.merge("/api/v1/nodes/cp1", &schedulable).unwrap();
+        wait::until("the last scenario's workloads to go", || {
+            let workloads = ["deployments", "replicasets", "statefulsets", "daemonsets"];
+            let removed: usize = workloads
+                .iter()
+                .map(|resource| self.clear("/apis/apps/v1", resource))
+                .sum();
+            removed + self.clear("/api/v1", "pods") + self.clear("/api/v1", "services") == 0
+        });
+        self.runtime.engines.lock().unwrap().clear();
+        // Their controllers may still be backing off.
+        for (root, resource) in [("/apis/apps/v1", "replicasets"), ("/api/v1", "services")] {
+            for object in self.admin.list(&format!("{root}/{resource}")).unwrap() {
+                let touch = json!({"metadata": {"annotations": {"lab/reset": fastrand::u64(..).to_string()}}});
+                let _ = self.admin.merge(&path(root, resource, &object), &touch);
+            }
+        }
+        self.wait_for_services(&[API, DNS, SHOP]);
+        self.clear("/apis/discovery.k8s.io/v1", "endpointslices");
+        self.forget_the_past();
+    }
+
+    /// Deletes all but what a new lab has, and returns how many there were.
+    fn clear(&self, root: &str, resource: &str) -> usize {
+        let mut objects = self.admin.list(&format!("{root}/{resource}")).unwrap();
+        objects.retain(|object| {
+            !KEPT
+                .iter()
+                .any(|kept| text(object, "/metadata/name").starts_with(kept))
+        });
+        for object in &objects {
+            let _ = self.admin.delete(&path(root, resource, object));
+        }
+        objects.len()
+    }
+
+    /// Leaves the next agent no evidence, and the next scenario none of this one's requests.
+    fn forget_the_past(&mut self) {
+        for namespace in self.admin.list("/api/v1/namespaces").unwrap() {
+            self.admin
+                .delete(&format!(
+                    "/api/v1/namespaces/{}/events",
+                    text(&namespace, "/metadata/name")
+                ))
+                .unwrap();
+        }
+        let logs = unwedge::observe::log_files::discover(&self.plane.hosts[0].pod_logs()).unwrap();
+        logs.iter()
+            .for_each(|(log, _)| std::fs::write(log, "").unwrap());
+        let calls = self.audit_entries();
+        self.earlier_calls.extend(calls.into_keys());
+    }
+}
+
+fn path(root: &str, resource: &str, object: &serde_json::Value) -> String {
+    let [namespace, name] =
+        ["/metadata/namespace", "/metadata/name"].map(|field| text(object, field));
+    format!("{root}/namespaces/{namespace}/{resource}/{name}")
+}
