@@ -101,7 +101,8 @@ impl Store {
             .and_then(Value::as_array_mut)
             .into_iter()
             .flatten()
-            .for_each(drop_empty);
+            .filter_map(Value::as_object_mut)
+            .for_each(|webhook| webhook.retain(|_, value| *value != json!([])));
         let before = self.get(&key).cloned();
         let mut generation = 1;
         if let Some(before) = &before {
