@@ -22,10 +22,14 @@ fn cargo_install(home: &Path) {
     } else {
         "target/install"
     };
+    // Only the in-memory tests need these to be fast, and optimising them again takes a minute.
+    let unoptimised = ["serde_json", "tokio", "unwedge", "unwedge-core"]
+        .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"));
     ok(Command::new(env!("CARGO"))
         .args([
             "install", "--locked", "--debug", "--force", "--path", "agent",
         ])
+        .args(unoptimised)
         .args(["--target-dir", builds, "--root"])
         .arg(home)
         .current_dir(repository()));

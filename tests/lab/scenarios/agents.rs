@@ -41,7 +41,10 @@ fn three_agents_open_once_and_only_the_holder_closes() {
     lab.plane.hosts[2].boot();
     let held = || opening(&lab.admin.current(&original).unwrap());
     wait::until("an opening by cp3", || held()["holder"] == "cp3");
+    // A write shows in the cluster before its author has logged it.
+    wait::until("its line", || total(&agents, "WARN  opened") > 1);
     agents[0].says(&["open: ", WEBHOOK, "held by cp3"]);
+
     assert_eq!(
         (
             total(&agents, "WARN  opened"),

@@ -291,7 +291,7 @@ impl Cluster {
     pub fn is_as_before(&self, originals: &[&Value]) -> bool {
         let is_clean = |kind, name: String| {
             self.find(kind, &name)
-                .is_none_or(|stored| !stored.json.contains("unwedge/"))
+                .is_none_or(|stored| !bare(stored.value.clone()).to_string().contains("unwedge/"))
         };
         let is_well = |backend: &Rc<Backend>| {
             backend.is_serving()
