@@ -88,16 +88,23 @@ impl<E: Environment> Agent<E> {
 
     pub async fn run(&mut self) -> Infallible {
         let shared = self.driver.shared.clone();
-        let mut backoff = Backoff::default();
+        // Apart, because a server that has just come up forbids everything until it has loaded RBAC, and
+        // that moment must not inherit the long pauses of the outage before it.
+        let (mut reconnect, mut relist) = (Backoff::default(), Backoff::default());
         loop {
             let began = shared.env.now().tick;
             if let Err(error) = self.driver.list().await {
                 self.cope_with(&error);
                 let is_cheap = matches!(error, ApiError::Connect { .. } | ApiError::Credentials(_));
-                sleep(backoff.advance(if is_cheap { RECONNECT } else { RELIST })).await;
+                let pause = if is_cheap {
+                    reconnect.advance(RECONNECT)
+                } else {
+                    relist.advance(RELIST)
+                };
+                sleep(pause).await;
                 continue;
             }
-            backoff = Backoff::default();
+            (reconnect, relist) = Default::default();
             self.connect();
             let longest = match self.pass().await {
                 Due::Now => continue,

@@ -328,3 +328,24 @@ fn what_may_pass_is_retried_sooner_than_a_refusal_and_all_stay_reported() {
         });
     }
 }
+
+#[test]
+fn a_server_that_is_still_loading_rbac_is_asked_again_at_once_after_a_long_outage() {
+    sim::run(async |cluster| {
+        let (backend, original) = cluster.install("policy", &["pods"]).await;
+        backend.lose_pods(&cluster);
+        cluster.is_up.set(false);
+        let (server, mut has_rbac) = (cluster.clone(), false);
+        let starting = cluster.on_node(0).with_faults(move |_| {
+            if server.is_up.get() && !std::mem::replace(&mut has_rbac, true) {
+                Fault::Status(403, "no RBAC yet")
+            } else {
+                Fault::None
+            }
+        });
+        let _agent = starting.agent("");
+        pass(60).await;
+        cluster.is_up.set(true);
+        becomes(&cluster, &original, Exempt, 3).await;
+    });
+}
