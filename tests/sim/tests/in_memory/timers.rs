@@ -346,6 +346,6 @@ fn a_server_that_is_still_loading_rbac_is_asked_again_at_once_after_a_long_outag
         let _agent = starting.agent("");
         pass(60).await;
         cluster.is_up.set(true);
-        becomes(&cluster, &original, Exempt, 3).await;
+        within(3, "open", || cluster.extent(&original) == Exempt).await;
     });
 }
