@@ -200,11 +200,7 @@ fn gather<'a>(situation: Situation<'a>, memory: &Memory, stops: &[StopStatus]) -
             || stop.is_some()
             || placed.is_open()
             || intent.names(&id)
-            || world
-                .ledger()
-                .outages
-                .iter()
-                .any(|outage| outage.webhook == id);
+            || world.ledger().outage(&id).is_some();
         if !is_pointed_at {
             continue;
         }
@@ -315,14 +311,11 @@ fn examine<'a>(
         timers.contest.is_on = false;
     }
 
-    let is_draining = world
-        .cluster()
-        .is_some_and(|cluster| cluster.nodes.is_draining());
     let mut diagnosis = Diagnosis {
         facts,
         exemption: Exemption {
             namespaces: recovery,
-            drain: is_draining || intent.is_by_hand(),
+            drain: world.is_draining() || intent.is_by_hand(),
             uncordon: policy.uncordon,
         },
         blocks,
@@ -372,11 +365,7 @@ fn wide(facts: &Facts, situation: Situation) -> Wide {
         policy, world, now, ..
     } = situation;
     let remembered = &facts.track.outage;
-    let outage = world
-        .ledger()
-        .outages
-        .iter()
-        .find(|outage| outage.webhook == facts.id);
+    let outage = world.ledger().outage(&facts.id);
     let automatic = facts.opening().filter(|opening| !opening.is_manual());
     let is_narrowed =
         automatic.is_some_and(|opening| !opening.is_wide() && opening.wide_since.is_some());

@@ -198,14 +198,11 @@ pub(crate) fn must_wait(write: &Write, memory: &Memory, situation: Situation) ->
     let world = situation.world;
     let setback = memory.attempts.setback(&Object::Ledger, Purpose::Upkeep);
     let is_unwritable = setback.is_some_and(|setback| setback.error != WriteError::Conflict)
-        || world
-            .ledger
-            .as_ref()
-            .is_some_and(|ledger| ledger.contents == Stored::Newer);
+        || world.has_later_ledger();
     let is_wide = |moved: &&Move| matches!(&moved.to, Goal::Open(opening) if opening.is_wide() && !opening.is_manual());
     let is_shown = |moved: &Move| {
-        let mut outages = world.ledger().outages.iter();
-        outages.any(|outage| outage.webhook == moved.webhook && outage.wide_since.is_some())
+        let outage = world.ledger().outage(&moved.webhook);
+        outage.is_some_and(|outage| outage.wide_since.is_some())
     };
     let wide: Vec<&Move> = moves.iter().filter(is_wide).collect();
     !is_unwritable && !wide.is_empty() && !wide.into_iter().any(is_shown)

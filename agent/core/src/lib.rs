@@ -52,3 +52,4 @@ pub mod write;
 pub use situation::Situation;
 pub use step::{Plan, step};
 pub use streak::Health;
+pub use watch::sources_of;

@@ -193,11 +193,7 @@ fn later_release(stops: &[StopStatus], situation: Situation) -> Option<Object> {
     }
     let needs_ledger =
         !stops.is_empty() || matches!(intent, Intent::Close(close) if close.everything);
-    let is_later = world
-        .ledger
-        .as_ref()
-        .is_some_and(|ledger| ledger.contents == Stored::Newer);
-    (needs_ledger && is_later).then_some(Object::Ledger)
+    (needs_ledger && world.has_later_ledger()).then_some(Object::Ledger)
 }
 
 /// The node whose agent has signed any part of this opening.

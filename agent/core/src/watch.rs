@@ -8,7 +8,8 @@ use crate::{
     event::Restraint,
     intent::Intent,
     lifecycle::{Judged, Next},
-    model::{PodPhase, Source},
+    model::{PodPhase, Source, Webhook},
+    policy::Policy,
     proof,
     recovery::Recovery,
     situation::Situation,
@@ -39,11 +40,15 @@ pub fn sources(
 }
 
 /// What any diagnosis of a webhook rests on.
-fn add_backend(sources: &mut BTreeSet<Source>, diagnosis: &Diagnosis, situation: Situation) {
-    sources.insert(Source::Backend(diagnosis.address().clone()));
-    sources.insert(Source::Probe(diagnosis.placed.webhook.target.clone()));
-    let flagged = &situation.policy.recovery_namespaces;
-    sources.extend(namespaces::to_read(flagged, diagnosis.address()).map(Source::Namespace));
+pub fn sources_of(webhook: &Webhook, policy: &Policy) -> impl Iterator<Item = Source> {
+    let target = &webhook.target;
+    let namespaces = namespaces::to_read(&policy.recovery_namespaces, &target.address);
+    [
+        Source::Backend(target.address.clone()),
+        Source::Probe(target.clone()),
+    ]
+    .into_iter()
+    .chain(namespaces.map(Source::Namespace))
 }
 
 fn for_person(judged: &[Judged], situation: Situation) -> BTreeSet<Source> {
@@ -52,7 +57,7 @@ fn for_person(judged: &[Judged], situation: Situation) -> BTreeSet<Source> {
         let is_to_be_opened =
             matches!(situation.intent, Intent::Open(_)) && situation.intent.names(&diagnosis.id);
         if is_to_be_opened || diagnosis.is_open() || diagnosis.stop.is_some() {
-            add_backend(&mut sources, diagnosis, situation);
+            sources.extend(sources_of(diagnosis.placed.webhook, situation.policy));
         }
     }
     sources
@@ -68,14 +73,10 @@ fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BT
             || diagnosis.stop.is_some()
             || diagnosis.track.outage.is_wide_spent
             || recovery.involves(diagnosis.address())
-            || world
-                .ledger()
-                .outages
-                .iter()
-                .any(|outage| outage.webhook == diagnosis.id);
+            || world.ledger().outage(&diagnosis.id).is_some();
         if is_watched {
             sources.insert(Source::Cluster);
-            add_backend(&mut sources, diagnosis, situation);
+            sources.extend(sources_of(diagnosis.placed.webhook, situation.policy));
             add_causes(&mut sources, diagnosis, situation);
             is_urgent |= *next != Next::Leave(Restraint::Answers);
         }
@@ -102,11 +103,7 @@ fn add_causes(sources: &mut BTreeSet<Source>, diagnosis: &Diagnosis, situation: 
         && let Some(pods) = &backend.pods
     {
         sources.insert(Source::Replicas(pods.clone()));
-        let is_draining = situation
-            .world
-            .cluster()
-            .is_some_and(|cluster| cluster.nodes.is_draining());
-        if situation.policy.uncordon && is_draining {
+        if situation.policy.uncordon && situation.world.is_draining() {
             sources.insert(Source::Pods(pods.clone(), PodPhase::Pending));
         }
     }

@@ -6,12 +6,12 @@ use std::{
 };
 
 use unwedge_core::{
-    blocking::{namespaces, risk},
+    blocking::risk,
     finding::Finding,
     model::{Namespace, Now, Placed, Probe, Source, Wiring, World, seconds_between},
     policy::Policy,
     predict::predict,
-    proof,
+    proof, sources_of,
     timing::EXPIRES_SOON,
 };
 use unwedge_kube::{ApiError, file::from_base64, text::rfc3339, tls};
@@ -202,15 +202,8 @@ fn sources(
     sources.insert(Source::Cluster);
     sources.extend(network.iter().cloned().map(Source::Namespace));
     for Placed { webhook, .. } in world.webhooks() {
-        let address = &webhook.target.address;
-        sources.extend([
-            Source::Backend(address.clone()),
-            Source::Probe(webhook.target.clone()),
-        ]);
-        sources.extend(
-            namespaces::to_read(&policy.recovery_namespaces, address).map(Source::Namespace),
-        );
-        let Some(backend) = world.backend(address) else {
+        sources.extend(sources_of(webhook, policy));
+        let Some(backend) = world.backend(&webhook.target.address) else {
             continue;
         };
         if probed {

@@ -194,13 +194,7 @@ impl OpeningArgs {
         intent: &OpenIntent,
     ) -> Result<(), CommandError> {
         let mut chosen = command.driver.world().configurations.clone();
-        chosen.retain(|config| {
-            intent
-                .selection
-                .webhooks
-                .iter()
-                .any(|id| id.parent() == config.id)
-        });
+        chosen.retain(|config| intent.selection.reaches(&config.id));
         let mut documents = Vec::new();
         for config in &chosen {
             documents.extend(apply::export(env.api(), config).await?);

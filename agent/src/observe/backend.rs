@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use unwedge_core::model::{Address, Backend, PodPhase, PodSet, Undialable, Wiring};
+use unwedge_core::model::{Address, Backend, PodPhase, PodSet, Undialable, Wiring, picks};
 use unwedge_kube::{Api, ApiError, access::Server};
 
 use crate::resources::objects::{EndpointSlice, Object, Service, Workload, pod_list};
@@ -83,7 +83,7 @@ pub async fn wanted_replicas(api: &impl Api, pods: &PodSet) -> Result<Option<u32
     for resource in Workload::POD_OWNERS {
         let list = Workload::list(Some(pods.namespace.as_str()), resource);
         api.each(list, Workload::PAGE, |workload: Workload| {
-            if workload.is_behind(&pods.selector) {
+            if picks(&pods.selector, &workload.spec.template.metadata.labels) {
                 wanted = Some(wanted.unwrap_or(0).saturating_add(workload.wanted()));
             }
         })

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use serde::Deserialize;
-use unwedge_core::model::{Labels, PodSet, has_labels};
+use unwedge_core::model::{Labels, PodSet};
 use unwedge_kube::{Request, collection, encode};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -151,11 +151,6 @@ impl Workload {
         self.spec
             .replicas
             .unwrap_or(self.status.desired_number_scheduled.max(1))
-    }
-
-    /// Whether a Service with this selector picks its pods.
-    pub fn is_behind(&self, selector: &Labels) -> bool {
-        !selector.is_empty() && has_labels(&self.spec.template.metadata.labels, selector)
     }
 }
 

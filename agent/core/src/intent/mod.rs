@@ -37,11 +37,7 @@ impl Intent {
     pub fn reaches(&self, config: &ConfigurationId) -> bool {
         match self {
             Self::Heal => true,
-            Self::Open(open) => open
-                .selection
-                .webhooks
-                .iter()
-                .any(|id| id.parent() == *config),
+            Self::Open(open) => open.selection.reaches(config),
             Self::Close(close) => close.configurations.contains(config),
         }
     }

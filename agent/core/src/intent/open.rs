@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use super::selection::{SelectError, require_deployments, require_matches, was_stopped_for};
 use crate::{
     model::{
-        Address, Deployment, DeploymentId, Glob, Now, Placed, Remedy, Source, Stored, WebhookId,
-        World,
+        Address, ConfigurationId, Deployment, DeploymentId, Glob, Now, Placed, Remedy, Source,
+        Stored, WebhookId, World, picks,
     },
     phase::Opening,
     policy::Policy,
@@ -44,6 +44,12 @@ pub struct Selection {
     pub webhooks: BTreeSet<WebhookId>,
     /// To be scaled to 0.
     pub deployments: BTreeSet<DeploymentId>,
+}
+
+impl Selection {
+    pub fn reaches(&self, config: &ConfigurationId) -> bool {
+        self.webhooks.iter().any(|id| id.parent() == *config)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -187,7 +193,7 @@ fn is_served_by(
         if backend
             .pods
             .as_ref()
-            .is_some_and(|pods| deployment.is_behind(&pods.selector))
+            .is_some_and(|pods| picks(&pods.selector, &deployment.pod_labels))
         {
             return Ok(true);
         }

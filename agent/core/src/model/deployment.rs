@@ -2,7 +2,7 @@
 
 use super::{
     backend::PodSet,
-    names::{Labels, has_labels},
+    names::Labels,
     stored::{DeploymentId, Mark, Stored},
 };
 
@@ -19,11 +19,6 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    /// Whether a Service of its namespace with this selector picks its pods.
-    pub fn is_behind(&self, selector: &Labels) -> bool {
-        !selector.is_empty() && has_labels(&self.pod_labels, selector)
-    }
-
     pub fn pods(&self) -> PodSet {
         PodSet {
             namespace: self.id.namespace.clone(),

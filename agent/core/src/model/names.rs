@@ -13,6 +13,11 @@ pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
         .all(|(key, value)| labels.get(key) == Some(value))
 }
 
+/// Whether a Service with this selector picks pods with these labels. An empty one picks none.
+pub fn picks(selector: &Labels, labels: &Labels) -> bool {
+    !selector.is_empty() && has_labels(labels, selector)
+}
+
 /// As the names of namespaces and Services are.
 pub fn is_dns_label(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';

@@ -161,6 +161,12 @@ impl Ledger {
     pub fn is_empty(&self) -> bool {
         self.stops.is_empty() && self.outages.is_empty()
     }
+
+    pub fn outage(&self, webhook: &WebhookId) -> Option<&Outage> {
+        self.outages
+            .iter()
+            .find(|outage| outage.webhook == *webhook)
+    }
 }
 
 /// Says that we stopped a Deployment. It vouches for the [`Mark`] with the same `since` on that object.

@@ -20,7 +20,6 @@ pub struct Webhook {
     pub namespace_selector: Selector,
     pub object_selector: Selector,
     pub match_conditions: Vec<MatchCondition>,
-    pub timeout_seconds: Option<u64>,
 }
 
 impl Webhook {

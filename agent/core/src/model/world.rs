@@ -13,7 +13,7 @@ use super::{
     deployment::{Deployment, Labelled},
     evidence::{Failure, Lookalike, Sighting},
     names::{Labels, Namespace},
-    stored::{DeploymentId, Ledger},
+    stored::{DeploymentId, Ledger, Stored},
     time::{Observed, Tick},
     webhook::{Address, Target},
 };
@@ -104,6 +104,17 @@ impl World {
             .as_ref()
             .and_then(|ledger| ledger.contents.valid());
         stored.unwrap_or(&EMPTY)
+    }
+
+    pub fn has_later_ledger(&self) -> bool {
+        self.ledger
+            .as_ref()
+            .is_some_and(|ledger| ledger.contents == Stored::Newer)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.cluster()
+            .is_some_and(|cluster| cluster.nodes.is_draining())
     }
 
     pub fn cluster(&self) -> Option<&Cluster> {

@@ -18,7 +18,7 @@ use sim::{
     cluster::{Extent, NODES},
     objects::{self, MUTATING, OPEN, VALIDATING, condition, configuration, hook, items, text},
     process::{Fault, Process, Running},
-    store::{Key, Snapshot},
+    store::Snapshot,
 };
 
 const SEEDS_FOR_EACH_SETTING: u64 = 10;
@@ -328,14 +328,8 @@ impl Run {
                 "the owner's part was changed"
             );
         }
-        let bait = self
-            .cluster
-            .store
-            .borrow()
-            .get(&Key::of(&self.bait))
-            .cloned();
         assert_eq!(
-            bait.unwrap().value,
+            self.cluster.current(&self.bait).unwrap(),
             self.bait,
             "a tenant's Deployment was written to"
         );
