@@ -17,6 +17,10 @@ fn heals(lab: &Lab, original: &Value, flags: &[&str]) -> String {
         "API 1 backend, DNS 2, kyverno-svc 1. Nothing is open",
     ]);
     intruder.assert_kept_out();
+    wait::until("the nudges to leave no trace", || {
+        let services = Value::from(lab.admin.list("/api/v1/services").unwrap());
+        !services.to_string().contains("unwedge")
+    });
     assert_eq!(
         (agent.count("opened "), agent.count("closed validate")),
         (1, 1)
@@ -52,10 +56,10 @@ fn c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in(lab: &mut Lab) {
     story
         .iter()
         .for_each(|line| assert!(log.contains(line), "{line}\n{log}"));
-    let services = Value::from(lab.admin.list("/api/v1/services").unwrap());
     assert!(
-        !services.to_string().contains("unwedge"),
-        "a nudge left a trace: {services}"
+        lab.agent_writes()
+            .iter()
+            .any(|call| call.resource == "services/status")
     );
 }
 

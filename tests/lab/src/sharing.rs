@@ -1,6 +1,7 @@
 //! Runs several scenarios on one control plane, since starting one costs more than most scenarios do.
 
 use serde_json::json;
+use unwedge::resources::objects::NUDGE_ANNOTATION;
 
 use crate::{
     Lab, Setup,
@@ -73,10 +74,13 @@ impl Lab {
             removed + self.clear("/api/v1", "pods") + self.clear("/api/v1", "services") == 0
         });
         self.runtime.engines.lock().unwrap().clear();
-        // Their controllers may still be backing off.
+        // Their controllers may still be backing off, and the last agent may have been killed in the middle of
+        // a nudge, which the next would clean up.
         for (root, resource) in [("/apis/apps/v1", "replicasets"), ("/api/v1", "services")] {
             for object in self.admin.list(&format!("{root}/{resource}")).unwrap() {
-                let touch = json!({"metadata": {"annotations": {"lab/reset": fastrand::u64(..).to_string()}}});
+                let annotations =
+                    json!({"lab/reset": fastrand::u64(..).to_string(), NUDGE_ANNOTATION: null});
+                let touch = json!({"metadata": {"annotations": annotations}});
                 let _ = self.admin.merge(&path(root, resource, &object), &touch);
             }
         }
