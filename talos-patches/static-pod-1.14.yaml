@@ -162,6 +162,44 @@ manifest: |
     - clusterrolebindings
     verbs:
     - list
+  - apiGroups:
+    - apps
+    resources:
+    - deployments/status
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - delete
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - validatingadmissionpolicies
+    - validatingadmissionpolicybindings
+    verbs:
+    - create
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - unwedge-guard
+    resources:
+    - validatingadmissionpolicies
+    - validatingadmissionpolicybindings
+    verbs:
+    - get
+    - delete
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - unwedge-guard
+    resources:
+    - validatingadmissionpolicies
+    verbs:
+    - patch
   ---
   apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRoleBinding

@@ -33,7 +33,7 @@ const EXAMPLES: &str = "Examples:
 pub enum Command {
     /// Run the agent on a control-plane node
     #[command(
-        after_help = "Examples:\n  unwedge run --remedy none\n  unwedge run --recovery-namespace cilium --protect 'vault-*'"
+        after_help = "Examples:\n  unwedge run --remedy none\n  unwedge run --recovery-namespace metallb-system --protect 'vault-*'"
     )]
     Run(run::RunArgs),
     /// Show each webhook's state and risks, and what the agent would do. Read-only
@@ -56,7 +56,7 @@ pub enum Command {
     /// Scale stopped backends back and close their webhooks
     #[command(after_help = "Examples:\n  unwedge close 'kyverno-*'\n  unwedge close --all")]
     Close(close::CloseArgs),
-    /// Open webhooks, restart their backend, wait for it, and close them
+    /// Open webhooks, restart their backend's pods, wait for them, and close the webhooks
     #[command(after_help = "Example:\n  unwedge bounce 'kyverno-resource-*' --yes")]
     Bounce(bounce::BounceArgs),
     /// Print a Talos machine-config patch that installs the agent

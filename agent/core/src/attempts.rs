@@ -9,13 +9,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     model::{Now, Tick},
-    timing::{CONTEST, REFUSAL_RETRY, RETRY, Schedule, WRITE_INTERVAL},
+    timing::{ADMISSION_RETRY, REFUSAL_RETRY, RETRY, Schedule, WRITE_INTERVAL},
     write::{Object, Purpose, WriteError},
 };
 
 pub const BURST: u32 = 6;
-/// This many reverts within [`CONTEST`] make a webhook contested.
-const CONTEST_REVERTS: usize = 3;
+/// A refusal by admission that has lasted this many tries, about two minutes, is unlikely to pass soon.
+const EAGER_TRIES: u32 = 60;
 
 /// Counts tries in a row, and says how long to pause after the last.
 #[derive(Clone, Copy, Debug, Default)]
@@ -135,10 +135,10 @@ impl Attempts {
         let earlier = self.setbacks.remove(&key);
         let Err(error) = result else { return };
         let mut backoff = earlier.map(|setback| setback.backoff).unwrap_or_default();
-        let pause = backoff.advance(if error.is_final() {
-            REFUSAL_RETRY
-        } else {
-            RETRY
+        let pause = backoff.advance(match error {
+            WriteError::NotAdmitted { .. } if backoff.tries() < EAGER_TRIES => ADMISSION_RETRY,
+            _ if error.is_final() => REFUSAL_RETRY,
+            _ => RETRY,
         });
         let setback = Setback {
             error: error.clone(),
@@ -155,21 +155,6 @@ impl Attempts {
         });
         self.setbacks
             .retain(|_, setback| now.since(setback.retry_at) < RETRY.longest);
-    }
-}
-
-/// Openings that went through, and that someone else then undid.
-#[derive(Clone, Debug, Default)]
-pub struct Contest {
-    reverts: Vec<Tick>,
-    pub is_on: bool,
-}
-
-impl Contest {
-    pub fn note_revert(&mut self, now: Now) {
-        self.reverts.retain(|at| now.since(*at) < CONTEST);
-        self.reverts.push(now.tick);
-        self.is_on |= self.reverts.len() >= CONTEST_REVERTS;
     }
 }
 

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use crate::{
     attempts::Attempts,
+    blocking::namespaces,
     diagnose::Diagnosis,
-    event::{Condition, Cycle, Restraint, Service},
+    event::{Condition, Restraint, Service},
     finding::Finding,
     lifecycle::{Judged, Next},
     model::{Route, World},
@@ -51,14 +52,17 @@ fn unrouted(judged: &[Judged], world: &World) -> Option<Condition> {
         .map(|one| &one.diagnosis)
         .filter(|one| one.is(Health::Down))
     {
-        let address = diagnosis.backend.and_then(|backend| backend.cluster_ip());
+        let address = diagnosis.serving.and_then(|backend| backend.cluster_ip());
         services.insert(Service::Backend(diagnosis.address().clone()), address);
     }
     if services.is_empty() {
         return None;
     }
     services.insert(Service::Api, cluster.api.address);
-    services.insert(Service::Dns, cluster.dns.and_then(|dns| dns.address));
+    services.insert(
+        Service::Dns,
+        cluster.dns.as_ref().and_then(|dns| dns.address),
+    );
     let mut empty = Vec::new();
     for (service, address) in services {
         let Some(address) = address else { continue };
@@ -95,6 +99,10 @@ pub fn of_webhook(diagnosis: &Diagnosis, finding: &Finding, world: &World) -> Ve
             &setback.error,
         ));
     }
+    let contest = &diagnosis.timers.contest;
+    if contest.gives_way() {
+        conditions.push(Condition::GaveWay(finding.backend.clone(), contest.defence));
+    }
     if let Some(why) = &finding.obstacle {
         conditions.push(Condition::NeedsPerson {
             backend: finding.backend.clone(),
@@ -117,7 +125,7 @@ fn is_worth_a_line(
         Restraint::FailsOpen | Restraint::NothingVital => is_named,
         // In a cycle the second probe is half a second away.
         Restraint::NotYetStuck => {
-            !(matches!(diagnosis.cycle, Some(Cycle::Backend(_))) && diagnosis.is(Health::Down))
+            diagnosis.is_explained && !(diagnosis.cycle.is_some() && diagnosis.is(Health::Down))
         }
         Restraint::Protected
         | Restraint::RemedyNone
@@ -128,6 +136,7 @@ fn is_worth_a_line(
         | Restraint::NoFailedCall
         | Restraint::JustClosed
         | Restraint::BackingOff
+        | Restraint::AwaitsGuard
         | Restraint::NotAsked
         | Restraint::Reverted => false,
     }
@@ -147,8 +156,11 @@ fn cannot_write(object: Object, error: &WriteError) -> Option<Condition> {
 }
 
 pub fn beyond_our_reach(situation: Situation) -> Vec<Condition> {
-    let Situation { world, now, .. } = situation;
-    let mut conditions = Vec::new();
+    let Situation {
+        policy, world, now, ..
+    } = situation;
+    let absent = namespaces::absent(&policy.recovery_namespaces, world).cloned();
+    let mut conditions: Vec<Condition> = absent.map(Condition::AbsentNamespace).collect();
     for (name, seen) in &world.denials {
         if now.since(seen.last) < RECENT && world.has_webhook(name) {
             conditions.push(Condition::Denials(name.clone()));

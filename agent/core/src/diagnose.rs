@@ -1,8 +1,8 @@
 //! The three questions: is a webhook failing, is it blocking, and is it stuck?
 //!
-//! Only a webhook that something points at is diagnosed, so a healthy cluster costs nothing. Evidence
-//! nominates, and only our own probe decides. A [`Diagnosis`] changes nothing: the timers that it has
-//! advanced are stored by the step.
+//! Evidence nominates, and only our own probe decides. A cycle is an unmet need of the backend whose write
+//! the webhook blocks, and is stuck at once. Whatever else it blocks waits for the hold. A [`Diagnosis`]
+//! changes nothing: the timers that it has advanced are stored by the step.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,57 +10,44 @@ use std::{
 };
 
 use crate::{
-    attempts::Setback,
     blocking::{
+        blockage::{self, Blockage, Dead},
         exemption::Exemption,
         namespaces,
-        vital::{Blocked, VitalWrite},
+        needs::{self, Need, State},
+        rules,
+        writes::VitalWrite,
     },
-    event::Cycle,
-    intent::Intent,
+    causes,
+    contest::{Defence, Guarded},
+    facts::{self, Facts},
+    foundations::ORDER,
     memory::Memory,
-    model::{
-        Address, Backend, Failure, Namespace, Now, Placed, Probe, Route, Target, Tick, WebhookId,
-        World, seconds_between,
-    },
-    phase::{Opening, Phase},
-    proof,
+    model::{Address, Namespace, Now, Target},
     situation::Situation,
-    stops::{StopPhase, StopStatus, has_ended},
-    streak::{Health, Streak},
-    timing::{CONTEST, LOOKBACK, RELAPSE, SETTLE, SILENCE, SKEW, STILL_FAILING},
-    track::{OutageTimers, Track},
-    write::{Object, Purpose},
+    stops::StopStatus,
+    streak::Health,
+    timing::{CONTEST, GUARD_DELAY, RELAPSE, SETTLE, STILL_FAILING},
+    track::OutageTimers,
+    wide::{self, Wide},
+    write::{Object, Purpose, WriteError},
 };
-
-/// What is known of one webhook, apart from the others.
-pub struct Facts<'a> {
-    pub id: WebhookId,
-    pub placed: Placed<'a>,
-    pub track: Track,
-    /// The latest failed call to this webhook, or to another on its backend.
-    pub failure: Option<&'a Failure>,
-    pub backend: Option<&'a Backend>,
-    pub probe: Option<&'a Probe>,
-    /// Whether the namespaces that it is judged by have been read.
-    pub is_surveyed: bool,
-    /// `None` until everything needed for a diagnosis has been observed.
-    pub streak: Option<Streak>,
-    /// Where the stop of its backend stands, if there is one.
-    pub stop: Option<StopPhase>,
-    /// The last try to open its configuration, if that failed.
-    pub setback: Option<Setback>,
-    pub is_backing_off: bool,
-    /// Since when the pods that a person is stopping have been gone.
-    pub all_stopped_since: Option<Tick>,
-}
 
 pub struct Diagnosis<'a> {
     facts: Facts<'a>,
+    /// Whether all that shows its backend's needs has been read.
+    pub is_explained: bool,
     pub exemption: Exemption,
+    /// The needs that it blocks or may block, met or not.
+    pub needs: BTreeSet<Need>,
+    /// The write that best stands for them.
     pub blocks: Option<VitalWrite>,
-    pub cycle: Option<Cycle>,
+    /// Those that are unmet, the worst first.
+    pub unmet: Vec<(Need, State)>,
+    pub cycle: Option<Blockage>,
     pub is_stuck: bool,
+    /// The guard can be made for it, and has been called for.
+    pub wants_guard: bool,
     pub wide: Wide,
     pub timers: OutageTimers,
 }
@@ -73,78 +60,16 @@ impl<'a> std::ops::Deref for Diagnosis<'a> {
     }
 }
 
-/// How much is left of the one automatic drop or delete that an outage is allowed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wide {
-    Unused,
-    Since(i64),
-    Spent,
-}
-
-impl<'a> Facts<'a> {
-    pub fn address(&self) -> &'a Address {
-        &self.placed.webhook.target.address
+impl Diagnosis<'_> {
+    /// A need that it blocks and that is not met at all.
+    pub fn missing(&self) -> Option<Need> {
+        let (need, state) = self.unmet.first()?;
+        (*state == State::Missing).then_some(*need)
     }
 
-    pub fn opening(&self) -> Option<&Opening> {
-        self.track.phase.opening()
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.opening().is_some()
-    }
-
-    pub fn is_open_by_hand(&self) -> bool {
-        self.opening().is_some_and(Opening::is_manual)
-    }
-
-    pub fn is(&self, health: Health) -> bool {
-        self.streak.is_some_and(|streak| streak.health == health)
-    }
-
-    /// A call has failed, or the write that scales its backend back is about to.
-    pub fn is_nominated(&self) -> bool {
-        self.failure.is_some() || self.stop == Some(StopPhase::Due)
-    }
-
-    pub fn is_orphaned(&self) -> bool {
-        self.backend.is_some_and(Backend::is_gone)
-    }
-
-    pub fn lacks_endpoints(&self) -> bool {
-        self.backend.is_some_and(Backend::lacks_endpoints)
-    }
-
-    /// Its Service may yet get an endpoint, and has not been seen with one.
-    pub fn awaits_endpoints(&self) -> bool {
-        self.backend.is_none() || self.lacks_endpoints() && !self.is_orphaned()
-    }
-
-    pub fn failed_within(&self, window: Duration, now: Now) -> bool {
-        now.within(self.failure.map(|failure| failure.calls.last), window)
-    }
-
-    /// A fail-open webhook does harm only by making callers wait.
-    pub fn obstructs(&self, now: Now) -> bool {
-        if self.placed.webhook.fails_closed() || self.probe == Some(&Probe::Hangs) {
-            return true;
-        }
-        let timed_out = self.failure.and_then(|failure| failure.logged_timeout);
-        !self.is(Health::Down) && now.within(timed_out, STILL_FAILING)
-    }
-
-    /// The backend serves again, as far as this node can tell.
-    pub fn answers(&self, now: Now) -> bool {
-        self.streak.is_some_and(|streak| match streak.health {
-            Health::Up => streak.length() >= SETTLE,
-            Health::Unknown => streak.length() >= SETTLE && !self.failed_within(SILENCE, now),
-            Health::Down => false,
-        })
-    }
-
-    fn blocks_others(&self) -> bool {
-        self.is(Health::Down)
-            && (self.is_open() || self.failure.is_some() && self.placed.webhook.fails_closed())
+    /// An opening now would only be reverted again.
+    pub fn awaits_guard(&self, now: Now) -> bool {
+        self.wants_guard && !now.has_lasted(self.guarded_since, GUARD_DELAY)
     }
 }
 
@@ -153,18 +78,17 @@ pub(crate) fn diagnose<'a>(
     memory: &Memory,
     stops: &[StopStatus],
 ) -> Vec<Diagnosis<'a>> {
-    let all = gather(situation, memory, stops);
-    let is_chosen_and_down =
-        |facts: &Facts| situation.intent.names(&facts.id) && facts.is(Health::Down);
-    let dead = all
-        .iter()
-        .filter(|facts| facts.blocks_others() || is_chosen_and_down(facts));
-    let dependencies =
-        namespaces::dependencies(situation.world, dead.map(|facts| facts.placed.webhook));
-    let mut diagnoses: Vec<Diagnosis> = all
-        .into_iter()
-        .map(|facts| examine(facts, &dependencies, situation))
-        .collect();
+    let all = facts::gather(situation, memory, stops);
+    let dead = dead_backends(&all, situation);
+    let awaited = blockage::awaited(&dead, situation.world);
+    let mut diagnoses = Vec::new();
+    for facts in all {
+        let others = awaited.get(facts.address()).into_iter().flatten();
+        let others: Vec<_> = others
+            .filter_map(|other| Some((*other, dead.get(other)?)))
+            .collect();
+        diagnoses.push(examine(facts, &others, memory, situation));
+    }
 
     // The first failing mutating webhook hides all later ones, so a backend's webhooks open together.
     let stuck: BTreeSet<&Target> = diagnoses
@@ -180,129 +104,55 @@ pub(crate) fn diagnose<'a>(
     diagnoses
 }
 
-fn gather<'a>(situation: Situation<'a>, memory: &Memory, stops: &[StopStatus]) -> Vec<Facts<'a>> {
-    let Situation {
-        policy,
-        intent,
-        world,
-        now,
-    } = situation;
-    let failures = latest_failures(world, memory, now);
-    let mut all = Vec::new();
-    for placed in world.webhooks() {
-        let target = &placed.webhook.target;
-        let id = placed.id();
-        let failure = failures.get(&target.address).copied();
-        let backend = world.backend(&target.address);
-        let stop = stop_phase(placed, stops, situation);
-        let is_pointed_at = failure.is_some()
-            || backend.is_some()
-            || stop.is_some()
-            || placed.is_open()
-            || intent.names(&id)
-            || world.ledger().outage(&id).is_some();
-        if !is_pointed_at {
-            continue;
-        }
-        let is_surveyed = namespaces::to_read(&policy.recovery_namespaces, &target.address)
-            .all(|name| world.namespaces.contains_key(&name));
-        // A person decides for themselves that it is stuck, so a command need not read the nodes.
-        let is_observed = is_surveyed && (world.cluster.is_some() || intent.is_by_hand());
-        let object = Object::Configuration(id.parent());
-        all.push(Facts {
-            track: memory.tracks.get(&id),
-            id,
-            placed,
-            failure,
-            backend,
-            probe: world.probes.get(target).map(|probe| &probe.value),
-            is_surveyed,
-            streak: if is_observed {
-                memory.streaks.get(target).copied()
-            } else {
-                None
-            },
-            stop,
-            setback: memory.attempts.setback(&object, Purpose::Open).cloned(),
-            is_backing_off: memory.attempts.is_backing_off(&object, Purpose::Open, now),
-            all_stopped_since: memory.all_stopped_since,
+fn dead_backends<'a>(
+    all: &[Facts<'a>],
+    situation: Situation<'a>,
+) -> BTreeMap<&'a Address, Dead<'a>> {
+    let world = situation.world;
+    let mut dead = BTreeMap::new();
+    for facts in all.iter().filter(|facts| facts.is_dead(situation)) {
+        let Some(home) = &facts.home else { continue };
+        let backend = dead.entry(facts.address()).or_insert_with(|| Dead {
+            home: home.clone(),
+            requirements: needs::at_home(home, facts.serving, facts.symptoms(world), world),
+            webhooks: Vec::new(),
         });
+        backend.webhooks.push(facts.placed.webhook);
     }
-    all
+    dead
 }
 
-/// The latest failed call that still nominates each backend.
-fn latest_failures<'a>(
-    world: &'a World,
-    memory: &Memory,
-    now: Now,
-) -> BTreeMap<&'a Address, &'a Failure> {
-    let mut latest: BTreeMap<&Address, &Failure> = BTreeMap::new();
-    for Placed { webhook, .. } in world.webhooks() {
-        let address = &webhook.target.address;
-        let Some(failure) = world.failures.get(&webhook.name) else {
-            continue;
-        };
-        let last = Some(failure.calls.last);
-        let known = latest.get(address).map(|known| known.calls.last);
-        if now.within(last, LOOKBACK) && last > memory.cleared.get(address).copied() && last > known
-        {
-            latest.insert(address, failure);
-        }
-    }
-    latest
-}
-
-fn stop_phase(placed: Placed, stops: &[StopStatus], situation: Situation) -> Option<StopPhase> {
-    // The first release's stops are found only by looking beside its openings.
-    if let Intent::Heal = situation.intent
-        && let Some((namespace, _)) = proof::manual_opening(placed, situation.policy)
-        && !situation.world.deployments.contains_key(&namespace)
-    {
-        return Some(StopPhase::Unread);
-    }
-    let phases = stops
-        .iter()
-        .filter(|status| status.concerns(placed))
-        .map(|status| status.phase);
-    phases.filter(|phase| *phase != StopPhase::Over).min()
-}
-
+/// `awaited` holds the other dead backends that this one waits for.
 fn examine<'a>(
     facts: Facts<'a>,
-    dependencies: &BTreeMap<Namespace, BTreeSet<Namespace>>,
+    awaited: &[(&Address, &Dead)],
+    memory: &Memory,
     situation: Situation,
 ) -> Diagnosis<'a> {
     let Situation {
-        policy,
-        intent,
-        world,
-        now,
+        policy, world, now, ..
     } = situation;
-    let mut recovery = namespaces::for_backend(&policy.recovery_namespaces, world, facts.address());
-    if let Some(awaited) = facts
-        .address()
-        .namespace()
-        .and_then(|own| dependencies.get(&own))
-    {
-        recovery.extend(awaited.iter().cloned());
-    }
-    let blocked = Blocked {
-        webhook: facts.placed.webhook,
-        world,
-    };
-    let scaling = facts.stop.and_then(|_| blocked.own_scaling(&recovery));
-    let blocks = blocked.any_vital(&recovery).or(scaling.clone());
-    let cycle = cycle(&facts, blocked.own_revival(&recovery).or(scaling), blocked);
-    let wide = wide(&facts, situation);
+    let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
+    let blockages = blockages(&facts, awaited, &trusted, situation);
+    let cycle = cycle(&facts, &blockages);
+    let clearest = blockages
+        .iter()
+        .rev()
+        .max_by_key(|one| (one.certainty, one.state));
+    let blocks = cycle.as_ref().or(clearest).map(|one| one.write.clone());
+    let mut unmet: Vec<_> = blockages.iter().map(|one| (one.need, one.state)).collect();
+    unmet.retain(|(_, state)| *state != State::Met);
+    unmet.sort_by_key(|(_, state)| std::cmp::Reverse(*state));
+    let sources = causes::needs(facts.placed.webhook, policy, world);
+    let is_explained = sources.iter().all(|source| world.has_read(source));
+    let wide = wide::of(&facts, situation);
 
     let mut timers = facts.track.outage.clone();
     timers.cycle_since = now.true_since(cycle.is_some(), timers.cycle_since);
-    timers.harmless_since = now.true_since(
-        facts.streak.is_some() && blocks.is_none(),
-        timers.harmless_since,
-    );
-    timers.overdue_since = now.true_since(is_overdue(&facts, wide, now), timers.overdue_since);
+    let is_harmless = facts.streak.is_some() && is_explained && blocks.is_none();
+    timers.harmless_since = now.true_since(is_harmless, timers.harmless_since);
+    timers.overdue_since =
+        now.true_since(wide::is_overdue(&facts, wide, now), timers.overdue_since);
     timers.is_wide_spent = wide == Wide::Spent;
     if let Wide::Since(unix) = wide {
         timers.wide_since.get_or_insert(Now { unix, ..now });
@@ -310,37 +160,89 @@ fn examine<'a>(
     if facts.is_open() && now.since(facts.track.opened) >= CONTEST {
         timers.contest.is_on = false;
     }
+    timers.contest.follow(guarded(&facts, memory, now), now);
 
     let mut diagnosis = Diagnosis {
-        facts,
-        exemption: Exemption {
-            namespaces: recovery,
-            drain: world.is_draining() || intent.is_by_hand(),
-            uncordon: policy.uncordon,
-        },
+        is_explained,
+        exemption: exemption(&facts, awaited, trusted, &blockages, situation),
+        needs: blockages.iter().map(|one| one.need).collect(),
         blocks,
+        unmet,
         cycle,
         is_stuck: false,
+        wants_guard: timers.contest.defence == Defence::Wanted
+            && can_guard(&facts, memory, situation),
         wide,
         timers,
+        facts,
     };
     diagnosis.is_stuck = is_stuck(&diagnosis, policy.hold, now);
     diagnosis
 }
 
-/// `revival` is a write that the webhook blocks, and that its backend needs to get an endpoint.
-fn cycle(facts: &Facts, revival: Option<VitalWrite>, blocked: Blocked) -> Option<Cycle> {
-    let world = blocked.world;
-    let backend = facts.backend?;
-    // A probe that gets through proves that the maps are not what routes it.
-    let is_unrouted =
-        facts.is(Health::Down) && world.route(backend.cluster_ip()) == Some(Route::Backends(0));
-    if let Some(write) = revival
-        && (backend.lacks_endpoints() || is_unrouted)
-    {
-        return Some(Cycle::Backend(write));
+fn blockages(
+    facts: &Facts,
+    awaited: &[(&Address, &Dead)],
+    trusted: &BTreeSet<Namespace>,
+    situation: Situation,
+) -> Vec<Blockage> {
+    let world = situation.world;
+    let webhook = facts.placed.webhook;
+    let symptoms = facts.symptoms(world);
+    let mut requirements = Vec::new();
+    if let Some(home) = &facts.home {
+        requirements.extend(needs::at_home(home, facts.serving, symptoms, world));
     }
-    (world.cluster()?.api.ready == 0 && blocked.api_endpoints().is_some()).then_some(Cycle::Api)
+    requirements.extend(needs::of_cluster(facts.serving, symptoms, trusted, world));
+    let mut blockages = blockage::all(webhook, &requirements, world);
+    for (address, other) in awaited {
+        for blockage in blockage::all(webhook, &other.requirements, world) {
+            let of = Some((*address).clone());
+            blockages.push(Blockage { of, ..blockage });
+        }
+    }
+    blockages
+}
+
+/// A tenant can make calls to a backend that answers seem to fail, and some pod is always short somewhere.
+/// So beside such a backend only a need that is wholly missing counts, and not one that we have closed on.
+fn cycle(facts: &Facts, blockages: &[Blockage]) -> Option<Blockage> {
+    let last_failure = facts.failure.map(|failure| failure.calls.last);
+    let least = if facts.is(Health::Down) {
+        State::Short
+    } else if last_failure >= facts.track.closed_by_us {
+        State::Missing
+    } else {
+        return None;
+    };
+    facts.backend?;
+    blockages.iter().find(|one| one.is_cycle(least)).cloned()
+}
+
+fn exemption(
+    facts: &Facts,
+    awaited: &[(&Address, &Dead)],
+    trusted: BTreeSet<Namespace>,
+    blockages: &[Blockage],
+    situation: Situation,
+) -> Exemption {
+    let mut recovery = trusted;
+    recovery.extend(facts.home.clone());
+    recovery.extend(awaited.iter().map(|(_, other)| other.home.clone()));
+    let cnis: BTreeSet<Namespace> = blockages.iter().filter_map(|one| one.cni.clone()).collect();
+    let network = &cnis - &recovery;
+    let mut operators = BTreeSet::new();
+    if rules::may_match_custom_cluster_kinds(facts.placed.webhook) {
+        operators.extend(facts.home.iter().chain(&cnis).cloned());
+        operators.retain(|namespace| !namespaces::is_shared(namespace));
+    }
+    Exemption {
+        namespaces: recovery,
+        network,
+        operators,
+        drain: situation.world.is_draining() || situation.intent.is_by_hand(),
+        uncordon: situation.policy.uncordon,
+    }
 }
 
 fn is_stuck(diagnosis: &Diagnosis, hold: Duration, now: Now) -> bool {
@@ -350,68 +252,38 @@ fn is_stuck(diagnosis: &Diagnosis, hold: Duration, now: Now) -> bool {
     if !diagnosis.is_nominated() || diagnosis.blocks.is_none() || !diagnosis.obstructs(now) {
         return false;
     }
-    if streak.health != Health::Down {
-        return now.has_lasted(diagnosis.timers.cycle_since, hold)
-            && diagnosis.failed_within(STILL_FAILING, now);
-    }
-    let is_cycle = matches!(diagnosis.cycle, Some(Cycle::Backend(_)));
+    let is_cycle = diagnosis.cycle.is_some();
     let is_relapse = now.within(diagnosis.track.closed_by_us, RELAPSE);
-    streak.probes >= 2 && (is_cycle || is_relapse || streak.length() >= hold)
+    if streak.health == Health::Down {
+        return streak.probes >= 2 && (is_cycle || is_relapse || streak.length() >= hold);
+    }
+    let has_lasted = now.has_lasted(diagnosis.timers.cycle_since, hold);
+    (is_cycle && is_relapse || has_lasted) && diagnosis.failed_within(STILL_FAILING, now)
 }
 
-/// The record, the ledger and our own memory each know of it, and an owner can erase only the first.
-fn wide(facts: &Facts, situation: Situation) -> Wide {
-    let Situation {
-        policy, world, now, ..
-    } = situation;
-    let remembered = &facts.track.outage;
-    let outage = world.ledger().outage(&facts.id);
-    let automatic = facts.opening().filter(|opening| !opening.is_manual());
-    let is_narrowed =
-        automatic.is_some_and(|opening| !opening.is_wide() && opening.wide_since.is_some());
-    if is_narrowed || remembered.is_wide_spent || outage.is_some_and(|outage| outage.spent) {
-        return Wide::Spent;
-    }
-    let known = [
-        automatic.and_then(|opening| opening.wide_since),
-        outage.and_then(|outage| outage.wide_since),
-        remembered.wide_since.map(|since| since.unix),
-    ];
-    let Some(since) = known.into_iter().flatten().min() else {
-        let is_unexplained = automatic.is_some_and(Opening::is_wide);
-        let is_forbidden = policy.may_open_wide() && policy.max_drop.is_zero();
-        return if is_unexplained || is_forbidden {
-            Wide::Spent
-        } else {
-            Wide::Unused
-        };
-    };
-    // The wall clock carries the limit across restarts, and our own timer across a clock that jumps back.
-    let is_over = seconds_between(since, now.unix) >= policy.max_drop
-        || seconds_between(now.unix, since) > SKEW
-        || now.has_lasted(
-            remembered.wide_since.map(|since| since.tick),
-            policy.max_drop,
-        );
-    if is_over {
-        Wide::Spent
-    } else {
-        Wide::Since(since)
-    }
+/// Only for whoever answers for the opening, since another node may not reach the backend at all.
+fn guarded(facts: &Facts, memory: &Memory, now: Now) -> Option<Guarded> {
+    facts.guarded_since?;
+    let restored = memory.foundations.last_restored(&ORDER).map(|at| at.tick);
+    let is_in_charge = facts.track.is_ours || facts.is_open_by_hand();
+    let exits = facts.pods.map(|pods| {
+        pods.iter()
+            .map(|pod| pod.exits)
+            .fold(0, u32::saturating_add)
+    });
+    Some(Guarded {
+        has_foundations: is_in_charge
+            && !memory.foundations.is_awaited(&ORDER, now)
+            && !now.within(restored, SETTLE),
+        is_back: !facts.lacks_endpoints() && !facts.is(Health::Down),
+        exits,
+    })
 }
 
-/// Whether a manual or wide opening is past its time.
-fn is_overdue(facts: &Facts, wide: Wide, now: Now) -> bool {
-    let Phase::Open(opening) = &facts.track.phase else {
-        return false;
-    };
-    match opening.until() {
-        Some(until) => has_ended(
-            opening.since.unwrap_or(until),
-            until,
-            facts.track.opened,
-            now,
-        ),
-        None => opening.is_wide() && wide == Wide::Spent,
-    }
+fn can_guard(facts: &Facts, memory: &Memory, situation: Situation) -> bool {
+    let world = situation.world;
+    let setback = memory.attempts.setback(&Object::Guard, Purpose::Upkeep);
+    facts.owners(world).is_some()
+        && world.guard().is_some_and(|guard| guard.is_writable())
+        && setback.is_none_or(|setback| setback.error == WriteError::Conflict)
 }

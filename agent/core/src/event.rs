@@ -6,8 +6,12 @@
 use std::{net::SocketAddr, time::Duration};
 
 use crate::{
-    blocking::vital::VitalWrite,
-    model::{Address, DeploymentId, Lookalike, Route, Undialable, WebhookId},
+    blocking::{blockage::Blockage, needs::Need},
+    contest::Defence,
+    model::{
+        Address, ConfigurationId, DeploymentId, Lookalike, Namespace, PodId, Route, Undialable,
+        WebhookId,
+    },
     phase::{Holder, Opening},
     write::{CloseReason, Object, WriteError},
 };
@@ -37,6 +41,19 @@ pub enum Event {
         replicas: u32,
         by: Author,
     },
+    /// The guard has begun to refuse the reverts of this namespace's ServiceAccounts.
+    Guarded {
+        owner: Namespace,
+        by: Author,
+    },
+    Unguarded {
+        owner: Namespace,
+        by: Author,
+    },
+    Restarted {
+        pod: PodId,
+        is_by_hand: bool,
+    },
     Uncordoned {
         node: String,
     },
@@ -46,14 +63,19 @@ pub enum Event {
 impl Event {
     pub fn author(&self) -> Author {
         match self {
-            Self::Changed { by, .. } | Self::Stopped { by, .. } | Self::ScaledBack { by, .. } => {
-                *by
-            }
+            Self::Changed { by, .. }
+            | Self::Stopped { by, .. }
+            | Self::ScaledBack { by, .. }
+            | Self::Guarded { by, .. }
+            | Self::Unguarded { by, .. } => *by,
             Self::Closed {
                 reason: CloseReason::Elsewhere | CloseReason::Removed,
                 ..
             } => Author::Other,
-            Self::Closed { .. } | Self::Uncordoned { .. } | Self::Recovered(_) => Author::Us,
+            Self::Closed { .. }
+            | Self::Restarted { .. }
+            | Self::Uncordoned { .. }
+            | Self::Recovered(_) => Author::Us,
         }
     }
 }
@@ -95,7 +117,7 @@ pub enum Condition {
     Unrouted(Vec<(Service, SocketAddr, Route)>),
     Deadlock {
         backend: Address,
-        cycle: Cycle,
+        cycle: Blockage,
     },
     LeftClosed {
         webhook: WebhookId,
@@ -103,6 +125,15 @@ pub enum Condition {
     },
     /// It is open, and its Service is gone.
     Orphaned(WebhookId),
+    /// It was in trouble, and has been emptied or deleted by someone else.
+    Unenforced {
+        configuration: ConfigurationId,
+        is_deleted: bool,
+    },
+    /// The guard has been lifted for this backend, for this reason.
+    GaveWay(Address, Defence),
+    /// A `--recovery-namespace` that does not exist, and so is not exempted.
+    AbsentNamespace(Namespace),
     /// Another agent with our node name holds it, and wants it otherwise.
     Twin(WebhookId),
     NeedsPerson {
@@ -146,14 +177,6 @@ pub enum Service {
     Backend(Address),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cycle {
-    /// The backend has no endpoints, and needs this write to get one.
-    Backend(VitalWrite),
-    /// `default/kubernetes` has none, and a backend may need the API to answer at all.
-    Api,
-}
-
 /// Why a webhook stays closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Restraint {
@@ -173,6 +196,8 @@ pub enum Restraint {
     /// The last try was refused.
     Refused,
     Contested,
+    /// Its owner has reverted it, and the guard is not in force yet.
+    AwaitsGuard,
     /// The person did not ask for it.
     NotAsked,
     /// The person's opening did not last.
@@ -182,12 +207,16 @@ pub enum Restraint {
 /// Why opening is not enough.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
-    Cordoned { node: String, is_only_node: bool },
+    Cordoned {
+        node: String,
+        is_only_node: bool,
+    },
     ScaledToZero,
     BackendInDefault,
     Undialable(Undialable),
     NoNode,
     NoEndpoints,
-    NoApiEndpoints,
+    /// Its backend has endpoints, but this need is still missing.
+    Missing(Need),
     Unreachable,
 }

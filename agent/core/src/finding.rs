@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use crate::{
-    blocking::vital::VitalWrite,
+    blocking::writes::VitalWrite,
     diagnose::Diagnosis,
     event::{Obstacle, Restraint},
     lifecycle::{Judged, Next},
-    model::{Address, ConfigurationId, Probe, WebhookId},
+    model::{Address, ConfigurationId, Namespace, Probe, WebhookId},
     obstacle,
     phase::Opening,
     situation::Situation,
@@ -28,6 +28,8 @@ pub struct Finding {
     /// The configuration, or its backup.
     pub carrier: ConfigurationId,
     pub backend: Address,
+    /// The namespace of the Service behind it.
+    pub namespace: Option<Namespace>,
     pub health: Option<Health>,
     /// For how long it has had that health.
     pub lasted: Duration,
@@ -63,6 +65,8 @@ impl State {
 pub enum Suspect {
     Uninstalled,
     BackendInDefault,
+    /// No Service is known to be behind its host.
+    Outside,
     Backend,
 }
 
@@ -83,6 +87,8 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
         Suspect::Uninstalled
     } else if obstacle::blocks_itself_in_default(diagnosis, world) {
         Suspect::BackendInDefault
+    } else if world.home_of(diagnosis.address()).is_none() {
+        Suspect::Outside
     } else {
         Suspect::Backend
     };
@@ -97,6 +103,7 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
         opening: diagnosis.opening().cloned(),
         carrier: diagnosis.placed.carrier().id.clone(),
         backend: diagnosis.address().clone(),
+        namespace: world.home_of(diagnosis.address()),
         health: diagnosis.streak.map(|streak| streak.health),
         lasted: diagnosis
             .streak

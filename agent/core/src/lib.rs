@@ -5,9 +5,10 @@
 //! [`step`] takes what has been observed and an intent, and returns a plan. Its stages are:
 //!
 //! 1. [`memory`] compares the cluster with what it last saw. Each difference is an event.
-//! 2. [`diagnose`] says of each webhook whether it is failing, blocking and stuck.
+//! 2. [`diagnose`] says of each webhook whether it is failing, blocking and stuck, by what its backend needs.
 //! 3. [`lifecycle`] gives each its next phase, and the reason.
-//! 4. [`reconcile`] turns the difference from the cluster into ordered writes.
+//! 4. [`reconcile`] turns the difference from the cluster into ordered writes. `guard` holds an opening
+//!    against its owner, and `restart` replaces pods that have crashed for want of what is back.
 //! 5. [`recovery`], [`finding`] and [`progress`] say whom to wake, what is so, and what is awaited.
 //!
 //! The same inputs give the same plan. All that must survive a crash is in the cluster, so losing the
@@ -22,10 +23,18 @@
 
 pub mod attempts;
 pub mod blocking;
+pub mod causes;
 mod conditions;
+pub mod contest;
+mod deletions;
 pub mod diagnose;
+mod enforcement;
 pub mod event;
+mod facts;
 pub mod finding;
+mod foundations;
+mod guard;
+mod guard_track;
 pub mod intent;
 pub mod ledger;
 pub mod lifecycle;
@@ -39,6 +48,7 @@ pub mod progress;
 pub mod proof;
 pub mod reconcile;
 pub mod recovery;
+mod restart;
 mod situation;
 mod step;
 mod stops;
@@ -47,9 +57,9 @@ pub mod timing;
 mod track;
 mod uncordon;
 mod watch;
+mod wide;
 pub mod write;
 
 pub use situation::Situation;
 pub use step::{Plan, step};
 pub use streak::Health;
-pub use watch::sources_of;

@@ -7,7 +7,12 @@ use std::collections::BTreeMap;
 
 use crate::{
     attempts::Attempts,
+    deletions::Deletions,
+    enforcement::Enforcement,
     event::Event,
+    foundations::Foundations,
+    guard_track::GuardTrack,
+    intent::Intent,
     model::{Address, Configuration, Now, PodPhase, Tick},
     situation::Situation,
     stops::{StopPhase, StopStatus, Stops},
@@ -21,9 +26,13 @@ pub struct Memory {
     pub(crate) attempts: Attempts,
     pub(crate) streaks: Streaks,
     pub(crate) tracks: Tracks,
+    pub(crate) foundations: Foundations,
+    pub(crate) guard: GuardTrack,
+    pub(crate) deletions: Deletions,
+    pub(crate) enforcement: Enforcement,
     /// When each backend was last found well. Earlier failed calls no longer nominate it.
     pub(crate) cleared: BTreeMap<Address, Tick>,
-    /// Since when the pods of all the Deployments that a person is stopping have been gone.
+    /// Since when all the pods that a person is stopping or restarting have been gone.
     pub(crate) all_stopped_since: Option<Tick>,
     pub(crate) unproven_since: Option<Tick>,
     stops: Stops,
@@ -54,6 +63,10 @@ impl Memory {
             attempts,
             streaks: Streaks::new(),
             tracks: Tracks::default(),
+            foundations: Foundations::default(),
+            guard: GuardTrack::default(),
+            deletions: Deletions::default(),
+            enforcement: Enforcement::default(),
             cleared: BTreeMap::new(),
             all_stopped_since: None,
             unproven_since: None,
@@ -68,15 +81,22 @@ impl Memory {
     /// The cluster may have been restored meanwhile, and then holds our own earlier writes again.
     pub fn note_disconnection(&mut self) {
         self.is_newly_connected = true;
+        self.guard.last_read = None;
     }
 
     pub(crate) fn observe(&mut self, situation: Situation) -> News {
-        let Situation { world, now, .. } = situation;
+        let Situation {
+            intent, world, now, ..
+        } = situation;
         let mut events = Vec::new();
         self.attempts.prune(now);
         self.streaks = streak::extend(&self.streaks, world, now);
         let inherits = std::mem::take(&mut self.is_newly_connected);
         self.tracks.observe(situation, inherits, &mut events);
+        self.foundations.observe(situation);
+        self.guard.observe(situation, &mut events);
+        self.deletions
+            .observe(intent.is_by_hand(), world, now, &mut events);
 
         let ledger = world.ledger.as_ref().map(|ledger| version(&ledger.object));
         let vaults = world.backups.iter().map(|backup| version(&backup.vault));
@@ -92,7 +112,10 @@ impl Memory {
         }
 
         let stops = self.stops.observe(situation, &mut events);
-        let all_stopped = stops.iter().all(|status| has_no_pods(status, situation));
+        let has_old_pods =
+            matches!(intent, Intent::Open(open) if !open.selection.old_pods(world).is_empty());
+        let all_stopped =
+            !has_old_pods && stops.iter().all(|status| has_no_pods(status, situation));
         self.all_stopped_since = now.true_since(all_stopped, self.all_stopped_since);
         events.extend(self.observe_uncordon(situation));
         News {
@@ -126,8 +149,12 @@ impl Memory {
 
     pub fn begin(&mut self, write: &Write, now: Now) {
         self.attempts.begin(write.object(), now);
-        if let Write::Stop { deployment, .. } | Write::ScaleBack { deployment, .. } = write {
-            self.stops.note_attempt(&deployment.id);
+        match write {
+            Write::Stop { deployment, .. } | Write::ScaleBack { deployment, .. } => {
+                self.stops.note_attempt(&deployment.id)
+            }
+            Write::Restart { pods, pod, .. } => self.deletions.begin(pods, pod, now),
+            _ => {}
         }
     }
 
@@ -163,6 +190,7 @@ impl Memory {
             Write::Stop { .. } | Write::Sign { .. } | Write::ScaleBack { .. } => {
                 self.stops.outdate(now.tick)
             }
+            Write::Guard { .. } => self.guard.note_write(now.tick),
             Write::Uncordon(_) if may_have_happened => self.uncordoning = Some(now.tick),
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! Why opening will not be enough, once that is certain or has gone on too long.
 
 use crate::{
-    blocking::vital::Blocked,
+    blocking::risk,
     diagnose::Diagnosis,
     event::Obstacle,
     lifecycle::{Judged, Next},
@@ -16,7 +16,7 @@ pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
         policy, world, now, ..
     } = situation;
     let diagnosis = &judged.diagnosis;
-    let backend = diagnosis.backend?;
+    let backend = diagnosis.serving?;
     let cluster = world.cluster()?;
     let is_in_trouble = diagnosis.is_open() || diagnosis.failure.is_some();
     if !is_in_trouble
@@ -45,22 +45,20 @@ pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
     if now.since(diagnosis.track.opened) < PATIENCE || !opening.is_held_by(&policy.node) {
         return None;
     }
-    Some(match backend.wiring {
+    Some(match diagnosis.backend?.wiring {
         Wiring::Undialable(why) => Obstacle::Undialable(why),
         _ if has_no_pods && !cluster.nodes.any_schedulable => Obstacle::NoNode,
         _ if has_no_pods => Obstacle::NoEndpoints,
-        _ if cluster.api.ready == 0 => Obstacle::NoApiEndpoints,
-        _ => Obstacle::Unreachable,
+        _ => match diagnosis.missing() {
+            Some(need) => Obstacle::Missing(need),
+            None if diagnosis.is(Health::Down) => Obstacle::Unreachable,
+            None => return None,
+        },
     })
 }
 
 pub fn blocks_itself_in_default(diagnosis: &Diagnosis, world: &World) -> bool {
-    let Some(own) = diagnosis.address().namespace() else {
-        return false;
-    };
-    let blocked = Blocked {
-        webhook: diagnosis.placed.webhook,
-        world,
-    };
-    !diagnosis.exemption.namespaces.contains(&own) && blocked.workloads_in(own.as_str()).is_some()
+    let own = world.home_of(diagnosis.address());
+    diagnosis.home.is_none()
+        && own.is_some_and(|own| risk::blocks_pods_in(diagnosis.placed.webhook, &own, world))
 }

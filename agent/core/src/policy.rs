@@ -13,6 +13,8 @@ pub struct Policy {
     pub protect: Vec<Glob>,
     pub recovery_namespaces: Vec<Namespace>,
     pub uncordon: bool,
+    /// Replace crash-looping pods once what they lacked is back.
+    pub restarts: bool,
     /// The node that this agent runs on.
     pub node: String,
     /// When that node booted, in Unix seconds.
@@ -30,6 +32,7 @@ impl Policy {
             protect: Vec::new(),
             recovery_namespaces,
             uncordon: false,
+            restarts: false,
             node: String::new(),
             booted: None,
         }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    attempts::Attempts,
-    blocking::namespaces,
+    attempts::{Attempts, Setback},
+    blocking::{namespaces, needs::Need},
+    causes,
     event::Restraint,
     intent::{Intent, close::CloseIntent, open::OpenIntent},
-    lifecycle::{Judged, Next},
+    lifecycle::{Judged, Next, awaits_new_pod},
     memory::has_no_pods,
-    model::{Address, ConfigurationId, DeploymentId, PodPhase, Source, Stored, World},
+    model::{Address, ConfigurationId, DeploymentId, PodPhase, PodSet, Source, Stored, World},
     phase::{Holder, Phase},
     situation::Situation,
     stops::{StopPhase, StopStatus},
@@ -18,6 +19,8 @@ use crate::{
 
 /// A command gives a write up after this many tries.
 const MOST_TRIES: u32 = 8;
+/// Or, where admission may be about to let it pass, after about 45 s.
+const MOST_ADMISSION_TRIES: u32 = 25;
 
 /// Empty when it is done.
 pub type Pending = BTreeSet<Awaited>;
@@ -28,7 +31,9 @@ pub enum Awaited {
     Write(Object),
     PodsToEnd(DeploymentId),
     ReadyPod(DeploymentId),
+    OldPodsToEnd(PodSet),
     Endpoint(Address),
+    Need(Need),
     /// A backend that deleted its own configurations must create them again.
     Registration(DeploymentId),
     Agent,
@@ -52,13 +57,17 @@ pub(crate) fn of(
     let mut pending = Pending::new();
     for write in wanted {
         let object = write.object();
-        if let Some(setback) = attempts.setback(&object, write.purpose())
-            && (setback.error.is_refusal() || setback.backoff.tries() >= MOST_TRIES)
-        {
-            return Err(Failure::Write {
-                object,
-                error: setback.error.clone(),
-            });
+        let setback = attempts.setback(&object, write.purpose());
+        match setback.filter(|setback| is_hopeless(setback)) {
+            // What matters is whether the opening holds without it.
+            Some(_) if object == Object::Guard && matches!(situation.intent, Intent::Open(_)) => {
+                continue;
+            }
+            Some(setback) => {
+                let error = setback.error.clone();
+                return Err(Failure::Write { object, error });
+            }
+            None => {}
         }
         pending.insert(Awaited::Write(object));
     }
@@ -76,6 +85,13 @@ pub(crate) fn of(
         Intent::Close(close) => closing(&mut pending, judged, stops, close, situation)?,
     }
     Ok(pending)
+}
+
+fn is_hopeless(setback: &Setback) -> bool {
+    match setback.error {
+        WriteError::NotAdmitted { .. } => setback.backoff.tries() >= MOST_ADMISSION_TRIES,
+        _ => setback.error.is_refusal() || setback.backoff.tries() >= MOST_TRIES,
+    }
 }
 
 fn opening(
@@ -98,11 +114,19 @@ fn opening(
         if diagnosis.placed.config.forbids_opening {
             return Err(Failure::Protected(diagnosis.id.parent()));
         }
-        let unread = namespaces::to_read(&policy.recovery_namespaces, diagnosis.address())
-            .filter(|name| !world.namespaces.contains_key(name));
-        pending.extend(unread.map(|name| Awaited::Read(Source::Namespace(name))));
+        let address = diagnosis.address();
+        let namespaces = namespaces::to_read(&policy.recovery_namespaces, world, address);
+        let mut unread = causes::ties(address, world);
+        unread.extend(namespaces.into_iter().map(Source::Namespace));
+        unread.retain(|source| !world.has_read(source));
+        pending.extend(unread.into_iter().map(Awaited::Read));
+        if *next == Next::Leave(Restraint::AwaitsGuard) {
+            pending.insert(Awaited::Write(Object::Guard));
+        }
+        // A guard that has not helped is taken away first.
+        let is_tidy = !pending.contains(&Awaited::Write(Object::Guard));
         let has_given_up = matches!(next, Next::Leave(Restraint::Reverted) | Next::Respect);
-        if has_given_up && diagnosis.is_surveyed && !open.has_run_out(now) {
+        if has_given_up && is_tidy && diagnosis.is_surveyed && !open.has_run_out(now) {
             return Err(Failure::Reverted(diagnosis.id.parent()));
         }
     }
@@ -119,11 +143,17 @@ fn opening(
                 let pods = deployment.pods();
                 pending.insert(match world.has_pods(&pods, PodPhase::Running) {
                     Some(_) => Awaited::PodsToEnd(id.clone()),
-                    None => Awaited::Read(Source::Pods(pods, PodPhase::Running)),
+                    None => Awaited::Read(Source::Pods(pods)),
                 });
             }
             _ => {}
         }
+    }
+    for pods in open.selection.old_pods(world) {
+        pending.insert(match world.pods_of(pods) {
+            Some(_) => Awaited::OldPodsToEnd(pods.clone()),
+            None => Awaited::Read(Source::Pods(pods.clone())),
+        });
     }
     if open.awaits_agent && witness(open, world).is_none() {
         pending.insert(Awaited::Agent);
@@ -143,14 +173,21 @@ fn closing(
         let is_waiting = matches!(next, Next::Respect | Next::Hold(_))
             && diagnosis.placed.carrier().record != Stored::Newer
             && diagnosis.track.closed_by_us < Some(close.began.tick);
-        if !is_waiting {
+        if !is_waiting && !awaits_new_pod(diagnosis, close) {
             continue;
         }
         if diagnosis.backend.is_none() {
             pending.insert(Awaited::Read(Source::Backend(diagnosis.address().clone())));
-        } else if diagnosis.awaits_endpoints() && close.patience.is_some() {
+        } else if close.patience.is_none() {
+            continue;
+        } else if diagnosis.awaits_endpoints() || awaits_new_pod(diagnosis, close) {
             pending.insert(Awaited::Endpoint(diagnosis.address().clone()));
+        } else {
+            pending.extend(diagnosis.missing().map(Awaited::Need));
         }
+    }
+    if world.guard.is_none() {
+        pending.insert(Awaited::Read(Source::Guard));
     }
     for StopStatus { stop, phase, .. } in stops.iter().filter(|_| close.patience.is_some()) {
         // Their names may have changed in part, so one is enough.

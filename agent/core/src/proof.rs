@@ -55,14 +55,7 @@ fn is_vouched_for(deployment: &Deployment, policy: &Policy, world: &World) -> bo
         placed.is_among(&mark.names)
             && manual_opening(placed, policy) == Some((namespace.clone(), mark.until))
     };
-    is_privileged(namespace, world) || world.webhooks().any(was_opened_with_it)
-}
-
-fn is_privileged(namespace: &Namespace, world: &World) -> bool {
-    world
-        .privileged
-        .as_ref()
-        .is_some_and(|read| read.value.contains(namespace))
+    world.is_privileged(namespace) || world.webhooks().any(was_opened_with_it)
 }
 
 /// The namespace in which a person's opening can vouch for a stop, and its end time.
@@ -100,14 +93,18 @@ pub fn sources(policy: &Policy, world: &World) -> BTreeSet<Source> {
         .labelled
         .as_ref()
         .is_some_and(|read| read.value.has_more);
-    for namespace in world.privileged.iter().flat_map(|read| &read.value) {
+    for namespace in world
+        .grants()
+        .into_iter()
+        .flat_map(|grants| &grants.privileged)
+    {
         if has_more || unlisted.iter().any(|id| id.namespace == *namespace) {
             namespaces.insert(namespace.clone());
         }
     }
     let mut sources: BTreeSet<Source> = namespaces.into_iter().map(Source::Deployments).collect();
     if has_more || !unlisted.is_empty() {
-        sources.insert(Source::Privileged);
+        sources.insert(Source::Grants);
     }
     sources
 }

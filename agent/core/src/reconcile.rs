@@ -1,8 +1,8 @@
 //! Desired against actual: the writes that would close the gap, in order.
 //!
-//! The ledger comes first, then one write for each configuration, then Deployments and the node. So a
-//! backend is stopped only behind open webhooks. A write is planned afresh by every step until the
-//! cluster shows it, and [`admit`] alone decides when it may be tried.
+//! The ledger and the guard come first, then one write for each configuration, then Deployments, pods and
+//! the node. So a backend is stopped only behind open webhooks. A write is planned afresh by every step
+//! until the cluster shows it, and [`admit`] alone decides when it may be tried.
 
 use std::rc::Rc;
 
@@ -270,9 +270,7 @@ pub(crate) fn admit(
         if ledger::must_wait(write, memory, situation) {
             continue;
         }
-        if matches!(write, Write::Stop { .. })
-            && !will_all_be_open(judged, &admitted, situation.intent)
-        {
+        if write.needs_openings() && !will_all_be_open(judged, &admitted, situation.intent) {
             continue;
         }
         admitted.push(write.clone());

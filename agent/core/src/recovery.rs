@@ -1,14 +1,14 @@
 //! From the first opening to "recovered": when to wake controllers, and when to say that it is over.
 //!
 //! While an opening of ours has not helped yet, its backend's controllers are nudged at doubling
-//! intervals. Once every backend is back, everything else is swept once. It has recovered when the API
-//! and DNS Services have backends too.
+//! intervals. Everything else is swept when the backends answer, and again after closing. It has recovered
+//! when the API and DNS Services have backends too.
 
 use std::collections::BTreeSet;
 
 use crate::{
     attempts::{Attempts, Backoff},
-    blocking::vital::Blocked,
+    blocking::{blockage, needs::State},
     diagnose::Diagnosis,
     event::{Condition, Event, Recovered, Service},
     intent::Intent,
@@ -17,7 +17,7 @@ use crate::{
     situation::Situation,
     stops::StopPhase,
     streak::Health,
-    timing::{GIVE_UP, NUDGE, PROBE_INTERVAL, SERVICES_DUE},
+    timing::{GIVE_UP, NUDGE, PROBE_INTERVAL, SERVICES_DUE, SETTLE},
 };
 
 /// `blind` means that the webhook also blocked the writes that would show what is stuck.
@@ -47,6 +47,8 @@ struct Underway {
     next_nudge: Tick,
     closed: Option<Tick>,
     is_swept: bool,
+    /// How many needs were missing at the last sweep before closing.
+    swept_with: Option<usize>,
 }
 
 #[derive(Default)]
@@ -132,14 +134,9 @@ impl Underway {
         let Situation { world, now, .. } = situation;
         let backends: BTreeSet<Address> = ours.iter().map(|one| one.address().clone()).collect();
         self.backends.extend(backends.iter().cloned());
-        self.blind |= ours.iter().any(|one| {
-            Blocked {
-                webhook: one.placed.webhook,
-                world,
-            }
-            .signs_of_trouble()
-            .is_some()
-        });
+        self.blind |= ours
+            .iter()
+            .any(|one| blockage::hides_trouble(one.placed.webhook));
         self.closed = None;
         self.is_swept = false;
         let eased = ours.iter().filter_map(|one| one.track.eased).max();
@@ -152,14 +149,16 @@ impl Underway {
         // Nudges are writes too, so a life that has opened nothing waits until it has earned one.
         let may_write =
             attempts.has_earned(now) || ours.iter().any(|one| one.track.opened_by_us.is_some());
-        let dns_waits = world
-            .cluster()
-            .and_then(|cluster| cluster.dns)
-            .is_some_and(|dns| dns.ready == 0);
-        let is_stuck = dns_waits
+        if may_write && self.nudges.tries() > 0 && self.is_due_an_early_sweep(ours, situation) {
+            // A newer nudge would cut it short.
+            self.next_nudge = self.next_nudge.max(now.tick.plus(SETTLE));
+            return Some(Nudge::Sweep { blind: false });
+        }
+        let dns = world.cluster().and_then(|cluster| cluster.dns.as_ref());
+        let is_stuck = State::of_service(dns) == State::Missing
             || ours
                 .iter()
-                .any(|one| !one.is(Health::Up) || one.cycle.is_some());
+                .any(|one| !one.is(Health::Up) || !one.unmet.is_empty());
         let is_due = self.nudges.tries() == 0 || is_stuck && now.tick >= self.next_nudge;
         if !may_write || !is_due {
             return None;
@@ -167,13 +166,35 @@ impl Underway {
         self.next_nudge = now.tick.plus(self.nudges.advance(NUDGE));
         let namespaces = ours
             .iter()
-            .flat_map(|one| one.exemption.namespaces.iter().cloned())
+            .flat_map(|one| one.exemption.reached())
             .collect();
         Some(Nudge::Recovery {
-            backends,
+            backends: backends
+                .iter()
+                .map(|address| world.service_of(address))
+                .collect(),
             namespaces,
             blind: self.blind,
         })
+    }
+
+    /// Everyone else need not wait for the closing: their writes pass as soon as the backends answer. One
+    /// that passes the probe may answer only once a missing need is met, so each such step earns another.
+    fn is_due_an_early_sweep(&mut self, ours: &[&Diagnosis], situation: Situation) -> bool {
+        let all_answer = ours
+            .iter()
+            .all(|one| one.is(Health::Up) && !one.lacks_endpoints());
+        let missing: BTreeSet<_> = ours
+            .iter()
+            .flat_map(|one| &one.unmet)
+            .filter(|(_, state)| *state == State::Missing)
+            .collect();
+        let is_progress = self.swept_with.is_none_or(|before| missing.len() < before);
+        if situation.intent.is_by_hand() || !all_answer || !is_progress {
+            return false;
+        }
+        self.swept_with = Some(missing.len());
+        true
     }
 
     fn finish(&mut self, judged: &[Judged], situation: Situation) -> Advance {
@@ -200,8 +221,8 @@ impl Underway {
         let Some(cluster) = world.cluster() else {
             return advance;
         };
-        let api = serving(world, cluster.api);
-        let dns = cluster.dns.map(|dns| serving(world, dns));
+        let api = serving(world, &cluster.api);
+        let dns = cluster.dns.as_ref().map(|dns| serving(world, dns));
         if api > 0 && dns != Some(0) {
             let still_open = diagnoses.filter(|one| one.is_open()).count();
             advance.event = Some(self.recovered(api, dns, still_open, world, now));
@@ -223,8 +244,12 @@ impl Underway {
         world: &World,
         now: Now,
     ) -> Event {
-        let count =
-            |address: &Address| Some((address.clone(), world.backend(address)?.ready.len()));
+        let count = |address: &Address| {
+            Some((
+                world.service_of(address),
+                world.serving(address)?.ready.len(),
+            ))
+        };
         let backends = self.backends.iter().filter_map(count).collect();
         Event::Recovered(Recovered {
             took: now.since(self.began),
@@ -237,7 +262,7 @@ impl Underway {
 }
 
 /// The backends of a Service that both the API and, where there are any, the BPF maps agree on.
-fn serving(world: &World, service: CoreService) -> usize {
+fn serving(world: &World, service: &CoreService) -> usize {
     match world.route(service.address) {
         Some(Route::Backends(count)) => service.ready.min(count.into()),
         Some(Route::NotProgrammed) => 0,

@@ -7,15 +7,17 @@ use crate::{
     diagnose::diagnose,
     event::{Condition, Event, Restraint},
     finding::{self, Finding},
-    ledger,
+    guard, ledger,
     lifecycle::{self, Judged, Next},
     memory::Memory,
     model::{Address, Now, Source},
     progress::{self, Failure, Pending},
     proof, reconcile,
     recovery::{Nudge, Recovery},
+    restart,
     situation::Situation,
     stops::{self, StopPhase, StopStatus},
+    streak::Health,
     timing::{LOOKBACK, SETTLE},
     track::OutageTimers,
     uncordon, watch,
@@ -54,12 +56,15 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
     let well = well_backends(&judged, now);
 
     let mut wanted = Vec::from_iter(ledger::write(&judged, &stops, &well, memory, situation));
+    wanted.extend(guard::write(&judged, memory, situation));
     wanted.extend(reconcile::configurations(&judged, memory, situation));
     wanted.extend(
         stops
             .iter()
             .filter_map(|status| stops::write(status, situation)),
     );
+    let restarts = restart::plan(&judged, recovery.is_underway(), memory, situation);
+    wanted.extend(restarts.writes);
     wanted.extend(uncordon::write(&judged, situation));
 
     let advance = recovery.advance(&judged, &memory.attempts, situation);
@@ -77,11 +82,16 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
             .filter_map(|write| conditions::of_upkeep(write, &memory.attempts)),
     );
     conditions.extend(advance.condition);
+    conditions.extend(memory.enforcement.lapses(world, now));
     conditions.extend(conditions::beyond_our_reach(situation));
     conditions.extend(unproven_stops(&stops, memory, situation));
 
-    let watch = watch::sources(&judged, &stops, recovery, situation);
-    let is_busy = watch.iter().any(|source| *source != Source::Privileged)
+    let mut watch = watch::sources(&judged, &stops, recovery, situation);
+    watch.extend(restarts.sources);
+    if guard::is_watched(&judged, memory, situation) {
+        watch.insert(Source::Guard);
+    }
+    let is_busy = watch.iter().any(|source| *source != Source::Grants)
         || !wanted.is_empty()
         || world.ledger.is_some()
         || !world.backups.is_empty()
@@ -101,6 +111,9 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
         progress: progress::of(&judged, &stops, &wanted, &memory.attempts, situation),
     };
     remember(&judged, &well, memory, now);
+    if !recovery.is_underway() {
+        memory.deletions.end_outage();
+    }
     plan
 }
 
@@ -136,6 +149,11 @@ fn unproven_stops(
 fn remember(judged: &[Judged], well: &BTreeSet<&Address>, memory: &mut Memory, now: Now) {
     memory.cleared.retain(|_, at| now.since(*at) < LOOKBACK);
     for Judged { diagnosis, .. } in judged {
+        if diagnosis.is(Health::Down) || diagnosis.is_open() || diagnosis.stop.is_some() {
+            memory
+                .enforcement
+                .note_trouble(diagnosis.placed.config, now);
+        }
         let timers = memory.tracks.timers_mut(&diagnosis.id);
         if !well.contains(diagnosis.address()) {
             *timers = diagnosis.timers.clone();

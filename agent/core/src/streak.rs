@@ -72,8 +72,13 @@ fn health(probe: &Probe, target: &Target, world: &World, now: Now) -> Health {
             has_endpoints: false,
         } => Health::Down,
         // Go accepts certificates that rustls does not.
-        Probe::BadCertificate(_) if server_rejects_certificate(target, world, now) => Health::Down,
+        Probe::BadCertificate(_) | Probe::ExpiredCertificate(_)
+            if server_rejects_certificate(target, world, now) =>
+        {
+            Health::Down
+        }
         Probe::BadCertificate(_)
+        | Probe::ExpiredCertificate(_)
         | Probe::WantsClientCertificate
         | Probe::Inconclusive(_)
         | Probe::SkippedOutside => Health::Unknown,

@@ -53,9 +53,17 @@ pub const OVERTIME: Duration = seconds(15);
 pub const SKEW: Duration = minutes(1);
 /// Reverts are counted over this long, and a contested webhook is opened once in it.
 pub const CONTEST: Duration = minutes(1);
-/// How long a recovery that makes no progress is waited for before a person is called.
+/// The API server picks up a new admission policy within a second.
+pub const GUARD_DELAY: Duration = millis(1500);
+/// The guard gives way if its backend has not come up behind it in this long.
+pub const GUARD_LIMIT: Duration = minutes(1);
+/// A guard that has had no opening to hold for this long has been left behind.
+pub const GUARD_IDLE: Duration = seconds(10);
+/// How long a recovery that makes no progress is waited for before a person is called, and how long an unmet
+/// need keeps a webhook open beside a backend that answers.
 pub const PATIENCE: Duration = minutes(2);
-/// How long the API and DNS Services may lack backends after closing before that is reported.
+/// How long the API and DNS Services may lack backends after closing before that is reported, and how long
+/// a crashed pod waits for DNS or the network.
 pub const SERVICES_DUE: Duration = minutes(1);
 /// How long a recovery, or a backend that was scaled back, is followed.
 pub const GIVE_UP: Duration = minutes(10);
@@ -67,6 +75,8 @@ pub const WRITE_INTERVAL: Duration = seconds(2);
 pub const RETRY: Schedule = doubling(millis(250), seconds(15));
 /// For what is not on the path of a recovery.
 pub const SLOW_RETRY: Schedule = doubling(millis(250), minutes(1));
+/// After a refusal by admission, which may pass. [`RETRY`] takes over from one that has not.
+pub const ADMISSION_RETRY: Schedule = doubling(millis(250), seconds(2));
 /// For what would fail again in the same way.
 pub const REFUSAL_RETRY: Schedule = doubling(minutes(2), minutes(2));
 /// A refused connection costs the server nothing, and it may stay up for only a minute.
@@ -95,6 +105,8 @@ pub const WATCH: Duration = minutes(5);
 /// Reading all Events again is expensive, so it is done no more often than this.
 pub const EVENT_BACKLOG: Duration = minutes(1);
 pub const SELF_TEST: Duration = minutes(60);
+/// A permission that is missing is tested again after this long, since RBAC may have been half loaded.
+pub const RBAC_LOADING: Duration = seconds(1);
 /// How long a starting server gets to load RBAC.
 pub const WARM_UP: Duration = seconds(30);
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    attempts::Contest,
+    contest::Contest,
     event::{Author, Change, Event},
     model::{Now, Tick, WebhookId, seconds_between},
     phase::{Opening, Phase},
@@ -189,6 +189,10 @@ impl Track {
         }
         if by == Author::Other && self.is_ours {
             self.outage.contest.note_revert(now);
+        }
+        // A person is waiting, so one revert is enough.
+        if by == Author::Other && opening.is_manual() && self.opened_by_us >= Some(self.opened) {
+            self.outage.contest.call_for_guard();
         }
         self.is_ours = false;
     }

@@ -24,7 +24,7 @@ pub fn write(judged: &[Judged], situation: Situation) -> Option<Write> {
     let waits_for_a_node = |one: &Judged| {
         let pods = one
             .diagnosis
-            .backend
+            .serving
             .and_then(|backend| backend.pods.as_ref());
         one.diagnosis.is(Health::Down)
             && pods.and_then(|pods| world.has_pods(pods, PodPhase::Pending)) == Some(true)

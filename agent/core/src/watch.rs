@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    blocking::namespaces,
+    causes,
     diagnose::Diagnosis,
     event::Restraint,
     intent::Intent,
     lifecycle::{Judged, Next},
-    model::{PodPhase, Source, Webhook},
-    policy::Policy,
+    model::Source,
     proof,
     recovery::Recovery,
     situation::Situation,
@@ -33,31 +32,31 @@ pub fn sources(
         if let (Intent::Open(_), Some(deployment)) =
             (situation.intent, situation.world.deployment(id))
         {
-            sources.insert(Source::Pods(deployment.pods(), PodPhase::Running));
+            sources.insert(Source::Pods(deployment.pods()));
         }
     }
     sources
 }
 
-/// What any diagnosis of a webhook rests on.
-pub fn sources_of(webhook: &Webhook, policy: &Policy) -> impl Iterator<Item = Source> {
-    let target = &webhook.target;
-    let namespaces = namespaces::to_read(&policy.recovery_namespaces, &target.address);
-    [
-        Source::Backend(target.address.clone()),
-        Source::Probe(target.clone()),
-    ]
-    .into_iter()
-    .chain(namespaces.map(Source::Namespace))
-}
-
 fn for_person(judged: &[Judged], situation: Situation) -> BTreeSet<Source> {
-    let mut sources = BTreeSet::new();
+    let Situation {
+        policy,
+        intent,
+        world,
+        ..
+    } = situation;
+    let mut sources = BTreeSet::from([Source::Guard]);
+    let mut opens = true;
+    if let Intent::Close(close) = intent {
+        sources.extend(close.restarted.iter().cloned().map(Source::Pods));
+        opens = !close.restarted.is_empty();
+    }
     for Judged { diagnosis, .. } in judged {
-        let is_to_be_opened =
-            matches!(situation.intent, Intent::Open(_)) && situation.intent.names(&diagnosis.id);
-        if is_to_be_opened || diagnosis.is_open() || diagnosis.stop.is_some() {
-            sources.extend(sources_of(diagnosis.placed.webhook, situation.policy));
+        let may_be_opened = opens && intent.names(&diagnosis.id);
+        if may_be_opened || diagnosis.is_open() || diagnosis.stop.is_some() {
+            sources.insert(Source::Cluster);
+            sources.extend(causes::basics(diagnosis.placed.webhook, policy, world));
+            sources.extend(causes::needs(diagnosis.placed.webhook, policy, world));
         }
     }
     sources
@@ -76,8 +75,8 @@ fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BT
             || world.ledger().outage(&diagnosis.id).is_some();
         if is_watched {
             sources.insert(Source::Cluster);
-            sources.extend(sources_of(diagnosis.placed.webhook, situation.policy));
-            add_causes(&mut sources, diagnosis, situation);
+            sources.extend(causes::basics(diagnosis.placed.webhook, policy, world));
+            add_causes(&mut sources, diagnosis, recovery, situation);
             is_urgent |= *next != Next::Leave(Restraint::Answers);
         }
     }
@@ -85,26 +84,35 @@ fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BT
         sources.insert(Source::Cluster);
     }
     if is_urgent && let Some(cluster) = world.cluster() {
-        let addresses = [cluster.api.address, cluster.dns.and_then(|dns| dns.address)];
+        let addresses = [
+            cluster.api.address,
+            cluster.dns.as_ref().and_then(|dns| dns.address),
+        ];
         sources.extend(addresses.into_iter().flatten().map(Source::Route));
     }
     sources
 }
 
-/// What may show why a backend is down.
-fn add_causes(sources: &mut BTreeSet<Source>, diagnosis: &Diagnosis, situation: Situation) {
-    let Some(backend) = diagnosis.backend else {
+/// What may show why a backend is down. A forged Event about one that is well gets none of it read.
+fn add_causes(
+    sources: &mut BTreeSet<Source>,
+    diagnosis: &Diagnosis,
+    recovery: &Recovery,
+    situation: Situation,
+) {
+    let Situation { policy, world, .. } = situation;
+    let Some(backend) = diagnosis.serving else {
         return;
     };
-    if diagnosis.is(Health::Down) || diagnosis.streak.is_none() {
+    let is_down = diagnosis.is(Health::Down) || backend.lacks_endpoints();
+    if is_down || diagnosis.streak.is_none() {
         sources.extend(backend.cluster_ip().map(Source::Route));
     }
-    if backend.lacks_endpoints()
-        && let Some(pods) = &backend.pods
-    {
-        sources.insert(Source::Replicas(pods.clone()));
-        if situation.policy.uncordon && situation.world.is_draining() {
-            sources.insert(Source::Pods(pods.clone(), PodPhase::Pending));
-        }
+    let is_recovering = diagnosis.is_open() || recovery.involves(diagnosis.address());
+    if is_down || is_recovering || diagnosis.cycle.is_some() {
+        sources.extend(causes::needs(diagnosis.placed.webhook, policy, world));
+    }
+    if backend.lacks_endpoints() || diagnosis.guarded_since.is_some() {
+        sources.extend(backend.pods.clone().map(Source::Pods));
     }
 }

@@ -6,9 +6,10 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use crate::{
+    blocking::needs::Need,
     model::{
-        Backup, Configuration, ConfigurationId, Cordon, Deployment, DeploymentId, Entry, Ledger,
-        Mark, Record, WebhookId,
+        Backup, Configuration, ConfigurationId, Cordon, Deployment, DeploymentId, Entry, Guard,
+        Ledger, Mark, Owners, Pod, PodId, PodSet, Record, WebhookId,
     },
     phase::Opening,
 };
@@ -40,6 +41,17 @@ pub enum Write {
     ScaleBack {
         deployment: Deployment,
         replicas: u32,
+    },
+    /// Create, change or, without owners, delete the guard.
+    Guard {
+        stored: Guard,
+        owners: Owners,
+    },
+    /// Delete a pod of this set. For a person, only after all earlier writes have gone through.
+    Restart {
+        pods: PodSet,
+        pod: Pod,
+        is_by_hand: bool,
     },
     Uncordon(Cordon),
 }
@@ -89,6 +101,8 @@ pub enum Goal {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CloseReason {
     BackendAnswers,
+    /// Its backend answers, and has done without this need for minutes.
+    NeedStaysUnmet(Need),
     NothingVital,
     Protected,
     TimeUp,
@@ -117,6 +131,8 @@ pub enum Object {
     Configuration(ConfigurationId),
     Deployment(DeploymentId),
     Node(String),
+    Guard,
+    Pod(PodId),
 }
 
 impl Edit {
@@ -138,6 +154,8 @@ impl Write {
             Self::Stop { deployment, .. }
             | Self::Sign { deployment, .. }
             | Self::ScaleBack { deployment, .. } => Object::Deployment(deployment.id.clone()),
+            Self::Guard { .. } => Object::Guard,
+            Self::Restart { pod, .. } => Object::Pod(pod.id.clone()),
             Self::Uncordon(cordon) => Object::Node(cordon.node.clone()),
         }
     }
@@ -149,9 +167,24 @@ impl Write {
         }
     }
 
+    /// Whether it takes a backend down, which may be done only behind open webhooks.
+    pub fn needs_openings(&self) -> bool {
+        matches!(
+            self,
+            Self::Stop { .. }
+                | Self::Restart {
+                    is_by_hand: true,
+                    ..
+                }
+        )
+    }
+
     /// Whether a webhook can hold it up.
     pub fn passes_admission(&self) -> bool {
-        !matches!(self, Self::Ledger { .. } | Self::Configuration { .. })
+        !matches!(
+            self,
+            Self::Ledger { .. } | Self::Configuration { .. } | Self::Guard { .. }
+        )
     }
 }
 
@@ -164,10 +197,17 @@ pub enum WriteError {
     Failed(String),
     /// The credential may not do it, at least for now.
     Forbidden(String),
-    /// Validation or a policy said no.
+    /// An admission policy or plugin said no, as each does until it has loaded what it needs.
+    NotAdmitted {
+        policy: Option<String>,
+        message: String,
+    },
+    /// Validation or a webhook said no.
     Refused(String),
     /// The server took the patch without its match conditions, as those before 1.28 do.
     ConditionsDiscarded,
+    /// The server is older than 1.30.
+    NoAdmissionPolicies,
     /// Deleting it would not remove it.
     HasFinalizers,
     TooLargeForBackup {
@@ -179,7 +219,10 @@ pub enum WriteError {
 impl WriteError {
     /// Whether the same request would fail again.
     pub fn is_final(&self) -> bool {
-        !matches!(self, Self::Conflict | Self::Failed(_) | Self::Forbidden(_))
+        !matches!(
+            self,
+            Self::Conflict | Self::Failed(_) | Self::Forbidden(_) | Self::NotAdmitted { .. }
+        )
     }
 
     /// Whether the server has said no, for now or for good.

@@ -40,12 +40,41 @@ pub enum ApiError {
     /// The object is not the version that the request was made for.
     #[error("{message} ({code})")]
     Conflict { code: u16, message: String },
-    /// Validation or a policy refused, and would refuse the same request again.
+    /// Validation or admission refused.
     #[error("{message} ({code})")]
-    Refused { code: u16, message: String },
+    Refused {
+        code: u16,
+        message: String,
+        by: Refuser,
+    },
     /// Any other status, such as the 500 of a failed webhook call.
     #[error("{message} ({code})")]
     Status { code: u16, message: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refuser {
+    /// The admission policy of this name.
+    Policy(String),
+    /// An admission plugin, such as Pod Security, or one that is not ready yet.
+    Plugin,
+    /// A resource quota.
+    Quota,
+    /// Validation or a webhook, which would refuse the same request again.
+    Other,
+}
+
+impl Refuser {
+    fn of(code: u16, message: &str) -> Self {
+        let after = message.split_once("AdmissionPolicy '");
+        match after.and_then(|(_, rest)| rest.split_once('\'')) {
+            _ if message.starts_with("admission webhook ") => Self::Other,
+            Some((name, _)) => Self::Policy(name.to_owned()),
+            None if message.contains("forbidden: exceeded quota") => Self::Quota,
+            None if code == 403 => Self::Plugin,
+            None => Self::Other,
+        }
+    }
 }
 
 impl ApiError {
@@ -55,6 +84,7 @@ impl ApiError {
             Some(message) => clip(message.trim(), 400),
             None => clip(String::from_utf8_lossy(body).trim(), 400),
         };
+        let by = Refuser::of(code, &message);
         match code {
             401 => Self::Unauthorized,
             // Only its wording tells the authorizer from a policy.
@@ -62,8 +92,10 @@ impl ApiError {
             404 => Self::NotFound(message),
             409 => Self::Conflict { code, message },
             // A failed `test` in a JSON Patch. Unlike a validation error, it lists no causes.
-            422 if !status["details"]["causes"].is_array() => Self::Conflict { code, message },
-            400 | 403 | 413 | 422 => Self::Refused { code, message },
+            422 if by == Refuser::Other && !status["details"]["causes"].is_array() => {
+                Self::Conflict { code, message }
+            }
+            400 | 403 | 413 | 422 => Self::Refused { code, message, by },
             _ => Self::Status { code, message },
         }
     }

@@ -28,5 +28,5 @@ pub mod tls;
 
 pub use api::{Api, Connection, Page, Stream};
 pub use client::Client;
-pub use error::{ApiError, CredentialError};
+pub use error::{ApiError, CredentialError, Refuser};
 pub use request::{MANAGER, Request, collection, encode};

@@ -2,14 +2,17 @@
 //!
 //! [`perform`] makes one write of a plan, in as few requests as it can. Each request is bound to the
 //! version of the object that the plan saw, none is retried here, and a crash between any two leaves a
-//! state that the next plan can finish or undo. Nudges and Events change nothing that needs undoing.
+//! state that the next plan can finish or undo. Nudges, Events and pod deletions change
+//! nothing that needs undoing.
 
 mod backup;
 mod configuration;
 mod deployment;
 pub mod event;
+mod guard;
 mod ledger;
 pub mod nudge;
+pub mod pod;
 mod request;
 
 pub use backup::export;
@@ -38,6 +41,10 @@ pub async fn perform(api: &impl Api, write: &Write) -> Result<(), WriteError> {
             deployment,
             replicas,
         } => deployment::set(api, deployment, None, *replicas).await,
+        Write::Guard { stored, owners } => guard::store(api, stored, owners).await,
+        Write::Restart {
+            pod, is_by_hand, ..
+        } => pod::delete(api, pod, *is_by_hand).await,
         Write::Uncordon(cordon) => {
             let path = format!("/api/v1/nodes/{}", encode(&cordon.node));
             let patch = json!({

@@ -14,9 +14,15 @@ pub async fn wake(api: &impl Api, sleeper: &Sleeper, now: Tick) -> Result<(), Ap
             .map(drop)
     };
     let annotation = |value: Value| json!({"metadata": {"annotations": {NUDGE_ANNOTATION: value}}});
+    let unseen = json!({"status": {"observedGeneration": 0}});
     match sleeper {
         // Its controller puts the right number back.
-        Sleeper::Workload(path) => patch(path, json!({"status": {"observedGeneration": 0}})).await,
+        Sleeper::Workload(path) => patch(path, unseen).await,
+        // The first release's role lacks this one, which the self-test says.
+        Sleeper::Deployment(path) => match patch(path, unseen).await {
+            Err(ApiError::Forbidden(_)) => Ok(()),
+            other => other,
+        },
         Sleeper::Service(path) => {
             patch(path, annotation(now.0.to_string().into())).await?;
             patch(path, annotation(Value::Null)).await

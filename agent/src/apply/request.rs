@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use unwedge_core::write::WriteError;
-use unwedge_kube::{Api, ApiError, Request};
+use unwedge_kube::{Api, ApiError, Refuser, Request};
 
 pub async fn call(api: &impl Api, request: Request) -> Result<(), WriteError> {
     api.call(request).await.map(drop).map_err(classify)
@@ -13,10 +13,21 @@ pub async fn send<T: DeserializeOwned>(api: &impl Api, request: Request) -> Resu
 }
 
 pub fn classify(error: ApiError) -> WriteError {
+    let message = error.to_string();
     match error {
         ApiError::Conflict { .. } | ApiError::NotFound(_) => WriteError::Conflict,
-        ApiError::Forbidden(_) => WriteError::Forbidden(error.to_string()),
-        ApiError::Refused { .. } => WriteError::Refused(error.to_string()),
-        _ => WriteError::Failed(error.to_string()),
+        ApiError::Forbidden(_) => WriteError::Forbidden(message),
+        ApiError::Refused { by, .. } => match by {
+            Refuser::Policy(name) => WriteError::NotAdmitted {
+                policy: Some(name),
+                message,
+            },
+            Refuser::Plugin | Refuser::Quota => WriteError::NotAdmitted {
+                policy: None,
+                message,
+            },
+            Refuser::Other => WriteError::Refused(message),
+        },
+        _ => WriteError::Failed(message),
     }
 }

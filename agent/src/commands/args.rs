@@ -115,12 +115,15 @@ pub struct PolicyArgs {
     /// Never open configurations or webhooks with this name (repeatable; * and ? are wildcards)
     #[arg(long, value_name = "GLOB", value_delimiter = ',', value_parser = glob)]
     protect: Vec<Glob>,
-    /// Let writes to this namespace through as well, such as the CNI's (repeatable)
+    /// Let writes to this namespace through as well, if it exists (repeatable)
     #[arg(long = "recovery-namespace", value_name = "NS", value_delimiter = ',', value_parser = namespace)]
     recovery_namespaces: Vec<Namespace>,
     /// Uncordon this node after a reboot, if no other node can run the webhook
     #[arg(long)]
     pub uncordon: bool,
+    /// Leave crash-looping pods of the backend, DNS and the CNI to the kubelet's back-off
+    #[arg(long)]
+    no_restart: bool,
 }
 
 impl PolicyArgs {
@@ -133,6 +136,7 @@ impl PolicyArgs {
             protect,
             recovery_namespaces,
             uncordon,
+            no_restart,
         } = self;
         let named = args.node_name.clone().filter(|name| !name.is_empty());
         Policy {
@@ -143,6 +147,7 @@ impl PolicyArgs {
             protect,
             recovery_namespaces,
             uncordon,
+            restarts: !no_restart,
             node: named.unwrap_or_else(|| node.host_name()),
             booted: node.booted(),
         }

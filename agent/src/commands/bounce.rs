@@ -1,8 +1,16 @@
 //! `unwedge bounce`
 
-use std::rc::Rc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
-use unwedge_core::intent::{close::Request, open::Stopping};
+use unwedge_core::intent::{
+    bounce::{self, Hindrance},
+    close::Request,
+    open::{Selection, Stopping},
+};
+use unwedge_kube::{ApiError, Refuser};
 
 use super::{
     args::ConnectionArgs,
@@ -10,7 +18,13 @@ use super::{
     exit::{CommandError, Exit, SUCCESS},
     open::OpeningArgs,
 };
-use crate::{environment::Environment, render::commands as words};
+use crate::{
+    apply,
+    driver::command::Command,
+    environment::Environment,
+    observe::evidence::{Evidence, in_client_error},
+    render::{commands as words, proposal},
+};
 
 #[derive(clap::Args)]
 pub struct BounceArgs {
@@ -18,17 +32,22 @@ pub struct BounceArgs {
     opening: OpeningArgs,
     #[command(flatten)]
     patience: Patience,
+    /// Restart the pods even if it seems that new ones could not start
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     pub connection: ConnectionArgs,
 }
 
 pub async fn run<E: Environment>(env: Rc<E>, args: BounceArgs) -> Exit {
     let mut command = args.opening.command(env.clone());
-    let selection = args
-        .opening
-        .propose(&*env, &mut command, Stopping::Backends)
-        .await?;
-    env.line(words::BOUNCE_PLAN);
+    let selection = select(&args.opening, &mut command).await?;
+    let hindrances = hindrances(&*env, &command, &selection).await;
+    if !hindrances.is_empty() && !args.force {
+        return Err(CommandError::Failed(proposal::will_not_bounce(&hindrances)));
+    }
+    args.opening.propose(&*env, &command, &selection);
+    env.lines(hindrances.iter().map(proposal::bouncing_despite));
     let intent = args.opening.confirm(&*env, selection).await?;
     let result = async {
         env.line(words::BOUNCE_STOPPING);
@@ -48,4 +67,55 @@ pub async fn run<E: Environment>(env: Rc<E>, args: BounceArgs) -> Exit {
     let result = result.await;
     command.finish().await;
     result
+}
+
+async fn select<E: Environment>(
+    opening: &OpeningArgs,
+    command: &mut Command<E>,
+) -> Result<Selection, CommandError> {
+    let request = opening.request(Stopping::Nothing)?;
+    command
+        .survey(|policy, world| bounce::sources(&request, policy, world))
+        .await?;
+    bounce::select(&request, command.driver.policy(), &command.driver.world())
+        .map_err(|error| CommandError::of_selection(&error, command))
+}
+
+async fn hindrances<E: Environment>(
+    env: &E,
+    command: &Command<E>,
+    selection: &Selection,
+) -> BTreeSet<Hindrance> {
+    let world = command.driver.world().clone();
+    let mut hindrances = bounce::hindrances(selection, command.driver.policy(), &world);
+    let mut controllers = BTreeMap::new();
+    for pod in selection.pods_in(&world) {
+        if let Some(workload) = world.controller_of(pod) {
+            controllers.insert(&workload.uid, (&pod.id.namespace, workload));
+        }
+    }
+    for (namespace, workload) in controllers.into_values() {
+        if let Err(error) = apply::pod::rehearse(env.api(), namespace, workload).await
+            && would_recur(&error, selection)
+        {
+            hindrances.insert(Hindrance::Refused(error.to_string()));
+        }
+    }
+    hindrances
+}
+
+/// Whether the real pod would meet the same, once the webhooks are open and the old pod has freed its quota.
+fn would_recur(error: &ApiError, selection: &Selection) -> bool {
+    match in_client_error(&error.to_string()) {
+        Some(Evidence::FailedCall { webhook, .. } | Evidence::Denial { webhook, .. }) => {
+            !selection.webhooks.iter().any(|id| id.name == webhook)
+        }
+        _ => matches!(
+            error,
+            ApiError::Refused {
+                by: Refuser::Policy(_) | Refuser::Plugin,
+                ..
+            }
+        ),
+    }
 }

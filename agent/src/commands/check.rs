@@ -6,12 +6,13 @@ use std::{
 };
 
 use unwedge_core::{
-    blocking::risk,
+    blocking::{namespaces, risk},
+    causes,
     finding::Finding,
     model::{Namespace, Now, Placed, Probe, Source, Wiring, World, seconds_between},
     policy::Policy,
     predict::predict,
-    proof, sources_of,
+    proof,
     timing::EXPIRES_SOON,
 };
 use unwedge_kube::{ApiError, file::from_base64, text::rfc3339, tls};
@@ -158,6 +159,8 @@ async fn examine<E: Environment>(
     if !unproven.is_empty() {
         warnings.push(conditions::unproven(&unproven));
     }
+    warnings
+        .extend(namespaces::absent(&policy.recovery_namespaces, &world).map(conditions::absent));
     let row = |placed: Placed| {
         let finding = findings.iter().find(|finding| finding.id == placed.id())?;
         row(placed, finding, &extras, &policy, &world, now)
@@ -202,15 +205,16 @@ fn sources(
     sources.insert(Source::Cluster);
     sources.extend(network.iter().cloned().map(Source::Namespace));
     for Placed { webhook, .. } in world.webhooks() {
-        sources.extend(sources_of(webhook, policy));
-        let Some(backend) = world.backend(&webhook.target.address) else {
+        sources.extend(causes::basics(webhook, policy, world));
+        sources.extend(causes::needs(webhook, policy, world));
+        let Some(backend) = world.serving(&webhook.target.address) else {
             continue;
         };
         if probed {
             sources.extend(backend.cluster_ip().map(Source::Route));
         }
         if backend.lacks_endpoints() {
-            sources.extend(backend.pods.clone().map(Source::Replicas));
+            sources.extend(backend.pods.clone().map(Source::Pods));
         }
     }
     sources
@@ -225,7 +229,7 @@ fn row(
     now: Now,
 ) -> Option<Row> {
     let webhook = placed.webhook;
-    let backend = world.backend(&finding.backend)?;
+    let backend = world.serving(&finding.backend)?;
     let is_in_cluster = !matches!(backend.wiring, Wiring::Host { .. });
     let shared_node = backend
         .ready
@@ -264,7 +268,7 @@ fn row(
         certificate_expiry: certificate.map(rfc3339),
         ca_bundle_expiry: bundle.map(rfc3339),
         expires_soon: certificate.is_some_and(is_soon) || bundle.is_some_and(is_soon),
-        cold_start: risk::cold_start(webhook, world, &extras.network)
+        cold_start: risk::cold_start(webhook, &policy.recovery_namespaces, &extras.network, world)
             .filter(|_| is_in_cluster)
             .map(Into::into),
         drain: risk::drain(webhook, world)

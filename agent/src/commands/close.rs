@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use unwedge_core::{
+    causes,
     intent::{
         Intent,
         close::{self, CloseIntent, Request},
@@ -163,9 +164,18 @@ async fn tidy_up<E: Environment>(
     backends: &BTreeSet<Address>,
     since: i64,
 ) -> Result<(), CommandError> {
-    command
-        .survey(|_, _| backends.iter().cloned().map(Source::Backend).collect())
-        .await?;
+    let sources = |_: &Policy, world: &World| {
+        let ties = backends
+            .iter()
+            .flat_map(|address| causes::ties(address, world));
+        backends
+            .iter()
+            .cloned()
+            .map(Source::Backend)
+            .chain(ties)
+            .collect()
+    };
+    command.survey(sources).await?;
     {
         let world = command.driver.world();
         let left = world
@@ -175,7 +185,7 @@ async fn tidy_up<E: Environment>(
         env.lines(left.map(words::not_recreated));
         let down = backends.iter().filter(|address| {
             world
-                .backend(address)
+                .serving(address)
                 .is_some_and(|backend| backend.lacks_endpoints())
         });
         env.lines(down.map(words::still_down));

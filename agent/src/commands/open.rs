@@ -23,7 +23,7 @@ use crate::{
     deploy::yaml::yaml,
     driver::command::{Command, Unfinished},
     environment::Environment,
-    render::commands as words,
+    render::{commands as words, proposal},
 };
 
 #[derive(clap::Args)]
@@ -70,7 +70,13 @@ pub async fn run<E: Environment>(env: Rc<E>, args: OpenArgs) -> Exit {
         (true, true) => Stopping::WholeNamespaces,
     };
     let mut command = args.opening.command(env.clone());
-    let selection = args.opening.propose(&*env, &mut command, stopping).await?;
+    let request = args.opening.request(stopping)?;
+    command
+        .survey(|policy, world| open::sources(&request, policy, world))
+        .await?;
+    let selection = open::select(&request, command.driver.policy(), &command.driver.world())
+        .map_err(|error| CommandError::of_selection(&error, &command))?;
+    args.opening.propose(&*env, &command, &selection);
     let intent = args.opening.confirm(&*env, selection).await?;
     let result = async {
         args.opening.carry_out(&*env, &mut command, &intent).await?;
@@ -115,34 +121,21 @@ impl OpeningArgs {
         )
     }
 
-    /// Finds what is meant, and says what will go unenforced.
-    pub async fn propose<E: Environment>(
-        &self,
-        env: &E,
-        command: &mut Command<E>,
-        stopping: Stopping,
-    ) -> Result<Selection, CommandError> {
+    pub fn request(&self, stopping: Stopping) -> Result<open::Request<'_>, CommandError> {
         if self.length.as_secs() == 0 {
             return Err(CommandError::Usage(words::TOO_SHORT.into()));
         }
-        let request = open::Request {
+        Ok(open::Request {
             names: &self.names,
             remedy: self.remedy,
             stopping,
-        };
-        command
-            .survey(|policy, world| open::sources(&request, policy, world))
-            .await?;
+        })
+    }
+
+    /// Says what will go unenforced.
+    pub fn propose<E: Environment>(&self, env: &E, command: &Command<E>, selection: &Selection) {
         let world = command.driver.world();
-        let selection = open::select(&request, command.driver.policy(), &world)
-            .map_err(|error| CommandError::of_selection(&error, command))?;
-        env.lines(words::proposal(
-            &selection,
-            self.remedy,
-            self.length,
-            &world,
-        ));
-        Ok(selection)
+        env.lines(proposal::lines(selection, self.remedy, self.length, &world));
     }
 
     /// The opening's time starts at the answer.

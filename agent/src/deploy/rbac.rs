@@ -13,7 +13,10 @@ pub fn user() -> Value {
 }
 
 pub fn role() -> Value {
-    cluster_role("unwedge", ALWAYS.iter().chain(OPTIONAL))
+    cluster_role(
+        "unwedge",
+        ALWAYS.iter().chain(OPTIONAL.iter().map(|(_, grant)| grant)),
+    )
 }
 
 pub fn for_user() -> [Value; 2] {
@@ -29,7 +32,14 @@ pub fn for_uncordon() -> [Value; 2] {
 }
 
 fn cluster_role(name: &str, grants: impl Iterator<Item = &'static Grant>) -> Value {
-    let rule = |grant: &Grant| json!({"apiGroups": [grant.group], "resources": grant.resources, "verbs": grant.verbs});
+    let rule = |grant: &Grant| {
+        let mut rule =
+            json!({"apiGroups": [grant.group], "resources": grant.resources, "verbs": grant.verbs});
+        if let Some(name) = grant.name {
+            rule["resourceNames"] = json!([name]);
+        }
+        rule
+    };
     json!({"apiVersion": format!("{GROUP}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": grants.map(rule).collect::<Value>()})
 }
 

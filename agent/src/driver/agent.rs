@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     environment::Environment,
+    permissions::Ability,
     render::{
         line::LogFormat,
         problems::{self, Job},
@@ -42,6 +43,8 @@ pub struct Agent<E> {
     watches: Vec<Task>,
     self_test: Option<Task>,
     self_test_news: Rc<Cell<Option<Passed>>>,
+    /// The optional permissions that it has last said to lack.
+    lacks: Vec<(Ability, String)>,
     _lifelong_tasks: Vec<Task>,
 }
 
@@ -82,6 +85,7 @@ impl<E: Environment> Agent<E> {
             watches: Vec::new(),
             self_test: None,
             self_test_news: Rc::default(),
+            lacks: Vec::new(),
             _lifelong_tasks: tasks,
         }
     }
@@ -137,13 +141,22 @@ impl<E: Environment> Agent<E> {
         if plan.refresh {
             self.driver.shared.refresh();
         }
-        if let Some(Passed { server_version }) = self.self_test_news.take() {
+        if let Some(Passed {
+            server_version,
+            lacks,
+        }) = self.self_test_news.take()
+        {
             let line = problems::ready(
                 server_version.as_deref(),
+                lacks.is_empty(),
                 &self.driver.world(),
                 &plan.findings,
             );
             self.reporter.say(line);
+            if lacks != self.lacks && !lacks.is_empty() {
+                self.reporter.say(problems::missing_abilities(&lacks));
+            }
+            self.lacks = lacks;
         }
         let notices = self.reporter.begin(&plan, &self.driver.policy);
         if let Some(nudge) = plan.nudge.take() {
@@ -188,7 +201,7 @@ impl<E: Environment> Agent<E> {
         self.self_test.get_or_insert_with(|| {
             Task::spawn(self_test::repeat(
                 shared.clone(),
-                policy.uncordon,
+                policy.clone(),
                 news.clone(),
             ))
         });

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use unwedge_core::{
     attempts::{Attempts, Backoff},
-    event::{Author, Event},
+    event::{Author, Condition, Event},
     intent::Intent,
     model::{Kind, Source, World},
     policy::Policy,
@@ -31,7 +31,7 @@ use crate::{
     apply,
     environment::Environment,
     render::{
-        commands as words,
+        commands as words, conditions,
         events::{self, Recorder},
     },
 };
@@ -52,6 +52,7 @@ struct Output<E> {
     /// Kept until the end, when the cluster is likeliest to take them.
     unsent: Vec<Value>,
     last_wait: String,
+    said: BTreeSet<Condition>,
 }
 
 #[derive(Debug)]
@@ -76,6 +77,7 @@ impl<E: Environment> Command<E> {
                 recorder: Recorder::new(""),
                 unsent: Vec::new(),
                 last_wait: String::new(),
+                said: BTreeSet::new(),
             },
         }
     }
@@ -154,10 +156,19 @@ impl<E: Environment> Command<E> {
     /// `None` if there is more to see at once: it has written, or needs something read for the first time.
     async fn pass(&mut self, intent: &Intent) -> Result<Option<Pending>, Unfinished> {
         self.list().await.map_err(Unfinished::Api)?;
-        self.read(&self.watched.clone()).await;
+        let mut sources = self.watched.clone();
+        // These are long lists, which a command does not outlive.
+        sources.retain(|source| {
+            !matches!(source, Source::Grants | Source::Host(_))
+                || !self.driver.world().has_read(source)
+        });
+        self.read(&sources).await;
         let plan = self.driver.step(intent);
         for event in &plan.events {
             self.output.event(event, &self.driver.world());
+        }
+        for condition in &plan.conditions {
+            self.output.condition(condition);
         }
         let pending = plan.progress.map_err(Unfinished::Failed)?;
         for awaited in &pending {
@@ -239,6 +250,14 @@ impl<E: Environment> Output<E> {
             self.env.line(&events::line(event, world).text);
             self.unsent
                 .extend(self.recorder.record(event, world, self.env.now()));
+        }
+    }
+
+    fn condition(&mut self, condition: &Condition) {
+        if let Some(text) = conditions::for_a_person(condition)
+            && self.said.insert(condition.clone())
+        {
+            self.env.line(&text);
         }
     }
 

@@ -100,7 +100,7 @@ impl<E: Environment> Driver<E> {
         let mut has_written = false;
         let mut all_went_through = true;
         for write in writes {
-            if matches!(write, Write::Stop { .. }) && !all_went_through {
+            if write.needs_openings() && !all_went_through {
                 continue;
             }
             self.memory.begin(&write, self.shared.env.now());
@@ -110,11 +110,12 @@ impl<E: Environment> Driver<E> {
             }
             let result = apply::perform(self.shared.env.api(), &write).await;
             has_written = true;
-            all_went_through &= result.is_ok();
-            self.shared.stale.borrow_mut().insert(match write.object() {
-                Object::Configuration(id) => id.kind,
-                _ => LEDGER_KIND,
-            });
+            all_went_through &= result.is_ok() || write.object() == Object::Guard;
+            match write.object() {
+                Object::Guard => self.shared.refresh(),
+                Object::Configuration(id) => _ = self.shared.stale.borrow_mut().insert(id.kind),
+                _ => _ = self.shared.stale.borrow_mut().insert(LEDGER_KIND),
+            }
             for event in self.memory.learn(&write, &result, self.shared.env.now()) {
                 report(&event, &self.shared.world.borrow());
                 self.shared.refresh();

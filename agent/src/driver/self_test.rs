@@ -1,12 +1,13 @@
 //! Whether the credential will work when it is needed.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{cell::Cell, rc::Rc};
 
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use unwedge_core::{
     model::seconds_between,
-    timing::{EXPIRES_SOON, RECONNECT, SELF_TEST, SLOW_RETRY, WARM_UP},
+    policy::Policy,
+    timing::{EXPIRES_SOON, RBAC_LOADING, RECONNECT, SELF_TEST, SLOW_RETRY, WARM_UP},
 };
 use unwedge_kube::{Api, ApiError, Request, text::clip};
 
@@ -14,42 +15,50 @@ use super::shared::{Shared, retry};
 use crate::{
     environment::Environment,
     observe::permissions,
+    permissions::{Ability, Missing},
     render::problems::{self, Job},
 };
 
-/// The test has passed for the first time, or again after failing.
+/// The test has passed for the first time, again after failing, or with another result.
 pub struct Passed {
     pub server_version: Option<String>,
+    /// The permissions that it can heal without, and lacks.
+    pub lacks: Vec<(Ability, String)>,
 }
 
 /// Tests the permissions and the credential's dates now, hourly, and whenever a request is forbidden.
 pub async fn repeat<E: Environment>(
     shared: Rc<Shared<E>>,
-    uncordon: bool,
+    policy: Policy,
     news: Rc<Cell<Option<Passed>>>,
 ) {
-    let mut was_passing = false;
+    let mut last = None;
     loop {
         let passed = retry(SLOW_RETRY, async || {
             warn_of_expiry(&shared);
             let server_version = version_once_warm(&shared).await;
-            let missing = shared.check(Job::SelfTest, missing(&shared, uncordon).await)?;
-            shared.metrics.borrow_mut().permissions_ok = Some(missing.is_empty());
-            if missing.is_empty() {
-                shared.set_problem(Job::Permissions, None);
-                return Some(Passed { server_version });
-            }
-            shared.set_problem(
-                Job::Permissions,
-                Some(problems::missing_permissions(&missing)),
-            );
-            was_passing = false;
-            None
+            let missing = shared.check(
+                Job::SelfTest,
+                missing(&shared, &policy, last.as_ref()).await,
+            )?;
+            let is_enough = missing.essential.is_empty();
+            let mut metrics = shared.metrics.borrow_mut();
+            metrics.permissions_ok = Some(is_enough);
+            metrics.optional_permissions_missing = Some(missing.optional.len());
+            let problem = (!is_enough).then(|| problems::missing_permissions(&missing.essential));
+            shared.set_problem(Job::Permissions, problem);
+            let is_news = last.replace(missing.clone()).as_ref() != Some(&missing);
+            let lacks = missing.optional;
+            is_enough.then(|| {
+                is_news.then_some(Passed {
+                    server_version,
+                    lacks,
+                })
+            })
         })
         .await;
-        if !was_passing {
-            was_passing = true;
-            news.set(Some(passed));
+        if passed.is_some() {
+            news.set(passed);
             shared.wake.notify_one();
         }
         sleep(SLOW_RETRY.longest).await;
@@ -59,15 +68,15 @@ pub async fn repeat<E: Environment>(
 
 async fn missing<E: Environment>(
     shared: &Shared<E>,
-    uncordon: bool,
-) -> Result<Vec<String>, ApiError> {
-    let missing = permissions::missing(shared.env.api(), uncordon).await?;
-    if missing.is_empty() || shared.problems.borrow().contains_key(&Job::Permissions) {
+    policy: &Policy,
+    last: Option<&Missing>,
+) -> Result<Missing, ApiError> {
+    let missing = permissions::missing(shared.env.api(), policy).await?;
+    if missing == Missing::default() || last == Some(&missing) {
         return Ok(missing);
     }
-    // RBAC may have been half loaded.
-    sleep(Duration::from_secs(1)).await;
-    permissions::missing(shared.env.api(), uncordon).await
+    sleep(RBAC_LOADING).await;
+    permissions::missing(shared.env.api(), policy).await
 }
 
 /// Everyone may read the version, so a server that forbids it has not loaded RBAC yet.

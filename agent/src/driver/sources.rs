@@ -16,7 +16,9 @@ use unwedge_kube::ApiError;
 use super::shared::{Shared, Task, retry};
 use crate::{
     environment::Environment,
-    observe::{backend, bpf::BpfError, cluster, deployments, probe, rbac},
+    observe::{
+        backend, bpf::BpfError, cluster, deployments, guard, hosts, pods, probe, rbac, workloads,
+    },
     render::problems::{self, Job},
 };
 
@@ -58,19 +60,27 @@ pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result
                 world.deployments.insert(namespace, new)
             });
         }
-        Source::Replicas(pods) => {
-            let value = backend::wanted_replicas(api, &pods).await?;
-            shared.store(at, value, |world, new| world.replicas.insert(pods, new));
-        }
-        Source::Pods(pods, phase) => {
-            let value = backend::has_pods(api, &pods, phase).await?;
+        Source::Workloads(namespace, kind) => {
+            let value = workloads::in_namespace(api, &namespace, kind).await?;
             shared.store(at, value, |world, new| {
-                world.pods.insert((pods, phase), new)
+                world.workloads.insert((namespace, kind), new)
             });
         }
-        Source::Privileged => {
-            let value = rbac::privileged_namespaces(api).await?;
-            shared.store(at, value, |world, new| world.privileged.replace(new));
+        Source::Pods(set) => {
+            let value = pods::read(api, &set).await?;
+            shared.store(at, value, |world, new| world.pods.insert(set, new));
+        }
+        Source::Host(host) => {
+            let value = hosts::claims(api, &host).await?;
+            shared.store(at, value, |world, new| world.hosts.insert(host, new));
+        }
+        Source::Grants => {
+            let value = rbac::grants(api).await?;
+            shared.store(at, value, |world, new| world.grants.replace(new));
+        }
+        Source::Guard => {
+            let value = guard::read(api).await?;
+            shared.store(at, value, |world, new| world.guard.replace(new));
         }
     }
     Ok(())
@@ -166,8 +176,8 @@ async fn poll<E: Environment>(shared: Rc<Shared<E>>, source: Source, turns: Rc<T
         .await;
         match source {
             Source::Probe(_) => sleep(PROBE_INTERVAL).await,
-            Source::Namespace(_) => sleep(NAMESPACE_READ).await,
-            Source::Privileged => sleep(RBAC_READ).await,
+            Source::Namespace(_) | Source::Host(_) => sleep(NAMESPACE_READ).await,
+            Source::Grants => sleep(RBAC_READ).await,
             _ => shared.pace(began).await,
         }
     }

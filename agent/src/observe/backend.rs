@@ -1,11 +1,9 @@
 //! What the API says of a webhook's backend.
 
-use std::ops::ControlFlow;
-
-use unwedge_core::model::{Address, Backend, PodPhase, PodSet, Undialable, Wiring, picks};
+use unwedge_core::model::{Address, Backend, Undialable, Wiring};
 use unwedge_kube::{Api, ApiError, access::Server};
 
-use crate::resources::objects::{EndpointSlice, Object, Service, Workload, pod_list};
+use crate::resources::objects::{EndpointSlice, Service};
 
 pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError> {
     let (namespace, name, port) = match address {
@@ -38,19 +36,11 @@ pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError
         Some(_) if !has_port => Wiring::Undialable(Undialable::PortMissing),
         Some(ip) => Wiring::ClusterIp(ip),
     };
-    let ready = ready_endpoints(api, &service).await?;
-    let selector = service.spec.selector;
-    let pods = match address.namespace() {
-        Some(namespace) if !selector.is_empty() => Some(PodSet {
-            namespace,
-            selector,
-        }),
-        _ => None,
-    };
     Ok(Backend {
         wiring,
-        ready,
-        pods,
+        ready: ready_endpoints(api, &service).await?,
+        pods: service.pods(),
+        slice_labels: service.slice_labels(),
     })
 }
 
@@ -75,34 +65,4 @@ pub async fn ready_endpoints(api: &impl Api, service: &Service) -> Result<Vec<St
     })
     .await?;
     Ok(nodes)
-}
-
-/// How many such pods the workloads want, or `None` if no workload makes them.
-pub async fn wanted_replicas(api: &impl Api, pods: &PodSet) -> Result<Option<u32>, ApiError> {
-    let mut wanted: Option<u32> = None;
-    for resource in Workload::POD_OWNERS {
-        let list = Workload::list(Some(pods.namespace.as_str()), resource);
-        api.each(list, Workload::PAGE, |workload: Workload| {
-            if picks(&pods.selector, &workload.spec.template.metadata.labels) {
-                wanted = Some(wanted.unwrap_or(0).saturating_add(workload.wanted()));
-            }
-        })
-        .await?;
-    }
-    Ok(wanted)
-}
-
-pub async fn has_pods(api: &impl Api, pods: &PodSet, phase: PodPhase) -> Result<bool, ApiError> {
-    let fields = match phase {
-        PodPhase::Pending => "status.phase=Pending",
-        PodPhase::Running => "status.phase=Running",
-    };
-    let mut found = false;
-    let list = pod_list(pods).metadata_only().with("fieldSelector", fields);
-    api.each_until(list, 10, |_: Object| {
-        found = true;
-        ControlFlow::Break(())
-    })
-    .await?;
-    Ok(found)
 }

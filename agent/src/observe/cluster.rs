@@ -8,9 +8,12 @@ use unwedge_core::model::{Cluster, Cordon, CoreService, Labels, Namespace, Nodes
 use unwedge_kube::{Api, ApiError, Request, collection, text::parse_rfc3339};
 
 use super::backend::ready_endpoints;
-use crate::resources::objects::{Object, Service};
+use crate::resources::objects::{Object, Service, StatusCondition};
 
 pub const DNS_SELECTOR: &str = "k8s-app=kube-dns";
+
+/// After this many nodes without a ready one, the rest are taken to be no better.
+const MOST_UNREADY: usize = 200;
 
 pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
     // Only a clear no counts; recovery must not depend on /readyz.
@@ -41,10 +44,21 @@ pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
     };
     Ok(Cluster {
         api_ready,
+        keeps_conditions: minor_version(api).await >= Some(28),
         api: api_service,
         dns,
         nodes: nodes(api).await?,
     })
+}
+
+async fn minor_version(api: &impl Api) -> Option<u32> {
+    let version: Value = api.send(Request::get("/version")).await.ok()?;
+    version["gitVersion"]
+        .as_str()?
+        .split('.')
+        .nth(1)?
+        .parse()
+        .ok()
 }
 
 async fn core_service(api: &impl Api, service: &Service) -> Result<CoreService, ApiError> {
@@ -58,6 +72,8 @@ async fn core_service(api: &impl Api, service: &Service) -> Result<CoreService, 
     Ok(CoreService {
         address: port.and_then(|port| service.address(port)),
         ready: ready_endpoints(api, service).await?.len(),
+        pods: service.pods(),
+        slice_labels: service.slice_labels(),
     })
 }
 
@@ -75,6 +91,14 @@ pub async fn namespace_labels(
 struct Node {
     metadata: NodeMeta,
     spec: NodeSpec,
+    #[serde(default)]
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    conditions: Vec<StatusCondition>,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,7 +121,11 @@ async fn nodes(api: &impl Api) -> Result<Nodes, ApiError> {
     api.each_until(
         Request::get("/api/v1/nodes"),
         8,
-        |Node { metadata, spec }| {
+        |Node {
+             metadata,
+             spec,
+             status,
+         }| {
             nodes.total += 1;
             let reserves = |taint: &Value| {
                 taint["effect"] == "NoSchedule"
@@ -120,7 +148,12 @@ async fn nodes(api: &impl Api) -> Result<Nodes, ApiError> {
                 });
             } else if !spec.taints.iter().any(reserves) {
                 nodes.any_schedulable = true;
-                return ControlFlow::Break(());
+                let is_ready =
+                    |one: &StatusCondition| one.r#type == "Ready" && one.status == "True";
+                nodes.any_ready = status.conditions.iter().any(is_ready);
+                if nodes.any_ready || nodes.total >= MOST_UNREADY {
+                    return ControlFlow::Break(());
+                }
             }
             ControlFlow::Continue(())
         },

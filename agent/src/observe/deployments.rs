@@ -52,6 +52,7 @@ pub async fn in_namespace(
 
 fn deployment(workload: Workload, namespace: &Namespace) -> Deployment {
     let replicas = workload.wanted();
+    let is_behind = workload.is_behind();
     let Workload {
         metadata,
         spec,
@@ -72,11 +73,9 @@ fn deployment(workload: Workload, namespace: &Namespace) -> Deployment {
         uid: metadata.uid,
         resource_version: metadata.resource_version,
         replicas,
-        ready: if status.observed_generation < metadata.generation {
-            0
-        } else {
-            status.ready_replicas
-        },
+        ready: if is_behind { 0 } else { status.ready_replicas },
+        is_behind,
+        labels: metadata.labels,
         pod_labels: spec.template.metadata.labels,
         mark,
     }

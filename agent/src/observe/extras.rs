@@ -13,27 +13,15 @@ use crate::{
     resources::objects::{Meta, Object, Workload},
 };
 
-/// The namespaces of DaemonSets that install a CNI, and of cluster DNS.
+/// The namespaces of all that looks like a CNI or cluster DNS. A tenant can be among them.
 pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiError> {
     let mut names = BTreeSet::new();
     api.each(
         Workload::list(None, "daemonsets"),
         Workload::PAGE,
-        |set: Value| {
-            let mut volumes = set["spec"]["template"]["spec"]["volumes"]
-                .as_array()
-                .into_iter()
-                .flatten();
-            if volumes.any(|volume| {
-                volume["hostPath"]["path"]
-                    .as_str()
-                    .is_some_and(|path| path.contains("/cni/net.d"))
-            }) {
-                names.extend(
-                    set["metadata"]["namespace"]
-                        .as_str()
-                        .and_then(|name| name.parse().ok()),
-                );
+        |set: Workload| {
+            if set.mounts_cni_directory() {
+                names.extend(set.metadata.namespace.parse());
             }
         },
     )

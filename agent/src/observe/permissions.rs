@@ -1,45 +1,67 @@
 //! Which permissions the credential lacks, found without a write and without admission.
 
 use serde_json::json;
+use unwedge_core::policy::Policy;
 use unwedge_kube::{Api, ApiError, Request, collection};
 
-use crate::permissions::{ALWAYS, UNCORDON};
+use crate::permissions::{ALWAYS, Ability, Grant, Missing, OPTIONAL, UNCORDON};
 
 /// No object has this name, so every test ends after authorization and before admission. An access review
 /// would pass through admission, where a dead webhook can refuse it.
 pub const SELF_TEST_NAME: &str = "unwedge-permission-test";
 
-/// The permissions that the credential lacks, as `verb resource`.
-pub async fn missing(api: &impl Api, uncordon: bool) -> Result<Vec<String>, ApiError> {
+pub async fn missing(api: &impl Api, policy: &Policy) -> Result<Missing, ApiError> {
+    let mut missing = Missing::default();
+    let uncordon = if policy.uncordon { UNCORDON } else { &[] };
+    for grant in ALWAYS.iter().chain(uncordon) {
+        missing.essential.extend(missing_of(api, grant).await?);
+    }
+    for (ability, grant) in OPTIONAL {
+        if policy.restarts || *ability != Ability::RestartPods {
+            let lacking = missing_of(api, grant).await?.into_iter();
+            missing
+                .optional
+                .extend(lacking.map(|permission| (*ability, permission)));
+        }
+    }
+    Ok(missing)
+}
+
+async fn missing_of(api: &impl Api, grant: &Grant) -> Result<Vec<String>, ApiError> {
     let mut missing = Vec::new();
-    let optional = if uncordon { UNCORDON } else { &[] };
-    for grant in ALWAYS.iter().chain(optional) {
-        for resource in grant.resources {
-            for verb in grant.verbs {
-                match api.call(test(grant.group, resource, verb)).await {
-                    Err(ApiError::Forbidden(_)) => missing.push(format!("{verb} {resource}")),
-                    Ok(_)
-                    | Err(
-                        ApiError::NotFound(_)
-                        | ApiError::Refused { .. }
-                        | ApiError::Conflict { .. },
-                    ) => {}
-                    Err(error) => return Err(error),
-                }
+    for resource in grant.resources {
+        for verb in grant.verbs {
+            match api.call(test(grant, resource, verb)).await {
+                Err(ApiError::Forbidden(_)) => missing.push(format!("{verb} {resource}")),
+                Ok(_)
+                | Err(
+                    ApiError::NotFound(_) | ApiError::Refused { .. } | ApiError::Conflict { .. },
+                ) => {}
+                Err(error) => return Err(error),
             }
         }
     }
     Ok(missing)
 }
 
-fn test(group: &str, resource: &str, verb: &str) -> Request {
+fn test(grant: &Grant, resource: &str, verb: &str) -> Request {
     let (resource, status) = resource
         .strip_suffix("/status")
         .map_or((resource, ""), |main| (main, "/status"));
-    let cluster_scoped =
-        resource.ends_with("configurations") || matches!(resource, "nodes" | "namespaces");
-    let list = collection(group, (!cluster_scoped).then_some(SELF_TEST_NAME), resource);
-    let object = format!("{list}/{SELF_TEST_NAME}{status}");
+    let cluster_scoped = matches!(
+        grant.group,
+        "admissionregistration.k8s.io" | "rbac.authorization.k8s.io"
+    ) || matches!(resource, "nodes" | "namespaces");
+    let list = collection(
+        grant.group,
+        (!cluster_scoped).then_some(SELF_TEST_NAME),
+        resource,
+    );
+    let object = match grant.name {
+        // No webhook sees a write to the guard, and these are dry runs.
+        Some(name) => format!("{list}/{name}?test={SELF_TEST_NAME}"),
+        None => format!("{list}/{SELF_TEST_NAME}{status}"),
+    };
     let named = format!("metadata.name={SELF_TEST_NAME}");
     match verb {
         "get" => Request::get(object),

@@ -96,6 +96,9 @@ fn classify(error: &std::io::Error) -> Probe {
             CertificateError::UnsupportedSignatureAlgorithmContext { .. }
             | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
         ) => Probe::Inconclusive(detail),
+        Error::InvalidCertificate(
+            CertificateError::Expired | CertificateError::ExpiredContext { .. },
+        ) => Probe::ExpiredCertificate(detail),
         Error::InvalidCertificate(_) => Probe::BadCertificate(detail),
         // Not TLS at all, or a server that has no certificate to offer.
         Error::InvalidMessage(_) | Error::AlertReceived(AlertDescription::InternalError) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-use unwedge_core::model::{Address, is_dns_label};
+use unwedge_core::model::{Address, WorkloadKind, is_dns_label};
 use unwedge_kube::{Api, ApiError, Request, collection};
 
 use crate::resources::objects::{
@@ -79,7 +79,30 @@ pub async fn workloads(
     blind: bool,
 ) -> Result<Vec<Sleeper>, ApiError> {
     let mut targets = Vec::new();
-    for resource in Workload::POD_OWNERS {
+    api.each(
+        Workload::list(namespace, "deployments"),
+        Workload::PAGE,
+        |deployment: Workload| {
+            let updated = if blind {
+                0
+            } else {
+                deployment.status.updated_replicas
+            };
+            let is_asleep = updated < deployment.wanted() || deployment.is_behind();
+            if is_asleep && targets.len() < MOST_TARGETS {
+                let Meta {
+                    namespace, name, ..
+                } = &deployment.metadata;
+                targets.push(Sleeper::Deployment(Workload::path(
+                    namespace,
+                    "deployments",
+                    name,
+                )));
+            }
+        },
+    )
+    .await?;
+    for resource in WorkloadKind::ALL.map(Workload::resource) {
         api.each(
             Workload::list(namespace, resource),
             Workload::PAGE,

@@ -90,6 +90,8 @@ fn cells(row: &Row) -> [String; 9] {
     let verdict = |risk: &Option<Risk>, word: &str| match risk {
         Some(risk) if risk.certain => word.to_owned(),
         Some(_) => format!("{word}?"),
+        // Nothing is known of what a backend outside the cluster needs.
+        None if row.ready_replicas.is_none() => "unknown".to_owned(),
         None => "safe".to_owned(),
     };
     let expiry = [&row.certificate_expiry, &row.ca_bundle_expiry]

@@ -1,10 +1,10 @@
 //! What `open`, `close` and `bounce` say.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::path::Path;
 
 use unwedge_core::{
-    intent::{SelectError, open::Selection},
-    model::{Address, Backup, REMEDY_ANNOTATION, Remedy, World},
+    intent::SelectError,
+    model::{Address, Backup, REMEDY_ANNOTATION, World},
     progress::{Awaited, Failure, Pending},
     write::{Object, WriteError},
 };
@@ -12,7 +12,7 @@ use unwedge_kube::{ApiError, text::rfc3339};
 
 use super::{
     names::{self, UNDO},
-    text::{plural, some_of, span},
+    text::{plural, some_of},
 };
 
 pub const QUESTION: &str = "Go ahead? [y/N] ";
@@ -22,65 +22,9 @@ pub const NOT_CONFIRMED: &str = "not confirmed; nothing was changed";
 pub const TOO_SHORT: &str = "--for must be at least 1s";
 pub const NOTHING_TO_CLOSE: &str = "nothing is open or stopped";
 pub const NO_EVENTS: &str = "note: the cluster takes no Events now, so none records this";
-pub const BOUNCE_PLAN: &str =
-    "They will then be scaled back, and the webhooks closed as soon as the backend is ready.";
-pub const BOUNCE_STOPPING: &str = "[1/2] opening the webhooks and stopping the backend";
-pub const BOUNCE_STARTING: &str = "[2/2] starting the backend and closing the webhooks";
+pub const BOUNCE_STOPPING: &str = "[1/2] opening the webhooks and deleting the backend's pods";
+pub const BOUNCE_STARTING: &str = "[2/2] waiting for new pods and closing the webhooks";
 pub const BOUNCED: &str = "bounced: the backend is ready and its webhooks are closed";
-
-/// What will go unenforced.
-pub fn proposal(
-    selection: &Selection,
-    remedy: Remedy,
-    length: Duration,
-    world: &World,
-) -> Vec<String> {
-    let effect = match remedy {
-        Remedy::Delete => "be deleted, after a backup, and enforce nothing for anyone",
-        Remedy::Drop => "enforce nothing for anyone",
-        Remedy::Exempt | Remedy::None => {
-            "not see system and recovery writes, or an administrator's evictions"
-        }
-    };
-    let mut lines = vec![format!(
-        "For {}, these webhooks will {effect}:",
-        span(length)
-    )];
-    for placed in world
-        .webhooks()
-        .filter(|placed| selection.webhooks.contains(&placed.id()))
-    {
-        let id = placed.id();
-        let resources: BTreeSet<&String> = placed
-            .webhook
-            .rules
-            .iter()
-            .flat_map(|rule| &rule.resources)
-            .collect();
-        lines.push(format!(
-            "  {} {}: {} (on {})",
-            names::kind(id.kind),
-            id.configuration,
-            id.name,
-            some_of(resources)
-        ));
-    }
-    if selection.deployments.is_empty() {
-        return lines;
-    }
-    lines.push("These Deployments will be scaled to 0:".into());
-    for deployment in selection
-        .deployments
-        .iter()
-        .filter_map(|id| world.deployment(id))
-    {
-        lines.push(format!("  {} (now {})", deployment.id, deployment.replicas));
-    }
-    if !remedy.is_wide() {
-        lines.push("While they are stopped, tenants' writes that fail-closed webhooks cover will be refused.".into());
-    }
-    lines
-}
 
 pub fn select_error(error: &SelectError, world: &World) -> String {
     let cause = match error {
@@ -103,6 +47,9 @@ pub fn select_error(error: &SelectError, world: &World) -> String {
         SelectError::NoDeployment(address) => {
             format!("no Deployment runs {address}, and only Deployments can be stopped")
         }
+        SelectError::NoPods(address) => format!(
+            "no Service with a selector is behind {address}, so there are no pods to restart"
+        ),
         SelectError::SharedNamespace(name) => {
             format!("--whole-namespace would stop everything in {name}, so leave it out")
         }
@@ -151,6 +98,8 @@ pub fn awaited(pending: &Pending) -> String {
         Awaited::Read(_) => "a reply from the API server".into(),
         Awaited::Write(object) => format!("a write to {}", names::object(object)),
         Awaited::PodsToEnd(id) => format!("the pods of {id} to end"),
+        Awaited::OldPodsToEnd(pods) => format!("the old pods in {} to end", pods.namespace),
+        Awaited::Need(need) => format!("what the backend needs ({})", names::unmet(*need)),
         Awaited::ReadyPod(id) => format!("a ready pod of deployment {id}"),
         Awaited::Endpoint(address) => format!("a ready endpoint of {address}"),
         Awaited::Registration(id) => format!("the webhooks of {id}"),

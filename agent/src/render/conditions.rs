@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 
 use unwedge_core::{
-    event::{Condition, Cycle, Restraint, Service},
+    blocking::{blockage::Blockage, needs::Need},
+    contest::Defence,
+    event::{Condition, Restraint, Service},
     finding::{Finding, State},
-    model::{Address, DeploymentId, Lookalike, Route, WebhookId, World},
+    model::{Address, DeploymentId, Lookalike, Namespace, Route, WebhookId, World},
     policy::Policy,
 };
 
@@ -37,6 +39,9 @@ pub fn line(
             some_of(services.iter().map(unrouted))
         )),
         Condition::Deadlock { backend, cycle } => Line::warn(deadlock(backend, cycle)),
+        Condition::Unenforced { .. } | Condition::GaveWay(..) | Condition::AbsentNamespace(_) => {
+            Line::warn(for_a_person(condition)?)
+        }
         Condition::LeftClosed { webhook, why } => {
             about(finding(webhook)?, level(*why), policy, world)
         }
@@ -91,6 +96,36 @@ pub fn line(
     })
 }
 
+/// The conditions that a command prints too.
+pub fn for_a_person(condition: &Condition) -> Option<String> {
+    Some(match condition {
+        Condition::Unenforced {
+            configuration,
+            is_deleted,
+        } => format!(
+            "not enforced: {} has been {}, by its owner or a person; nothing that it checked is enforced, for anyone, until it is back. Next, if it does not return: read its owner's log",
+            names::configuration(configuration),
+            if *is_deleted { "deleted" } else { "emptied" }
+        ),
+        Condition::GaveWay(backend, defence) => format!(
+            "giving way: {backend} {} while its own writes to its webhooks were refused, so the guard is lifted",
+            if *defence == Defence::Abandoned {
+                "exited"
+            } else {
+                "did not come up"
+            }
+        ),
+        Condition::AbsentNamespace(namespace) => absent(namespace),
+        _ => return None,
+    })
+}
+
+pub fn absent(namespace: &Namespace) -> String {
+    format!(
+        "--recovery-namespace {namespace} does not exist, so it is not exempted: a tenant could create it"
+    )
+}
+
 pub fn unproven(deployments: &[DeploymentId]) -> String {
     format!(
         "the label unwedge/stopped on {} proves nothing, since a tenant can write it. Next, only if you stopped \
@@ -141,21 +176,31 @@ fn unrouted((which, address, route): &(Service, SocketAddr, Route)) -> String {
     format!("{address} ({}{remark})", service(which))
 }
 
-fn deadlock(backend: &Address, cycle: &Cycle) -> String {
-    match cycle {
-        Cycle::Backend(write) if write.publishes_endpoints() => {
-            format!("deadlock: {backend} has no endpoints, and its own webhook blocks writing them")
+fn deadlock(backend: &Address, cycle: &Blockage) -> String {
+    let write = names::write(&cycle.write);
+    let cause = match (&cycle.of, cycle.need) {
+        (Some(other), _) => {
+            format!("{backend} waits for {other}, and its webhook blocks what that needs: {write}")
         }
-        Cycle::Backend(write) => {
-            format!(
-                "deadlock: {backend} has no endpoints, and its own webhook blocks what it needs: {}",
-                names::write(write)
-            )
+        (None, Need::Publication) => {
+            format!("{backend} has no endpoints, and its own webhook blocks writing them")
         }
-        Cycle::Api => format!(
-            "deadlock: default/kubernetes has no endpoints, and the webhook of {backend} blocks writing them"
+        (None, Need::StartUp) => format!(
+            "{backend} is down, and its own webhook blocks what it may write as it starts: {write}"
         ),
-    }
+        (None, need @ (Need::Api | Need::Dns)) if cycle.write.publishes_endpoints() => format!(
+            "{}, and the webhook of {backend} blocks writing them",
+            names::unmet(need)
+        ),
+        (None, need @ (Need::Api | Need::Dns | Need::Network)) => format!(
+            "{}, and the webhook of {backend} blocks what that needs: {write}",
+            names::unmet(need)
+        ),
+        (None, _) => {
+            format!("{backend} is down, and its own webhook blocks what it needs: {write}")
+        }
+    };
+    format!("deadlock: {cause}")
 }
 
 /// What it is, and the next step.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use unwedge_core::{
     blocking::exemption::Exemption,
     event::{Author, Change, Event, Recovered},
-    model::{Address, Now, WebhookId, World},
+    model::{Address, GUARD_NAME, Now, WebhookId, World},
     phase::{Extent, Holder, Opening},
     write::CloseReason,
 };
@@ -40,11 +40,7 @@ pub fn line(event: &Event, world: &World) -> Line {
             let after = after
                 .map(|after| format!(" after {}", span(after)))
                 .unwrap_or_default();
-            let colon = if event.author() == Author::Us {
-                ""
-            } else {
-                ":"
-            };
+            let colon = colon(event.author());
             Line::info(format!(
                 "closed{colon} {name}{after}: {}",
                 close_reason(*reason)
@@ -86,6 +82,21 @@ pub fn line(event: &Event, world: &World) -> Line {
             "started: {deployment} is no longer stopped, and wants {}",
             plural(*replicas as usize, "pod")
         )),
+        Event::Guarded { owner, by } => Line::warn(format!(
+            "guarded{} the openings against the ServiceAccounts of {owner}, which revert them, with the admission policy {GUARD_NAME}",
+            colon(*by)
+        )),
+        Event::Unguarded { owner, by } => Line::info(format!(
+            "unguarded{} the webhooks of {owner}, whose ServiceAccounts may edit them freely again",
+            colon(*by)
+        )),
+        Event::Restarted {
+            pod,
+            is_by_hand: true,
+        } => Line::warn(format!("deleted pod {pod}")),
+        Event::Restarted { pod, .. } => Line::warn(format!(
+            "deleted pod {pod}, which crashed for want of what is back now, so that its controller replaces it at once"
+        )),
         Event::Uncordoned { node } => Line::warn(format!(
             "uncordoned {node}, which has booted since its cordon. Undo: kubectl cordon {node}"
         )),
@@ -93,12 +104,27 @@ pub fn line(event: &Event, world: &World) -> Line {
     }
 }
 
+/// It marks a change that this process only saw.
+fn colon(by: Author) -> &'static str {
+    if by == Author::Us { "" } else { ":" }
+}
+
 fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) -> Line {
     let name = names::webhook(id, world);
     let fails_open = world
         .webhooks()
         .any(|placed| !placed.webhook.fails_closed() && placed.id() == *id);
-    let tenants = if fails_open { "sent to it" } else { "refused" };
+    // A person may be about to stop its backend, which may then delete it.
+    let tenants = if fails_open || opening.is_manual() {
+        "sent to it"
+    } else {
+        "refused"
+    };
+    let also = if id.name == names::GATEKEEPER {
+        ", nor may be the admission policies that Gatekeeper generates"
+    } else {
+        ""
+    };
     Line::warn(match (change, &opening.extent) {
         (Change::Opened | Change::Widened, Extent::Delete) => {
             format!(
@@ -107,13 +133,15 @@ fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) ->
             )
         }
         (Change::Opened, Extent::Drop) => {
-            format!("opened {name} for everyone; it is not enforced. {UNDO}")
+            format!("opened {name} for everyone; it is not enforced{also}. {UNDO}")
         }
         (Change::Opened, Extent::Exempt(_)) => {
             format!("opened {name} for recovery writes only; tenants are still {tenants}. {UNDO}")
         }
         (Change::Widened, _) => {
-            format!("dropped {name} for everyone, as its backend is still down. {UNDO}")
+            format!(
+                "dropped {name} for everyone, as its backend is still down; it is not enforced{also}. {UNDO}"
+            )
         }
         (Change::Narrowed, _) => {
             format!("narrowed {name} to recovery writes; tenants are {tenants} again")
@@ -136,11 +164,8 @@ fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) ->
                 .condition()
                 .and_then(Exemption::parse)
                 .unwrap_or_default();
-            let namespaces: Vec<&str> = exemption
-                .namespaces
-                .iter()
-                .map(|name| name.as_str())
-                .collect();
+            let reached = exemption.reached();
+            let namespaces: Vec<&str> = reached.iter().map(|name| name.as_str()).collect();
             let drain = if exemption.drain { ", and a drain" } else { "" };
             format!(
                 "rewrote the exemption of {name}; it covers {}{drain}",
@@ -150,8 +175,14 @@ fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) ->
     })
 }
 
-fn close_reason(reason: CloseReason) -> &'static str {
-    match reason {
+fn close_reason(reason: CloseReason) -> String {
+    let text = match reason {
+        CloseReason::NeedStaysUnmet(need) => {
+            return format!(
+                "its backend answers, although {}. Next: look into that",
+                names::unmet(need)
+            );
+        }
         CloseReason::BackendAnswers => "its backend answers",
         CloseReason::NothingVital => "it blocks nothing vital",
         CloseReason::Protected => "it is protected",
@@ -159,8 +190,9 @@ fn close_reason(reason: CloseReason) -> &'static str {
         CloseReason::Requested => "as asked",
         CloseReason::WithNeighbour => "its configuration is back",
         CloseReason::Elsewhere => "by a person, its owner or another agent",
-        CloseReason::Removed => "it no longer exists",
-    }
+        CloseReason::Removed => "it no longer exists, and so enforces nothing",
+    };
+    text.into()
 }
 
 fn recovered(summary: &Recovered) -> String {

@@ -5,9 +5,10 @@ use unwedge_core::{
     event::{Obstacle, Restraint},
     finding::{Finding, Suspect},
     lifecycle::Next,
-    model::{Address, Remedy},
+    model::Remedy,
     phase::{Extent, Holder, Opening},
     policy::Policy,
+    write::WriteError,
 };
 use unwedge_kube::text::rfc3339;
 
@@ -77,7 +78,7 @@ fn trouble(finding: &Finding) -> String {
 
 /// The likeliest way to get its backend running.
 fn next_step(finding: &Finding) -> String {
-    match (finding.suspect, &finding.backend) {
+    match (finding.suspect, &finding.namespace) {
         (Suspect::Uninstalled, _) => {
             format!(
                 "if its product was uninstalled, kubectl delete {}",
@@ -85,10 +86,10 @@ fn next_step(finding: &Finding) -> String {
             )
         }
         (Suspect::BackendInDefault, _) => IN_DEFAULT.to_owned(),
-        (Suspect::Backend, Address::Service { namespace, .. }) => {
+        (_, Some(namespace)) => {
             format!("kubectl -n {namespace} get pods,endpointslices")
         }
-        (Suspect::Backend, url) => format!("bring {url} back"),
+        (_, None) => format!("bring {} back", finding.backend),
     }
 }
 
@@ -111,6 +112,9 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
         Restraint::FailsOpen => format!(
             "it fails open without hanging, so it blocks nothing and checks nothing. Next: {next}"
         ),
+        Restraint::NothingVital if finding.suspect == Suspect::Outside => format!(
+            "{trouble}. No Service has that address, so what it needs is unknown; it blocks no system write. Next: {next}; if it runs in this cluster, pass its namespace as --recovery-namespace"
+        ),
         Restraint::NothingVital => format!("{trouble}, but it blocks nothing vital. Next: {next}"),
         Restraint::Protected => {
             let by = if finding.is_protected_by_annotation {
@@ -120,7 +124,7 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
             };
             format!("{trouble}, but it is protected by {by}. Next: {next}; or lift the protection")
         }
-        Restraint::JustClosed | Restraint::BackingOff => trouble,
+        Restraint::JustClosed | Restraint::BackingOff | Restraint::AwaitsGuard => trouble,
         Restraint::NotYetStuck => {
             format!(
                 "{trouble}; it may be a restart. Next: wait; it is opened after {} of this",
@@ -139,6 +143,14 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
                 .as_ref()
                 .map(names::write_error)
                 .unwrap_or_default();
+            if let Some(WriteError::NotAdmitted { policy, .. }) = &finding.refusal {
+                return match policy {
+                    Some(name) => format!(
+                        "the admission policy {name} refuses the change, which may pass; retrying every few seconds. It says: {cause}. Next, if that lasts: kubectl get validatingadmissionpolicy {name}, and delete its binding"
+                    ),
+                    None => format!("{cause}; that may pass, so it is retried every few seconds"),
+                };
+            }
             match policy.remedy {
                 Remedy::Delete => format!(
                     "{cause}. Next: save and delete it by hand: kubectl get -o yaml {config}"
@@ -169,7 +181,7 @@ pub fn obstacle(finding: &Finding) -> Option<String> {
         Obstacle::ScaledToZero => format!(
             "{backend} is scaled to 0. Next: unwedge close {} if unwedge stopped it, else kubectl -n {} scale",
             finding.id.configuration,
-            backend.namespace()?
+            finding.namespace.as_ref()?
         ),
         Obstacle::BackendInDefault => format!("{backend} stays blocked. Next: {IN_DEFAULT}"),
         Obstacle::Undialable(why) => {
@@ -180,12 +192,13 @@ pub fn obstacle(finding: &Finding) -> Option<String> {
         }
         Obstacle::NoNode => format!("{backend} has no node to run on. Next: add a worker node"),
         Obstacle::NoEndpoints => format!(
-            "{backend} still has no endpoints. Next: {}; a CNI outside kube-system needs --recovery-namespace",
+            "{backend} still has no endpoints. Next: {}; if it needs another namespace, pass that as --recovery-namespace",
             next_step(finding)
         ),
-        Obstacle::NoApiEndpoints => {
-            format!("{backend} waits for endpoints of default/kubernetes. Next: unwedge check")
-        }
+        Obstacle::Missing(need) => format!(
+            "{backend} stays open, as {}. Next: unwedge check",
+            names::unmet(*need)
+        ),
         Obstacle::Unreachable => {
             format!(
                 "{backend} still fails from this node. Next: check its certificate, the CNI and any firewall between them"

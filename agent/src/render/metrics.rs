@@ -10,6 +10,7 @@ use super::{names, text::escape};
 pub struct Metrics {
     pub api_up: bool,
     pub permissions_ok: Option<bool>,
+    pub optional_permissions_missing: Option<usize>,
     pub credential_expiry: Option<i64>,
     pub webhooks: usize,
     pub stopped: usize,
@@ -61,6 +62,11 @@ impl Metrics {
             "permissions_ok",
             "Whether the last permission test passed.",
             self.permissions_ok.map(u8::from),
+        );
+        page.plain(
+            "optional_permissions_missing",
+            "Permissions that the agent lacks, and heals less or more slowly without.",
+            self.optional_permissions_missing,
         );
         page.plain(
             "credential_expiry_timestamp_seconds",

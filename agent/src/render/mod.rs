@@ -14,6 +14,7 @@ pub mod metrics;
 pub mod names;
 pub mod output;
 pub mod problems;
+pub mod proposal;
 pub mod report;
 pub mod services;
 pub mod text;

@@ -1,9 +1,14 @@
 //! The words for things, as they appear inside sentences, tables and labels.
 
 use unwedge_core::{
-    blocking::vital::{Scope, VitalWrite},
+    blocking::{
+        needs::Need,
+        writes::{Scope, VitalWrite},
+    },
     finding::State,
-    model::{ConfigurationId, Kind, LEDGER_NAME, Probe, Remedy, Undialable, WebhookId, World},
+    model::{
+        ConfigurationId, GUARD_NAME, Kind, LEDGER_NAME, Probe, Remedy, Undialable, WebhookId, World,
+    },
     timing::PROBE_TIMEOUT,
     write::{Object, WriteError},
 };
@@ -11,6 +16,9 @@ use unwedge_core::{
 use crate::resources::configurations::{LEDGER_KIND, resource};
 
 pub const UNDO: &str = "Undo: unwedge close --all";
+
+/// Gatekeeper copies this webhook's match conditions into the admission policies that it generates.
+pub const GATEKEEPER: &str = "validation.gatekeeper.sh";
 
 pub fn kind(kind: Kind) -> &'static str {
     match kind {
@@ -61,6 +69,8 @@ pub fn object(object: &Object) -> String {
         Object::Ledger => format!("{}/{LEDGER_NAME}", resource(LEDGER_KIND)),
         Object::Configuration(id) => configuration(id),
         Object::Deployment(id) => format!("deployment {id}"),
+        Object::Guard => format!("validatingadmissionpolicies/{GUARD_NAME}"),
+        Object::Pod(id) => format!("pod {id}"),
         Object::Node(name) => format!("node/{name}"),
     }
 }
@@ -78,14 +88,35 @@ pub fn write(write: &VitalWrite) -> String {
     }
 }
 
+/// What is so while a need is unmet.
+pub fn unmet(need: Need) -> &'static str {
+    match need {
+        Need::Publication => "it has no endpoints",
+        Need::Pods => "it is short of ready pods",
+        Need::StartUp => "it has not started",
+        Need::Controllers => "no controller has brought it back",
+        Need::Node => "it has no node",
+        Need::Server => "the API server has not finished starting",
+        Need::Drain => "its node is being drained",
+        Need::Network => "the CNI is short of ready pods",
+        Need::Api => "default/kubernetes has no endpoints",
+        Need::Dns => "DNS has no endpoints",
+        Need::System => "a system component is waiting",
+    }
+}
+
 pub fn write_error(error: &WriteError) -> String {
     match error {
         WriteError::Conflict => "it keeps changing".into(),
-        WriteError::Failed(text) | WriteError::Forbidden(text) | WriteError::Refused(text) => {
-            text.clone()
-        }
+        WriteError::Failed(text)
+        | WriteError::Forbidden(text)
+        | WriteError::Refused(text)
+        | WriteError::NotAdmitted { message: text, .. } => text.clone(),
         WriteError::ConditionsDiscarded => {
             "this API server drops match conditions, as those before 1.28 do".into()
+        }
+        WriteError::NoAdmissionPolicies => {
+            "this API server has no admission policies, which came in 1.30".into()
         }
         WriteError::HasFinalizers => "it has finalizers, so deleting it would not remove it".into(),
         WriteError::TooLargeForBackup { bytes } => {
@@ -111,9 +142,10 @@ pub fn probe(probe: Option<&Probe>) -> String {
     };
     match probe {
         Probe::Passed { .. } => "the probe passes".into(),
-        Probe::Failed(text) | Probe::BadCertificate(text) | Probe::Inconclusive(text) => {
-            text.clone()
-        }
+        Probe::Failed(text)
+        | Probe::BadCertificate(text)
+        | Probe::ExpiredCertificate(text)
+        | Probe::Inconclusive(text) => text.clone(),
         Probe::Hangs => format!("no answer within {}s", PROBE_TIMEOUT.as_secs()),
         Probe::WantsClientCertificate => "it asks for a client certificate".into(),
         Probe::Undialable(Undialable::ServiceMissing) => "its Service does not exist".into(),

@@ -14,6 +14,7 @@ use super::{
     names,
     text::{plural, span},
 };
+use crate::permissions::Ability;
 
 /// Each has at most one problem at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +24,7 @@ pub enum Job {
     Credential,
     Deployments,
     Events,
+    Guard,
     Log,
     Maps,
     Metrics,
@@ -31,19 +33,20 @@ pub enum Job {
     Rbac,
     SelfTest,
     Watch,
+    Workloads,
 }
 
 impl Job {
     pub fn reading(source: &Source) -> Self {
         match source {
             Source::Cluster => Self::Cluster,
-            Source::Backend(_) | Source::Probe(_) | Source::Replicas(_) | Source::Pods(..) => {
-                Self::Backend
-            }
+            Source::Backend(_) | Source::Probe(_) | Source::Host(_) => Self::Backend,
+            Source::Workloads(..) | Source::Pods(_) => Self::Workloads,
+            Source::Guard => Self::Guard,
             Source::Namespace(_) => Self::Namespace,
             Source::Route(_) => Self::Maps,
             Source::Deployments(_) => Self::Deployments,
-            Source::Privileged => Self::Rbac,
+            Source::Grants => Self::Rbac,
         }
     }
 }
@@ -62,6 +65,8 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
         Job::Permissions | Job::SelfTest => "test the permissions",
         Job::Rbac => "read RBAC",
         Job::Watch => "watch",
+        Job::Workloads => "read workloads",
+        Job::Guard => "read the guard",
     };
     Line::warn(format!("cannot {what}: {cause}; retrying"))
 }
@@ -76,6 +81,28 @@ pub fn missing_permissions(missing: &[String]) -> Line {
     Line::error(format!(
         "permissions missing: {}. Next: apply the RBAC that came with this agent's patch or manifests",
         missing.join(", ")
+    ))
+}
+
+pub fn missing_abilities(lacks: &[(Ability, String)]) -> Line {
+    let permissions: Vec<&str> = lacks
+        .iter()
+        .map(|(_, permission)| permission.as_str())
+        .collect();
+    let mut abilities: Vec<&str> = lacks
+        .iter()
+        .map(|(ability, _)| match ability {
+            Ability::ReadRbac => "find a CNI outside kube-system",
+            Ability::WakeDeployments => "wake Deployments",
+            Ability::RestartPods => "replace crash-looping pods",
+            Ability::Guard => "hold an opening against its owner",
+        })
+        .collect();
+    abilities.dedup();
+    Line::warn(format!(
+        "optional permissions missing: {}. It still opens and closes, but cannot {}. Next: apply this release's RBAC",
+        permissions.join(", "),
+        abilities.join(", or ")
     ))
 }
 
@@ -144,7 +171,17 @@ pub fn starting(policy: &Policy, connection: Option<Connection>, now: i64) -> Li
     Line::info(text)
 }
 
-pub fn ready(server_version: Option<&str>, world: &World, findings: &[Finding]) -> Line {
+pub fn ready(
+    server_version: Option<&str>,
+    has_all_permissions: bool,
+    world: &World,
+    findings: &[Finding],
+) -> Line {
+    let limit = if has_all_permissions {
+        ""
+    } else {
+        " for opening"
+    };
     let fail_closed = world
         .webhooks()
         .filter(|placed| placed.webhook.fails_closed())
@@ -158,7 +195,7 @@ pub fn ready(server_version: Option<&str>, world: &World, findings: &[Finding]) 
         open => open.to_string(),
     };
     Line::info(format!(
-        "API server {}; permissions ok; {}, {open} open",
+        "API server {}; permissions ok{limit}; {}, {open} open",
         server_version.unwrap_or("of unknown version"),
         plural(fail_closed, "fail-closed webhook")
     ))

@@ -4,7 +4,7 @@ use serde::Serialize;
 use unwedge_core::{
     blocking::{
         risk::{self, Suggestion},
-        vital::{Scope, VitalWrite},
+        writes::{Scope, VitalWrite},
     },
     finding::{Finding, State},
     lifecycle::Next,

@@ -2,4 +2,5 @@
 
 pub mod cilium;
 pub mod configurations;
+pub mod guard;
 pub mod objects;

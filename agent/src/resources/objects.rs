@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use serde::Deserialize;
-use unwedge_core::model::{Labels, PodSet};
+use unwedge_core::model::{Labels, PodSet, WorkloadKind};
 use unwedge_kube::{Request, collection, encode};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -30,6 +30,27 @@ pub struct Object {
 pub struct Service {
     pub metadata: Meta,
     pub spec: ServiceSpec,
+    #[serde(default)]
+    pub status: ServiceStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceStatus {
+    pub load_balancer: LoadBalancer,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancer {
+    pub ingress: Vec<Ingress>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Ingress {
+    pub ip: String,
+    pub hostname: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -37,6 +58,10 @@ pub struct Service {
 pub struct ServiceSpec {
     #[serde(rename = "clusterIP")]
     pub cluster_ip: String,
+    #[serde(rename = "clusterIPs")]
+    pub cluster_ips: Vec<String>,
+    #[serde(rename = "externalIPs")]
+    pub external_ips: Vec<String>,
     pub external_name: String,
     pub ports: Vec<Port>,
     pub selector: Labels,
@@ -56,6 +81,30 @@ impl Service {
             collection("", Some(namespace), "services"),
             encode(name)
         )
+    }
+
+    /// `None` if it selects none.
+    pub fn pods(&self) -> Option<PodSet> {
+        let namespace = self.metadata.namespace.parse().ok()?;
+        let selector = self.spec.selector.clone();
+        (!selector.is_empty()).then_some(PodSet {
+            namespace,
+            selector,
+        })
+    }
+
+    /// The controller copies a Service's labels to its slices, and adds two.
+    pub fn slice_labels(&self) -> Labels {
+        let mut labels = self.metadata.labels.clone();
+        labels.insert(
+            EndpointSlice::SERVICE_LABEL.into(),
+            self.metadata.name.clone(),
+        );
+        labels.insert(
+            "endpointslice.kubernetes.io/managed-by".into(),
+            "endpointslice-controller.k8s.io".into(),
+        );
+        labels
     }
 
     pub fn address(&self, port: u16) -> Option<SocketAddr> {
@@ -116,7 +165,43 @@ pub struct Workload {
 #[serde(default)]
 pub struct WorkloadSpec {
     pub replicas: Option<u32>,
-    pub template: Object,
+    pub template: Template,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Template {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub host_network: bool,
+    pub service_account_name: Option<String>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    host_path: HostPath,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct HostPath {
+    path: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StatusCondition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -126,13 +211,21 @@ pub struct WorkloadStatus {
     pub ready_replicas: u32,
     pub desired_number_scheduled: u32,
     pub observed_generation: u64,
+    pub updated_replicas: u32,
+    pub conditions: Option<Vec<StatusCondition>>,
 }
 
 impl Workload {
     /// Pod templates are large.
     pub const PAGE: usize = 25;
-    /// The kinds that create pods themselves.
-    pub const POD_OWNERS: [&str; 3] = ["replicasets", "daemonsets", "statefulsets"];
+
+    pub fn resource(kind: WorkloadKind) -> &'static str {
+        match kind {
+            WorkloadKind::ReplicaSet => "replicasets",
+            WorkloadKind::DaemonSet => "daemonsets",
+            WorkloadKind::StatefulSet => "statefulsets",
+        }
+    }
 
     pub fn list(namespace: Option<&str>, resource: &str) -> Request {
         Request::get(collection("apps", namespace, resource))
@@ -144,6 +237,17 @@ impl Workload {
             collection("apps", Some(namespace), resource),
             encode(name)
         )
+    }
+
+    /// As `/etc/cni/net.d` and `/opt/cni/bin` are, wherever a distribution has moved them.
+    pub fn mounts_cni_directory(&self) -> bool {
+        let mut volumes = self.spec.template.spec.volumes.iter();
+        volumes.any(|volume| volume.host_path.path.split('/').any(|part| part == "cni"))
+    }
+
+    /// Its controller has not seen the present spec.
+    pub fn is_behind(&self) -> bool {
+        self.status.observed_generation < self.metadata.generation
     }
 
     /// A DaemonSet always wants a pod, even if its controller could not yet say so.
@@ -172,6 +276,7 @@ pub const NUDGE_ANNOTATION: &str = "unwedge/nudge";
 pub enum Sleeper {
     Service(String),
     Workload(String),
+    Deployment(String),
     /// A Service that kept our annotation through a crash.
     Leftover(String),
 }

@@ -295,6 +295,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
             namespaces,
             drain: passing,
             uncordon: passing,
+            ..Exemption::default()
         }
         .expression();
         hook.0["matchConditions"]

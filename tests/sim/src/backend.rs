@@ -15,15 +15,16 @@ use unwedge_core::model::Probe;
 use crate::{
     admission::Write,
     cluster::Cluster,
-    objects::{self, ENGINE, items, object},
+    objects::{self, items},
+    pods::Pods,
     store::Key,
 };
 
-const START_UP: Duration = Duration::from_secs(1);
 const SHUT_DOWN: Duration = Duration::from_secs(1);
 
 pub struct Backend {
     pub namespace: String,
+    pub pods: Pods,
     /// Its pods never become ready.
     pub is_crashing: Cell<bool>,
     /// Its pods stay ready, but nothing answers.
@@ -83,6 +84,7 @@ impl Backend {
     pub fn new(namespace: &str) -> Self {
         Self {
             namespace: namespace.into(),
+            pods: Pods::new(format!("{namespace}/engine")),
             is_crashing: Cell::default(),
             is_deaf: Cell::default(),
             probe: RefCell::default(),
@@ -126,25 +128,7 @@ impl Backend {
     }
 
     fn set_pods(&self, cluster: &Cluster, count: usize) {
-        let before: Vec<Key> = cluster
-            .store
-            .borrow()
-            .list("pods", &self.namespace)
-            .map(|(key, _)| key.clone())
-            .collect();
-        before
-            .iter()
-            .skip(count)
-            .for_each(|key| cluster.store.borrow_mut().remove(key));
-        for number in before.len()..count {
-            let rest =
-                json!({"metadata": {"labels": {ENGINE: "true"}}, "status": {"phase": "Running"}});
-            cluster.put(object(
-                "Pod",
-                &format!("{}-{number}", self.deployment()),
-                rest,
-            ));
-        }
+        self.pods.scale(cluster, count);
         self.pods_changed.set(Instant::now());
     }
 
@@ -174,14 +158,8 @@ impl Backend {
         }
 
         let wanted = set.value["spec"]["replicas"].as_u64().unwrap() as usize;
-        let pods = cluster.store.borrow().list("pods", namespace).count();
+        let pods = self.pods.names(cluster).len();
         let age = self.pods_changed.get().elapsed();
-        let ready =
-            if self.is_crashing.get() || age < START_UP && self.published_since.get().is_none() {
-                0
-            } else {
-                pods.min(wanted)
-            };
         if pods < wanted
             && self
                 .replica_set_controller
@@ -196,6 +174,7 @@ impl Backend {
                 cluster.store.borrow_mut().remove(&Key::of(owned));
             }
         }
+        let ready = self.pods.sync(cluster, !self.is_crashing.get()).min(wanted);
         if ready > 0
             && let Some(owned) = &*self.owns.borrow()
             && cluster.current(owned).is_none()
@@ -207,8 +186,12 @@ impl Backend {
                 &stored.value["status"],
                 &stored.value["metadata"]["generation"],
             );
-            if status["readyReplicas"] != ready || status["observedGeneration"] != *generation {
-                let status = json!({"readyReplicas": ready, "observedGeneration": generation});
+            // A Deployment's controller reports only once it has got its ReplicaSet written.
+            let is_held_up = kind == "Deployment" && stored.value["spec"]["replicas"] != wanted;
+            if !is_held_up
+                && (status["readyReplicas"] != ready || status["observedGeneration"] != *generation)
+            {
+                let status = json!({"readyReplicas": ready, "updatedReplicas": ready, "observedGeneration": generation});
                 cluster.edit(kind, &self.deployment(), |object| object["status"] = status);
             }
         }

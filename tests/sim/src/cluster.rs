@@ -86,7 +86,11 @@ impl Cluster {
             json!({"spec": {"clusterIP": "10.96.0.1", "ports": ports}}),
         ));
         cluster.put(objects::slice("default/kubernetes", 1));
-        cluster.put(object("Node", "cp1", json!({"spec": {}})));
+        cluster.put(object(
+            "Node",
+            "cp1",
+            json!({"spec": {}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+        ));
         spawn_local(cluster.clone().keep_running());
         cluster
     }
@@ -99,6 +103,9 @@ impl Cluster {
             }
             let backends = self.backends.borrow().clone();
             backends.iter().for_each(|backend| backend.sync(&self));
+            if round % 40 == 0 {
+                self.publish_api();
+            }
             if round % 4 == 0 && self.has_traffic.get() {
                 let admitted = (0..NODES)
                     .filter(|node| self.admits_forbidden_pod(*node))
@@ -106,6 +113,49 @@ impl Cluster {
                 self.intrusions.set(self.intrusions.get() + admitted);
             }
         }
+    }
+
+    /// As the API server does every 10 s.
+    fn publish_api(&self) {
+        let write = Write {
+            operation: "UPDATE",
+            resource: "endpointslices",
+            namespace: "default",
+        };
+        if !self.has_api() && self.admit(0, &write).is_ok() {
+            self.put(objects::slice("default/kubernetes", 1));
+        }
+    }
+
+    /// Whether pods can reach the API server.
+    pub fn has_api(&self) -> bool {
+        let slice = self.find("EndpointSlice", "default/kubernetes");
+        slice.is_some_and(|slice| !items(&slice.value["endpoints"]).is_empty())
+    }
+
+    /// The policy and the binding, as far as they exist.
+    pub fn guard(&self) -> [Option<Rc<Stored>>; 2] {
+        [
+            "ValidatingAdmissionPolicie",
+            "ValidatingAdmissionPolicyBinding",
+        ]
+        .map(|kind| self.find(kind, "unwedge-guard"))
+    }
+
+    /// Replaces a configuration as a ServiceAccount of this namespace, unless the guard refuses that.
+    pub fn write_as_owner(&self, namespace: &str, configuration: &Value) -> bool {
+        let is_guarded = match self.guard() {
+            [Some(policy), Some(_)] => {
+                !objects::annotation(&policy.value, "unwedge/guard")["owners"][namespace].is_null()
+            }
+            _ => false,
+        };
+        let is_refused =
+            is_guarded && matches!(self.extent(configuration), Extent::Exempt | Extent::Drop);
+        if !is_refused {
+            self.put(configuration.clone());
+        }
+        !is_refused
     }
 
     pub fn admits_forbidden_pod(&self, node: usize) -> bool {
@@ -300,6 +350,7 @@ impl Cluster {
                 && is_clean("Service", backend.service())
         };
         self.backends.borrow().iter().all(is_well)
+            && self.guard().iter().all(Option::is_none)
             && self.configurations().len() == originals.len()
             && originals
                 .iter()

@@ -1,14 +1,15 @@
 //! An in-memory cluster on a paused clock. The real agent and commands run on it unchanged.
 //!
 //! This library is internal to the tests. [`store`] and [`server`] stand for the API server, and a contract
-//! test in the lab holds them to the real one. [`admission`] calls the webhooks, [`backend`] stands for the
-//! controllers, the kubelet and the datapath, and [`process`] is what one `unwedge` process sees. Time moves
+//! test in the lab holds them to the real one. [`admission`] calls the webhooks, [`backend`] and [`pods`] stand
+//! for the controllers, the kubelet and the datapath, and [`process`] is what one `unwedge` process sees. Time moves
 //! only when everything waits, so an hour takes a moment and a seed always gives the same run.
 
 pub mod admission;
 pub mod backend;
 pub mod cluster;
 pub mod objects;
+pub mod pods;
 pub mod process;
 pub mod server;
 pub mod store;

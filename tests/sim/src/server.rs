@@ -125,10 +125,12 @@ impl Cluster {
         };
         let resource = call.resource();
         let lists = |list: &Value, word: &str| items(list).iter().any(|listed| listed == word);
-        if rules
-            .iter()
-            .any(|rule| lists(&rule["verbs"], call.verb) && lists(&rule["resources"], &resource))
-        {
+        if rules.iter().any(|rule| {
+            lists(&rule["verbs"], call.verb)
+                && lists(&rule["resources"], &resource)
+                && (rule["resourceNames"].is_null()
+                    || lists(&rule["resourceNames"], &call.key.name))
+        }) {
             return Ok(());
         }
         Err(status(
@@ -188,7 +190,9 @@ impl Cluster {
                 if preconditions.any(|(field, value)| meta[field] != *value) {
                     return Err(status(409, "Precondition failed"));
                 }
-                self.store.borrow_mut().remove(&call.key);
+                if call.is_write() {
+                    self.store.borrow_mut().remove(&call.key);
+                }
                 Ok("{}".into())
             }
         }
@@ -239,7 +243,7 @@ impl Cluster {
     fn commit(&self, caller: &Caller, call: &Call, object: Value) -> Result<String, ApiError> {
         if call.key.is_webhook_configuration() {
             validate(&object)?;
-        } else {
+        } else if !call.key.resource.starts_with("validatingadmissionpolic") {
             let operation = if call.verb == "create" {
                 "CREATE"
             } else {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::vital::infrastructure_resources;
+use super::writes::infrastructure_resources;
 use crate::model::Namespace;
 
 pub const DROP: &str = "false";
@@ -12,7 +12,12 @@ pub const AGENT_USER: &str = "unwedge";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Exemption {
+    /// Anyone may write there.
     pub namespaces: BTreeSet<Namespace>,
+    /// A CNI's. Only system components and the CNI's own ServiceAccounts may write there.
+    pub network: BTreeSet<Namespace>,
+    /// Their ServiceAccounts may write custom kinds that have no namespace.
+    pub operators: BTreeSet<Namespace>,
     /// Let an administrator's drain finish.
     pub drain: bool,
     /// Let the agent uncordon its node.
@@ -22,23 +27,27 @@ pub struct Exemption {
 impl Exemption {
     /// Reads an expression back. `None` for one that this release would not have written.
     pub fn parse(expression: &str) -> Option<Self> {
-        let (_, rest) = expression.split_once("request.namespace in [")?;
-        let (names, _) = rest.split_once(']')?;
-        let namespaces = names
-            .split(", ")
-            .map(|quoted| quoted.trim_matches('\'').parse().ok());
         let exemption = Self {
-            namespaces: namespaces.collect::<Option<_>>()?,
+            namespaces: listed_after(IN_NAMESPACES, 1, "", expression)?,
+            network: listed_after(IN_NAMESPACES, 2, "", expression)?,
+            operators: listed_after(CUSTOM_KINDS_BY, 1, ACCOUNTS, expression)?,
             drain: expression.contains(DRAIN),
             uncordon: expression.contains(&format!("'system:kube-scheduler', '{AGENT_USER}'")),
         };
         (exemption.expression() == expression).then_some(exemption)
     }
 
+    /// The namespaces in which controllers can work.
+    pub fn reached(&self) -> BTreeSet<Namespace> {
+        &self.namespaces | &self.network
+    }
+
     /// Lets through whatever either does.
     pub fn union(&self, other: &Self) -> Self {
         Self {
             namespaces: &self.namespaces | &other.namespaces,
+            network: &self.network | &other.network,
+            operators: &self.operators | &other.operators,
             drain: self.drain || other.drain,
             uncordon: self.uncordon || other.uncordon,
         }
@@ -55,16 +64,10 @@ impl Exemption {
                 .into_iter()
                 .chain(agent),
         );
-        let accounts = self
-            .namespaces
-            .iter()
-            .map(|name| format!("system:serviceaccounts:{name}"));
-        let groups = list(
-            ["system:nodes".to_owned(), "system:bootstrappers".to_owned()]
-                .into_iter()
-                .chain(accounts),
-        );
+        let groups = groups(&["system:nodes", "system:bootstrappers"], &self.reached());
         let drain = if self.drain { DRAIN } else { "" };
+        let network = self.network_clause();
+        let operators = self.operators_clause();
         format!(
             "request.operation == 'CONNECT' || !(\
              request.userInfo.username in ['system:apiserver', 'system:serviceaccount:kube-system:pod-garbage-collector'] \
@@ -73,16 +76,69 @@ impl Exemption {
              'system:masters' in request.userInfo.groups \
              && (!has(request.namespace) || request.resource.resource == 'namespaces') \
              || request.resource.resource in {resources} \
-             && (request.userInfo.username in {users} || request.userInfo.groups.exists(g, g in {groups})){drain}))"
+             && (request.userInfo.username in {users} || request.userInfo.groups.exists(g, g in {groups}))\
+             {drain}{network}{operators}))"
         )
     }
+
+    fn network_clause(&self) -> String {
+        if self.network.is_empty() {
+            return String::new();
+        }
+        let namespaces = list(&self.network);
+        let groups = groups(
+            &["system:nodes", "system:serviceaccounts:kube-system"],
+            &self.network,
+        );
+        format!(
+            " || has(request.namespace) && {IN_NAMESPACES}{namespaces} \
+             && (request.userInfo.username in ['{AGENT_USER}', 'system:kube-controller-manager', 'system:kube-scheduler'] \
+             || request.userInfo.groups.exists(g, g in {groups}))"
+        )
+    }
+
+    fn operators_clause(&self) -> String {
+        if self.operators.is_empty() {
+            return String::new();
+        }
+        format!("{CUSTOM_KINDS_BY}{})", groups(&[], &self.operators))
+    }
 }
+
+const IN_NAMESPACES: &str = "request.namespace in ";
+const ACCOUNTS: &str = "system:serviceaccounts:";
+const CUSTOM_KINDS_BY: &str = " || !has(request.namespace) \
+    && request.resource.group.contains('.') && !request.resource.group.endsWith('.k8s.io') \
+    && request.userInfo.groups.exists(g, g in ";
 
 /// An eviction ends only when the kubelet has reported the pod's end and deleted it.
 const DRAIN: &str = " || request.resource.resource == 'pods' && (\
     'system:masters' in request.userInfo.groups && has(request.subResource) && request.subResource == 'eviction' \
     || 'system:nodes' in request.userInfo.groups \
     && (request.operation == 'DELETE' || has(request.subResource) && request.subResource == 'status'))";
+
+/// These groups, and those of the ServiceAccounts of these namespaces.
+fn groups(fixed: &[&str], namespaces: &BTreeSet<Namespace>) -> String {
+    let accounts = namespaces.iter().map(|name| format!("{ACCOUNTS}{name}"));
+    list(fixed.iter().map(ToString::to_string).chain(accounts))
+}
+
+/// The namespaces in the list that follows the nth `marker`, each after a prefix. Empty without the marker.
+fn listed_after(
+    marker: &str,
+    nth: usize,
+    prefix: &str,
+    expression: &str,
+) -> Option<BTreeSet<Namespace>> {
+    let Some(rest) = expression.split(marker).nth(nth) else {
+        return Some(BTreeSet::new());
+    };
+    let (names, _) = rest.strip_prefix('[')?.split_once(']')?;
+    names
+        .split(", ")
+        .map(|quoted| quoted.trim_matches('\'').strip_prefix(prefix)?.parse().ok())
+        .collect()
+}
 
 fn list<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     let quoted: Vec<String> = items.into_iter().map(|item| format!("'{item}'")).collect();
@@ -95,14 +151,18 @@ mod tests {
 
     #[test]
     fn an_expression_reads_back_unless_it_was_altered() {
-        for (drain, uncordon) in [(false, false), (true, false), (false, true), (true, true)] {
-            let namespaces = ["kube-system", "unwedge"]
-                .map(|name| name.parse().unwrap())
-                .into();
+        for options in 0..16 {
+            let has = |option: u8| options >> option & 1 == 1;
+            let names = |is_wanted: bool, names: &[&str]| {
+                let wanted = names.iter().filter(|_| is_wanted);
+                wanted.map(|name| name.parse().unwrap()).collect()
+            };
             let exemption = Exemption {
-                namespaces,
-                drain,
-                uncordon,
+                namespaces: names(true, &["kube-system", "unwedge"]),
+                network: names(has(0), &["calico-system", "multus"]),
+                operators: names(has(1), &["calico-system", "unwedge"]),
+                drain: has(2),
+                uncordon: has(3),
             };
             let expression = exemption.expression();
             assert_eq!(Exemption::parse(&expression), Some(exemption));

@@ -1,12 +1,18 @@
-//! What a webhook can block, and what an exemption lets past it.
+//! What a backend needs, which of that a webhook blocks, and what an exemption lets past it.
 //!
-//! [`rules`] repeats the API server's matching, [`vital`] lists the writes that a cluster needs, and
-//! [`namespaces`] says where an [`exemption`] applies. [`risk`] asks the same of a backend that is still up.
-//! What cannot be known of a request counts as a match, and no namespace that a tenant could create or
-//! shares is exempted unless a flag names it.
+//! [`needs`] says what a backend needs in order to answer, whether it has it, and which of the [`writes`]
+//! would give it that. [`network`] proves where the CNI is. [`blockage`] holds a webhook against each need,
+//! by the API server's [`rules`], and follows dead webhooks that wait for each other. [`namespaces`] says
+//! where an [`exemption`] applies. [`risk`] asks the same of a backend that is still up.
+//!
+//! What cannot be known of a request may match, which never skips the hold. No namespace is exempted that
+//! does not exist, or, unless a flag names it, that tenants share.
 
+pub mod blockage;
 pub mod exemption;
 pub mod namespaces;
+pub mod needs;
+pub mod network;
 pub mod risk;
 pub mod rules;
-pub mod vital;
+pub mod writes;

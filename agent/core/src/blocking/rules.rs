@@ -1,6 +1,6 @@
 //! Whether the API server would send a request to a webhook.
 
-use crate::model::{Labels, Rule, Selector, Webhook, has_labels};
+use crate::model::{Labels, OPEN, Rule, Selector, Webhook, has_labels};
 
 /// One kind of request, as admission sees it.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,51 @@ pub enum Place<'a> {
     AnyNamespace,
 }
 
-/// Object selectors and match conditions depend on the object, so they count as a match.
+/// How sure it is that a request which fits a webhook's rules is sent to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    No,
+    /// It depends on labels that are unknown, or on a match condition about the object or its namespace.
+    Maybe,
+    /// Only a match condition about something else, such as the user, could spare it.
+    Likely,
+    Certain,
+}
+
+/// By the object selector and the owner's match conditions. `labels` is `None` where they are unknown.
+pub fn certainty(webhook: &Webhook, labels: Option<&Labels>) -> Match {
+    let by_selector = match labels {
+        Some(labels) if !selects(&webhook.object_selector, labels) => Match::No,
+        None if webhook.selects_objects() => Match::Maybe,
+        _ => Match::Certain,
+    };
+    let owners = webhook
+        .match_conditions
+        .iter()
+        .filter(|one| one.name != OPEN);
+    let by_conditions = owners.map(|condition| {
+        let words = ["object", "oldObject", "namespace"];
+        if words.iter().any(|word| condition.expression.contains(word)) {
+            Match::Maybe
+        } else {
+            Match::Likely
+        }
+    });
+    by_conditions.fold(by_selector, Match::min)
+}
+
+/// Whether its rules may match a custom kind outside any namespace.
+pub fn may_match_custom_cluster_kinds(webhook: &Webhook) -> bool {
+    webhook.rules.iter().any(|rule| {
+        let is_wildcard = rule.resources.iter().any(|one| one.starts_with('*'));
+        let is_custom = |group: &String| {
+            group.contains('.') && !group.ends_with(".k8s.io") || group == "*" && is_wildcard
+        };
+        rule.scope != "Namespaced" && rule.api_groups.iter().any(is_custom)
+    })
+}
+
+/// By the rules and the namespace selector alone.
 pub fn may_match(webhook: &Webhook, request: &Request) -> bool {
     let selected = match request.place {
         Place::In(labels) => selects(&webhook.namespace_selector, labels),
@@ -32,7 +76,6 @@ pub fn may_match(webhook: &Webhook, request: &Request) -> bool {
 }
 
 fn rule_matches(rule: &Rule, request: &Request) -> bool {
-    let lists = |values: &[String], value: &str| values.iter().any(|v| v == "*" || v == value);
     let (resource, subresource) = split(request.resource);
     let cluster_scoped = matches!(request.place, Place::Cluster) || resource == "namespaces";
     let in_scope = match rule.scope.as_str() {
@@ -53,6 +96,11 @@ fn rule_matches(rule: &Rule, request: &Request) -> bool {
             .any(|(main, sub)| {
                 (main == "*" || main == resource) && (sub == "*" || sub == subresource)
             })
+}
+
+/// As the rules of webhooks and of RBAC list things.
+pub fn lists(values: &[String], value: &str) -> bool {
+    values.iter().any(|listed| listed == "*" || listed == value)
 }
 
 fn split(resource: &str) -> (&str, &str) {

@@ -7,7 +7,7 @@ use super::{
     selection::{SelectError, require_matches, was_stopped_for},
 };
 use crate::{
-    model::{ConfigurationId, Glob, Now, Placed, Source, Stop, WebhookId, World},
+    model::{ConfigurationId, Glob, Now, Placed, PodSet, Source, Stop, WebhookId, World},
     policy::Policy,
     proof,
 };
@@ -20,6 +20,8 @@ pub struct CloseIntent {
     pub configurations: BTreeSet<ConfigurationId>,
     /// To be scaled back first.
     pub stops: Vec<Stop>,
+    /// Those that `bounce` has restarted. Each must have a ready pod again.
+    pub restarted: BTreeSet<PodSet>,
     /// It was `--all`, so nothing of ours may stay.
     pub everything: bool,
     pub began: Now,
@@ -30,7 +32,7 @@ pub struct CloseIntent {
 pub enum Request<'a> {
     Everything,
     Names(&'a [Glob]),
-    /// What this process has just opened and stopped.
+    /// What this process has just opened and restarted.
     Opened(&'a Selection),
 }
 
@@ -39,7 +41,10 @@ impl Request<'_> {
         match self {
             Self::Everything => true,
             Self::Names(globs) => globs.iter().any(|glob| was_stopped_for(&stop.names, glob)),
-            Self::Opened(selection) => selection.deployments.contains(&stop.deployment),
+            Self::Opened(selection) => selection
+                .webhooks
+                .iter()
+                .any(|id| stop.names.contains(&id.name)),
         }
     }
 
@@ -108,11 +113,16 @@ pub fn select(
         .cloned()
         .collect();
     configurations.extend(webhooks.iter().map(WebhookId::parent));
+    let restarted = match request {
+        Request::Opened(selection) => selection.pods.keys().cloned().collect(),
+        _ => BTreeSet::new(),
+    };
     let everything = matches!(request, Request::Everything);
     Ok(CloseIntent {
         webhooks,
         configurations,
         stops,
+        restarted,
         everything,
         began: now,
         patience,

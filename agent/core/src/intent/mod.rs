@@ -1,9 +1,10 @@
 //! What a step is for: the agent's own healing, or a person's command.
 //!
-//! A command first resolves its names into an intent, with [`open::select`] or [`close::select`]. That
-//! fixes the webhooks and Deployments, so that what a person confirmed is what is done. The intent then
-//! enters the same `step` as the agent's diagnosis, until nothing is awaited.
+//! A command first resolves its names into an intent, with the `select` of [`open`], [`bounce`] or [`close`].
+//! That fixes the webhooks, Deployments and pods, so that what a person confirmed is what is done. The intent
+//! then enters the same `step` as the agent's diagnosis, until nothing is awaited.
 
+pub mod bounce;
 pub mod close;
 pub mod open;
 mod selection;

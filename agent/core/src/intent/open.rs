@@ -1,12 +1,15 @@
 //! Opening by hand, for `open` and `bounce`.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::selection::{SelectError, require_deployments, require_matches, was_stopped_for};
 use crate::{
     model::{
-        Address, ConfigurationId, Deployment, DeploymentId, Glob, Now, Placed, Remedy, Source,
-        Stored, WebhookId, World, picks,
+        Address, ConfigurationId, Deployment, DeploymentId, Glob, Now, Placed, Pod, PodSet, Remedy,
+        Source, Stored, WebhookId, World, picks,
     },
     phase::Opening,
     policy::Policy,
@@ -44,11 +47,34 @@ pub struct Selection {
     pub webhooks: BTreeSet<WebhookId>,
     /// To be scaled to 0.
     pub deployments: BTreeSet<DeploymentId>,
+    /// The `uid` of each pod to be restarted.
+    pub pods: BTreeMap<PodSet, BTreeSet<String>>,
 }
 
 impl Selection {
     pub fn reaches(&self, config: &ConfigurationId) -> bool {
         self.webhooks.iter().any(|id| id.parent() == *config)
+    }
+
+    /// The pods to be restarted, as far as they are seen to exist.
+    pub fn pods_in<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().flat_map(|(pods, chosen)| {
+            let all = world.pods_of(pods).into_iter().flatten();
+            all.filter(|pod| chosen.contains(&pod.uid))
+        })
+    }
+
+    /// The sets that have not been seen to be rid of those.
+    pub fn old_pods(&self, world: &World) -> Vec<&PodSet> {
+        let has_old = |(pods, chosen): &(&PodSet, &BTreeSet<String>)| {
+            let is_old = |pod: &Pod| chosen.contains(&pod.uid);
+            world.pods_of(pods).is_none_or(|all| all.iter().any(is_old))
+        };
+        self.pods
+            .iter()
+            .filter(has_old)
+            .map(|(pods, _)| pods)
+            .collect()
     }
 }
 
@@ -66,7 +92,7 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    fn names(&self, placed: Placed) -> bool {
+    pub(super) fn names(&self, placed: Placed) -> bool {
         self.names.iter().any(|glob| placed.is_named(glob))
     }
 }
@@ -77,6 +103,8 @@ pub fn sources(request: &Request, policy: &Policy, world: &World) -> BTreeSet<So
         return BTreeSet::new();
     }
     let mut sources = proof::sources(policy, world);
+    // To tell whether the backend may delete its own configurations.
+    sources.insert(Source::Grants);
     let named = world.webhooks().filter(|placed| request.names(*placed));
     sources.extend(
         named
@@ -126,12 +154,26 @@ pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selec
         return Err(SelectError::UnreadableMark(newer.id.clone()));
     }
 
+    Ok(Selection {
+        webhooks: webhooks(
+            request,
+            |address| is_served_by(address, &deployments, world),
+            world,
+        )?,
+        deployments: deployments.iter().map(|one| one.id.clone()).collect(),
+        pods: BTreeMap::new(),
+    })
+}
+
+/// Those that are named, and those whose backend is taken down.
+pub(super) fn webhooks(
+    request: &Request,
+    is_taken_down: impl Fn(&Address) -> Result<bool, SelectError>,
+    world: &World,
+) -> Result<BTreeSet<WebhookId>, SelectError> {
     let mut webhooks = BTreeSet::new();
     for placed in world.webhooks() {
-        // Stopping a backend fails all its webhooks, named or not.
-        if !request.names(placed)
-            && !is_served_by(&placed.webhook.target.address, &deployments, world)?
-        {
+        if !request.names(placed) && !is_taken_down(&placed.webhook.target.address)? {
             continue;
         }
         if placed.config.forbids_opening {
@@ -145,11 +187,7 @@ pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selec
             webhooks.extend(placed.neighbours().map(Placed::id));
         }
     }
-    let deployments = deployments.iter().map(|one| one.id.clone()).collect();
-    Ok(Selection {
-        webhooks,
-        deployments,
-    })
+    Ok(webhooks)
 }
 
 fn deployments_of<'a>(

@@ -11,6 +11,7 @@ pub enum SelectError {
     LaterRelease(ConfigurationId),
     NotAService(Address),
     NoDeployment(Address),
+    NoPods(Address),
     SharedNamespace(Namespace),
     UnreadableMark(DeploymentId),
 }

@@ -2,14 +2,16 @@
 
 use super::{Next, extended};
 use crate::{
-    diagnose::{Diagnosis, Wide},
+    blocking::exemption::Exemption,
+    diagnose::Diagnosis,
     event::Restraint,
     model::{Placed, Remedy, Stored, Wiring},
     phase::{Extent, Holder, Opening, Phase},
     situation::Situation,
     stops::StopPhase,
     streak::Health,
-    timing::{BEAT, CONTEST, OVERTIME, SETTLE, TAKEOVER},
+    timing::{BEAT, CONTEST, OVERTIME, PATIENCE, SETTLE, TAKEOVER},
+    wide::Wide,
     write::CloseReason,
 };
 
@@ -54,6 +56,9 @@ fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
     if !diagnosis.obstructs(now) {
         return Some(Restraint::FailsOpen);
     }
+    if diagnosis.blocks.is_none() && !diagnosis.is_explained {
+        return Some(Restraint::Unobserved);
+    }
     if diagnosis.blocks.is_none() {
         return Some(Restraint::NothingVital);
     }
@@ -78,6 +83,9 @@ fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
     if diagnosis.timers.contest.is_on && now.within(diagnosis.track.opened_by_us, CONTEST) {
         return Some(Restraint::Contested);
     }
+    if diagnosis.awaits_guard(now) {
+        return Some(Restraint::AwaitsGuard);
+    }
     None
 }
 
@@ -86,7 +94,8 @@ fn is_just_closed(diagnosis: &Diagnosis, situation: Situation) -> bool {
     let Some(closed) = diagnosis.track.closed_by_other else {
         return false;
     };
-    let Some(read) = situation.world.backends.get(diagnosis.address()) else {
+    let world = situation.world;
+    let Some(read) = world.backends.get(&world.service_of(diagnosis.address())) else {
         return true;
     };
     if read.at < closed {
@@ -125,7 +134,8 @@ fn witnessed(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> 
 fn as_twin(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> Next {
     let next = as_holder(opening, diagnosis, situation);
     match &next {
-        Next::Respect | Next::Close(CloseReason::BackendAnswers) => next,
+        Next::Respect
+        | Next::Close(CloseReason::BackendAnswers | CloseReason::NeedStaysUnmet(_)) => next,
         Next::Hold(wanted) if wanted.extent == opening.extent => next,
         _ => Next::Yield,
     }
@@ -165,11 +175,9 @@ fn as_holder(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> 
 
 /// A stopped backend is scaled back through the opening that it was stopped behind.
 fn needs_it_as_it_is(diagnosis: &Diagnosis) -> bool {
-    let own = diagnosis.address().namespace();
-    let can_be_exempted = own.is_some_and(|own| diagnosis.exemption.namespaces.contains(&own));
     match diagnosis.stop {
         Some(StopPhase::Unread | StopPhase::Due) => true,
-        Some(StopPhase::Starting) => !can_be_exempted,
+        Some(StopPhase::Starting) => diagnosis.home.is_none(),
         _ => false,
     }
 }
@@ -179,18 +187,26 @@ fn reason_to_close(
     diagnosis: &Diagnosis,
     situation: Situation,
 ) -> Option<CloseReason> {
-    let Situation {
-        policy, world, now, ..
-    } = situation;
+    let Situation { policy, now, .. } = situation;
     if policy.protects(diagnosis.placed) {
         return Some(CloseReason::Protected);
     }
     if opening.is_manual() && (diagnosis.is(Health::Up) || diagnosis.blocks.is_none()) {
         return Some(CloseReason::TimeUp);
     }
-    let is_api_published = world.cluster().is_some_and(|cluster| cluster.api.ready > 0);
-    if diagnosis.answers(now) && !diagnosis.lacks_endpoints() && is_api_published {
-        return Some(CloseReason::BackendAnswers);
+    if diagnosis.answers(now) && !diagnosis.lacks_endpoints() {
+        // While calls fail for want of it, a missing need is no mere report.
+        let has_waited = diagnosis
+            .streak
+            .is_some_and(|streak| streak.length() >= PATIENCE)
+            && !(diagnosis.missing().is_some() && diagnosis.failed_within(PATIENCE, now));
+        match diagnosis.unmet.first() {
+            None if diagnosis.is_explained || has_waited => {
+                return Some(CloseReason::BackendAnswers);
+            }
+            Some((need, _)) if has_waited => return Some(CloseReason::NeedStaysUnmet(*need)),
+            _ => {}
+        }
     }
     if now.has_lasted(diagnosis.timers.harmless_since, SETTLE) {
         return Some(CloseReason::NothingVital);
@@ -224,11 +240,22 @@ fn own_opening(diagnosis: &Diagnosis, situation: Situation) -> Opening {
         Wide::Unused => Some(now),
     };
     Opening {
-        extent: widest.unwrap_or_else(|| Extent::Exempt(diagnosis.exemption.expression())),
+        extent: widest.unwrap_or_else(|| Extent::Exempt(exemption(diagnosis).expression())),
         holder: Holder::Agent(situation.policy.node.clone()),
         beat: 0,
         since: Some(now),
         wide_since,
+    }
+}
+
+/// An agent that has just come to an opening must not narrow it for want of having read why it is so.
+fn exemption(diagnosis: &Diagnosis) -> Exemption {
+    let condition = diagnosis
+        .opening()
+        .and_then(|opening| opening.extent.condition());
+    match condition.and_then(Exemption::parse) {
+        Some(present) if !diagnosis.is_explained => present.union(&diagnosis.exemption),
+        _ => diagnosis.exemption.clone(),
     }
 }
 
@@ -282,7 +309,7 @@ fn is_entangled(placed: Placed, situation: Situation) -> bool {
 fn could_start(diagnosis: &Diagnosis, situation: Situation) -> bool {
     let world = situation.world;
     let is_wanted = diagnosis
-        .backend
+        .serving
         .is_some_and(|backend| match backend.wiring {
             Wiring::Host { .. } => true,
             Wiring::ClusterIp(_) => {

@@ -7,6 +7,8 @@
 mod agent;
 mod person;
 
+pub(crate) use person::awaits_new_pod;
+
 use crate::{
     blocking::exemption::Exemption,
     diagnose::Diagnosis,

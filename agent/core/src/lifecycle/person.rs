@@ -4,14 +4,14 @@
 use super::{Next, extended};
 use crate::{
     diagnose::Diagnosis,
-    event::{Cycle, Restraint},
+    event::Restraint,
     intent::{close::CloseIntent, open::OpenIntent},
-    model::{Remedy, Stored},
+    model::{Now, Remedy, Stored},
     phase::{Extent, Holder, Opening},
     situation::Situation,
     stops::StopPhase,
     streak::Health,
-    timing::COMMAND_LIMIT,
+    timing::{COMMAND_LIMIT, GUARD_DELAY, PATIENCE},
     write::CloseReason,
 };
 
@@ -51,8 +51,15 @@ pub fn open(diagnosis: &Diagnosis, intent: &OpenIntent, situation: Situation) ->
         let was_in_reach = diagnosis
             .all_stopped_since
             .is_none_or(|stopped| opened < stopped);
-        if !was_in_reach || intent.has_run_out(situation.now) {
+        let is_newly_guarded = diagnosis
+            .guarded_since
+            .is_some_and(|since| opened < since.plus(GUARD_DELAY));
+        let may_hold = was_in_reach || is_newly_guarded || diagnosis.awaits_guard(situation.now);
+        if !may_hold || intent.has_run_out(situation.now) {
             return unchanged(diagnosis, Restraint::Reverted);
+        }
+        if diagnosis.awaits_guard(situation.now) && !diagnosis.is_open() {
+            return Next::Leave(Restraint::AwaitsGuard);
         }
     }
     Next::Open(by_hand(
@@ -92,8 +99,11 @@ pub fn close(diagnosis: &Diagnosis, intent: &CloseIntent, situation: Situation) 
         return unchanged(diagnosis, Restraint::NotAsked);
     }
     let Some(opening) = diagnosis.opening() else {
-        if !blocks_its_own_start(diagnosis) {
+        if !blocks_its_own_start(diagnosis, intent) {
             return Next::Leave(Restraint::NotAsked);
+        }
+        if diagnosis.awaits_guard(situation.now) {
+            return Next::Leave(Restraint::AwaitsGuard);
         }
         let until = intent
             .began
@@ -101,7 +111,7 @@ pub fn close(diagnosis: &Diagnosis, intent: &CloseIntent, situation: Situation) 
             .unix;
         return Next::Open(by_hand(diagnosis, Remedy::Exempt, intent.began.unix, until));
     };
-    if !is_still_needed(opening, diagnosis, intent) {
+    if !is_still_needed(opening, diagnosis, intent, situation.now) {
         return Next::Close(CloseReason::Requested);
     }
     if opening.is_manual() && diagnosis.is(Health::Down) {
@@ -110,20 +120,41 @@ pub fn close(diagnosis: &Diagnosis, intent: &CloseIntent, situation: Situation) 
     Next::Respect
 }
 
-/// Someone closed it on its stopped backend, which it would now keep stopped.
-fn blocks_its_own_start(diagnosis: &Diagnosis) -> bool {
-    matches!(diagnosis.stop, Some(StopPhase::Due | StopPhase::Starting))
-        && matches!(diagnosis.cycle, Some(Cycle::Backend(_)))
+/// Someone closed it on its stopped or restarted backend, which it would now keep down.
+fn blocks_its_own_start(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
+    let is_starting = matches!(diagnosis.stop, Some(StopPhase::Due | StopPhase::Starting));
+    (is_starting || is_restarted(diagnosis, intent) && diagnosis.lacks_endpoints())
+        && diagnosis.cycle.is_some()
         && diagnosis.placed.webhook.fails_closed()
         && may_open(diagnosis)
 }
 
+fn is_restarted(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
+    let pods = diagnosis.serving.and_then(|backend| backend.pods.as_ref());
+    pods.is_some_and(|pods| intent.restarted.contains(pods))
+}
+
+/// A slice that could not be written still lists the old pods.
+pub fn awaits_new_pod(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
+    let has_ready_pod = diagnosis.pods.into_iter().flatten().any(|pod| pod.is_ready);
+    is_restarted(diagnosis, intent) && (!has_ready_pod || diagnosis.awaits_endpoints())
+}
+
 /// An automatic opening is simply undone. One made by hand was made to get its backend back.
-fn is_still_needed(opening: &Opening, diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
+fn is_still_needed(
+    opening: &Opening,
+    diagnosis: &Diagnosis,
+    intent: &CloseIntent,
+    now: Now,
+) -> bool {
     let waits = intent.patience.is_some();
+    let awaits_need = diagnosis.missing().is_some()
+        && !diagnosis.is_orphaned()
+        && now.since(intent.began.tick) < PATIENCE;
+    let awaits_backend = diagnosis.awaits_endpoints() || awaits_new_pod(diagnosis, intent);
     match diagnosis.stop {
         Some(StopPhase::Starting) => waits,
         Some(_) => true,
-        None => waits && opening.is_manual() && diagnosis.awaits_endpoints(),
+        None => waits && opening.is_manual() && (awaits_backend || awaits_need),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::names::{Labels, Namespace};
+use super::{names::Labels, workload::PodSet};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Backend {
@@ -11,6 +11,8 @@ pub struct Backend {
     pub pods: Option<PodSet>,
     /// The node of each ready endpoint.
     pub ready: Vec<String>,
+    /// The labels that its EndpointSlices get.
+    pub slice_labels: Labels,
 }
 
 impl Backend {
@@ -56,19 +58,6 @@ pub enum Undialable {
     MalformedUrl,
 }
 
-/// The pods of one namespace that have these labels.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PodSet {
-    pub namespace: Namespace,
-    pub selector: Labels,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum PodPhase {
-    Pending,
-    Running,
-}
-
 /// What dialling a backend showed. The texts are the system's or the TLS library's, for display only.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Probe {
@@ -78,6 +67,7 @@ pub enum Probe {
     Failed(String),
     Hangs,
     BadCertificate(String),
+    ExpiredCertificate(String),
     WantsClientCertificate,
     /// The fault may be on our side.
     Inconclusive(String),

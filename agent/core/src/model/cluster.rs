@@ -2,9 +2,13 @@
 
 use std::net::SocketAddr;
 
+use super::{names::Labels, workload::PodSet};
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
     pub api_ready: bool,
+    /// The server is known to keep match conditions, as it does from 1.28.
+    pub keeps_conditions: bool,
     /// `default/kubernetes`.
     pub api: CoreService,
     /// `None` in a cluster without a DNS Service.
@@ -12,16 +16,21 @@ pub struct Cluster {
     pub nodes: Nodes,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CoreService {
     pub address: Option<SocketAddr>,
     pub ready: usize,
+    pub pods: Option<PodSet>,
+    /// The labels that its EndpointSlices get.
+    pub slice_labels: Labels,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nodes {
     /// Some node is neither cordoned nor reserved for the control plane.
     pub any_schedulable: bool,
+    /// One of those is ready too.
+    pub any_ready: bool,
     /// Complete only while none is schedulable, as is `cordoned`.
     pub total: usize,
     pub cordoned: Vec<Cordon>,

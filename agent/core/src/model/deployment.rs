@@ -1,9 +1,9 @@
 //! Deployments, which `--stop-backend` scales to 0.
 
 use super::{
-    backend::PodSet,
     names::Labels,
     stored::{DeploymentId, Mark, Stored},
+    workload::PodSet,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,9 @@ pub struct Deployment {
     pub replicas: u32,
     /// 0 until its controller has seen the present spec.
     pub ready: u32,
+    /// Its controller has not seen the present spec.
+    pub is_behind: bool,
+    pub labels: Labels,
     pub pod_labels: Labels,
     pub mark: Stored<Mark>,
 }

@@ -40,6 +40,10 @@ impl Namespace {
     pub fn is_default(&self) -> bool {
         self.0 == "default"
     }
+
+    pub fn runs_pods(&self) -> bool {
+        !matches!(self.as_str(), "kube-node-lease" | "kube-public")
+    }
 }
 
 impl FromStr for Namespace {

@@ -27,6 +27,11 @@ impl Webhook {
         self.failure_policy != "Ignore"
     }
 
+    pub fn selects_objects(&self) -> bool {
+        let selector = &self.object_selector;
+        !selector.match_labels.is_empty() || !selector.match_expressions.is_empty()
+    }
+
     /// Our condition's expression, if the webhook is open.
     pub fn condition(&self) -> Option<&str> {
         self.match_conditions

@@ -1,21 +1,21 @@
 //! Everything that has been observed, and the sources that it comes from.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-    rc::Rc,
-};
+use std::{collections::BTreeMap, net::SocketAddr, rc::Rc};
 
 use super::{
-    backend::{Backend, PodPhase, PodSet, Probe, Route},
+    backend::{Backend, Probe, Route, Wiring},
     cluster::Cluster,
     configuration::{Backup, Configuration, ConfigurationId, LedgerObject, Placed},
     deployment::{Deployment, Labelled},
     evidence::{Failure, Lookalike, Sighting},
-    names::{Labels, Namespace},
+    grants::Grants,
+    guard::Guard,
+    host::Claim,
+    names::{Labels, Namespace, picks},
     stored::{DeploymentId, Ledger, Stored},
     time::{Observed, Tick},
     webhook::{Address, Target},
+    workload::{Pod, PodPhase, PodSet, Workload, WorkloadKind},
 };
 
 /// Something that is read only while the core asks for it. Later ones may need earlier ones.
@@ -27,9 +27,12 @@ pub enum Source {
     Namespace(Namespace),
     Route(SocketAddr),
     Deployments(Namespace),
-    Replicas(PodSet),
-    Pods(PodSet, PodPhase),
-    Privileged,
+    Workloads(Namespace, WorkloadKind),
+    Pods(PodSet),
+    /// The Services that list this host among their addresses.
+    Host(String),
+    Grants,
+    Guard,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,13 +58,11 @@ pub struct World {
     /// This node's BPF maps. Empty where there are none.
     pub routes: BTreeMap<SocketAddr, Observed<Route>>,
     pub deployments: BTreeMap<Namespace, Observed<Vec<Deployment>>>,
-    /// How many such pods the workloads ask for; `None` if no workload makes them.
-    pub replicas: BTreeMap<PodSet, Observed<Option<u32>>>,
-    /// Whether any such pod is in that phase.
-    pub pods: BTreeMap<(PodSet, PodPhase), Observed<bool>>,
-    /// The namespaces with a ServiceAccount that may create webhook configurations. Whoever can write a
-    /// Deployment there can run as that account, and so is no tenant.
-    pub privileged: Option<Observed<BTreeSet<Namespace>>>,
+    pub workloads: BTreeMap<(Namespace, WorkloadKind), Observed<Vec<Workload>>>,
+    pub pods: BTreeMap<PodSet, Observed<Vec<Pod>>>,
+    pub hosts: BTreeMap<String, Observed<Vec<Claim>>>,
+    pub grants: Option<Observed<Grants>>,
+    pub guard: Option<Observed<Guard>>,
 }
 
 impl World {
@@ -125,6 +126,60 @@ impl World {
         Some(&self.backends.get(address)?.value)
     }
 
+    /// The Services that answer to a host.
+    pub fn claims_to(&self, host: &str) -> Vec<Claim> {
+        let listed = self
+            .hosts
+            .get(host)
+            .into_iter()
+            .flat_map(|read| &read.value);
+        Claim::of_name(host)
+            .into_iter()
+            .chain(listed.cloned())
+            .collect()
+    }
+
+    /// The Service whose pods answer at an address: the one behind a `url` or an ExternalName, else the
+    /// address itself. A claim that a tenant could make counts only where no tenant is.
+    pub fn service_of(&self, address: &Address) -> Address {
+        let Some(Wiring::Host { host, port }) = self.backend(address).map(|own| &own.wiring) else {
+            return address.clone();
+        };
+        let mut claims = self.claims_to(host);
+        claims.retain(|claim| claim.is_exclusive || self.is_privileged(&claim.namespace));
+        match claims.into_iter().min_by_key(|claim| !claim.is_exclusive) {
+            Some(claim) => Address::Service {
+                namespace: claim.namespace.to_string(),
+                name: claim.name,
+                port: *port,
+            },
+            None => address.clone(),
+        }
+    }
+
+    /// What is known of that Service.
+    pub fn serving(&self, address: &Address) -> Option<&Backend> {
+        self.backend(&self.service_of(address))
+    }
+
+    /// That Service's namespace.
+    pub fn home_of(&self, address: &Address) -> Option<Namespace> {
+        self.service_of(address).namespace()
+    }
+
+    pub fn grants(&self) -> Option<&Grants> {
+        Some(&self.grants.as_ref()?.value)
+    }
+
+    pub fn is_privileged(&self, namespace: &Namespace) -> bool {
+        self.grants()
+            .is_some_and(|grants| grants.privileged.contains(namespace))
+    }
+
+    pub fn guard(&self) -> Option<&Guard> {
+        Some(&self.guard.as_ref()?.value)
+    }
+
     /// `None` if it has not been read, or does not exist.
     pub fn labels_of(&self, namespace: &Namespace) -> Option<&Labels> {
         self.namespaces.get(namespace)?.value.as_ref()
@@ -146,13 +201,68 @@ impl World {
             .find(|deployment| deployment.id == *id)
     }
 
-    /// How many pods the workloads behind a backend ask for, if that is known.
+    pub fn deployments_of(&self, pods: &PodSet) -> impl Iterator<Item = &Deployment> {
+        let all = self.deployments_in(&pods.namespace).iter();
+        all.filter(|deployment| picks(&pods.selector, &deployment.pod_labels))
+    }
+
+    pub fn workloads_of(&self, namespace: &Namespace, kind: WorkloadKind) -> Option<&[Workload]> {
+        Some(&self.workloads.get(&(namespace.clone(), kind))?.value)
+    }
+
+    /// `None` until every kind has been read.
+    pub fn workloads_in(&self, namespace: &Namespace) -> Option<Vec<&Workload>> {
+        let mut all = Vec::new();
+        for kind in WorkloadKind::ALL {
+            all.extend(self.workloads_of(namespace, kind)?);
+        }
+        Some(all)
+    }
+
+    /// The workload that will replace a pod.
+    pub fn controller_of(&self, pod: &Pod) -> Option<&Workload> {
+        WorkloadKind::ALL
+            .into_iter()
+            .filter_map(|kind| self.workloads_of(&pod.id.namespace, kind))
+            .flatten()
+            .find(|workload| pod.controller.as_ref() == Some(&workload.uid))
+    }
+
+    /// The most pods that a workload behind a backend asks for, if that is known.
     pub fn replicas_of(&self, backend: &Backend) -> Option<u32> {
-        self.replicas.get(backend.pods.as_ref()?)?.value
+        let pods = backend.pods.as_ref()?;
+        let mut workloads = self.workloads_in(&pods.namespace)?;
+        workloads.retain(|workload| picks(&pods.selector, &workload.pod_labels));
+        let by_deployments = self.deployments_of(pods).map(|one| one.replicas);
+        workloads
+            .iter()
+            .map(|one| one.wanted)
+            .chain(by_deployments)
+            .max()
+    }
+
+    pub fn pods_of(&self, pods: &PodSet) -> Option<&[Pod]> {
+        Some(&self.pods.get(pods)?.value)
     }
 
     pub fn has_pods(&self, pods: &PodSet, phase: PodPhase) -> Option<bool> {
-        Some(self.pods.get(&(pods.clone(), phase))?.value)
+        Some(self.pods_of(pods)?.iter().any(|pod| pod.phase == phase))
+    }
+
+    pub fn has_read(&self, source: &Source) -> bool {
+        match source {
+            Source::Cluster => self.cluster.is_some(),
+            Source::Backend(address) => self.backends.contains_key(address),
+            Source::Probe(target) => self.probes.contains_key(target),
+            Source::Namespace(name) => self.namespaces.contains_key(name),
+            Source::Route(address) => self.routes.contains_key(address),
+            Source::Deployments(namespace) => self.deployments.contains_key(namespace),
+            Source::Workloads(namespace, kind) => self.workloads_of(namespace, *kind).is_some(),
+            Source::Pods(pods) => self.pods.contains_key(pods),
+            Source::Host(host) => self.hosts.contains_key(host),
+            Source::Grants => self.grants.is_some(),
+            Source::Guard => self.guard.is_some(),
+        }
     }
 
     /// Drops what came from a source that is no longer read.
@@ -164,9 +274,13 @@ impl World {
             Source::Namespace(name) => _ = self.namespaces.remove(name),
             Source::Route(address) => _ = self.routes.remove(address),
             Source::Deployments(namespace) => _ = self.deployments.remove(namespace),
-            Source::Replicas(pods) => _ = self.replicas.remove(pods),
-            Source::Pods(pods, phase) => _ = self.pods.remove(&(pods.clone(), *phase)),
-            Source::Privileged => self.privileged = None,
+            Source::Workloads(namespace, kind) => {
+                self.workloads.remove(&(namespace.clone(), *kind));
+            }
+            Source::Pods(pods) => _ = self.pods.remove(pods),
+            Source::Host(host) => _ = self.hosts.remove(host),
+            Source::Grants => self.grants = None,
+            Source::Guard => self.guard = None,
         }
     }
 }

@@ -117,6 +117,7 @@ fn two_agents_with_one_name_and_different_flags_settle_and_say_so() {
             sim::run(async |cluster| {
                 let (backend, original) = cluster.install("policy", &["pods"]).await;
                 backend.crash(&cluster);
+                cluster.put(objects::namespace("cilium"));
                 let one = cluster.agent(first);
                 pass(head_start).await;
                 let other = cluster.agent(second);
@@ -158,6 +159,7 @@ fn a_restarted_agent_applies_its_new_flags_within_seconds() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods"]).await;
         backend.crash(&cluster);
+        cluster.put(objects::namespace("cilium"));
         for (flags, extent, covers_cilium) in [
             ("", Exempt, false),
             ("--recovery-namespace=cilium", Exempt, true),

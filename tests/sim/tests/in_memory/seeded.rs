@@ -90,6 +90,7 @@ fn owners_configuration(index: usize, revision: u32) -> Value {
 
 impl Run {
     async fn new(cluster: Rc<Cluster>, setting: &'static Setting, seed: u64) -> Self {
+        cluster.put(objects::namespace("cilium"));
         let backends = vec![
             cluster.deploy(BACKENDS[0]).await,
             cluster.deploy(BACKENDS[1]).await,

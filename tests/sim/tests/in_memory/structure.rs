@@ -220,8 +220,7 @@ fn the_safety_page_shows_the_expression_itself() {
         .into();
     let usual = Exemption {
         namespaces,
-        drain: false,
-        uncordon: false,
+        ..Exemption::default()
     };
     assert_eq!(blocks[0], squeezed(&usual.expression()));
     let draining = Exemption {

@@ -1,0 +1,183 @@
+//! Which needs a webhook blocks, and which dead backends wait for each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    needs::{Need, Requirement, State, Writes},
+    rules::{self, Match, Place, Request},
+    writes::{self, Scope, Table, VitalWrite},
+};
+use crate::model::{Address, Labels, Namespace, Webhook, World};
+
+/// A need whose write a webhook blocks, or may.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Blockage {
+    pub need: Need,
+    pub state: State,
+    pub write: VitalWrite,
+    pub certainty: Match,
+    /// The namespace of the CNI that makes or awaits the write.
+    pub cni: Option<Namespace>,
+    /// Set where the need is that of another dead backend, which the webhook's own waits for.
+    pub of: Option<Address>,
+}
+
+impl Blockage {
+    /// A need that is at least this far from met, and whose write the webhook is called for.
+    pub fn is_cycle(&self, least: State) -> bool {
+        self.state >= least && self.certainty >= Match::Likely
+    }
+}
+
+/// The write of a requirement that the webhook most certainly blocks; of equals, the first.
+pub fn find(webhook: &Webhook, requirement: &Requirement, world: &World) -> Option<Blockage> {
+    let place = match &requirement.scope {
+        Scope::Cluster => Place::Cluster,
+        Scope::AnyNamespace => Place::AnyNamespace,
+        Scope::In(namespace) => Place::In(world.labels_of(namespace)?),
+    };
+    let (request, certainty) = match requirement.writes {
+        Writes::Listed(table) => listed(webhook, table, place, requirement)?,
+        Writes::AnyKind => (any_kind(webhook, place)?, rules::certainty(webhook, None)),
+    };
+    Some(Blockage {
+        need: requirement.need,
+        state: requirement.state,
+        write: VitalWrite {
+            operation: request.operation.to_owned(),
+            resource: request.resource.to_owned(),
+            scope: requirement.scope.clone(),
+        },
+        certainty,
+        cni: requirement.cni.clone(),
+        of: None,
+    })
+}
+
+pub fn all(webhook: &Webhook, requirements: &[Requirement], world: &World) -> Vec<Blockage> {
+    requirements
+        .iter()
+        .filter_map(|requirement| find(webhook, requirement, world))
+        .collect()
+}
+
+/// Whether the webhook may block what a controller writes to show that it is stuck.
+pub fn hides_trouble(webhook: &Webhook) -> bool {
+    writes::requests(writes::SIGNS_OF_TROUBLE, Place::AnyNamespace)
+        .any(|request| rules::may_match(webhook, &request))
+}
+
+fn listed<'a>(
+    webhook: &Webhook,
+    table: &'static Table,
+    place: Place<'a>,
+    requirement: &Requirement,
+) -> Option<(Request<'a>, Match)> {
+    let mut best: Option<(Request, Match)> = None;
+    for request in writes::requests(table, place) {
+        if !rules::may_match(webhook, &request) {
+            continue;
+        }
+        let certainty = certainty(webhook, &request, requirement);
+        if certainty > best.map_or(Match::No, |(_, best)| best) {
+            best = Some((request, certainty));
+        }
+    }
+    best
+}
+
+fn certainty(webhook: &Webhook, request: &Request, requirement: &Requirement) -> Match {
+    if requirement.refused_by.contains(&webhook.name.as_str()) {
+        return Match::Certain;
+    }
+    if writes::has_no_labels(request.resource) {
+        return rules::certainty(webhook, Some(&Labels::new()));
+    }
+    match &requirement.objects {
+        Some(objects) if webhook.selects_objects() => objects
+            .iter()
+            .map(|labels| rules::certainty(webhook, Some(labels)))
+            .max()
+            .unwrap_or(Match::No),
+        _ => rules::certainty(webhook, None),
+    }
+}
+
+/// A request, in the words of the webhook's own rules, for a kind that a backend may write as it starts.
+fn any_kind<'a>(webhook: &'a Webhook, place: Place<'a>) -> Option<Request<'a>> {
+    for rule in &webhook.rules {
+        for resource in rule
+            .resources
+            .iter()
+            .filter(|one| writes::may_be_start_up(one))
+        {
+            for operation in writes::SAVE {
+                let request = Request {
+                    operation,
+                    group: rule.api_groups.first().map_or("", String::as_str),
+                    version: None,
+                    resource,
+                    place,
+                };
+                if rules::may_match(webhook, &request) {
+                    return Some(request);
+                }
+            }
+        }
+    }
+    None
+}
+
+/// A dead backend whose namespace can be exempted.
+pub struct Dead<'a> {
+    pub home: Namespace,
+    /// What it needs there.
+    pub requirements: Vec<Requirement<'a>>,
+    pub webhooks: Vec<&'a Webhook>,
+}
+
+impl Dead<'_> {
+    /// That a backend writes "any kind" is a guess, on which no namespace may be exempted.
+    fn waits_for(&self, other: &Self, world: &World) -> bool {
+        let mut unmet = self.requirements.iter().filter(|requirement| {
+            requirement.state != State::Met && matches!(requirement.writes, Writes::Listed(_))
+        });
+        unmet.any(|requirement| {
+            other
+                .webhooks
+                .iter()
+                .filter_map(|webhook| find(webhook, requirement, world))
+                .any(|blockage| blockage.certainty == Match::Certain)
+        })
+    }
+}
+
+/// For each dead backend, the others that it certainly waits for, directly or through each other.
+pub fn awaited<'a>(
+    dead: &BTreeMap<&'a Address, Dead>,
+    world: &World,
+) -> BTreeMap<&'a Address, BTreeSet<&'a Address>> {
+    let mut direct: BTreeMap<&Address, Vec<&Address>> = BTreeMap::new();
+    for (address, waiting) in dead {
+        for (other, blocker) in dead {
+            if other != address && waiting.waits_for(blocker, world) {
+                direct.entry(address).or_default().push(other);
+            }
+        }
+    }
+    let reachable = |start: &'a Address| {
+        let mut seen = BTreeSet::new();
+        let mut pending = vec![start];
+        while let Some(address) = pending.pop() {
+            for next in direct.get(address).into_iter().flatten() {
+                if *next != start && seen.insert(*next) {
+                    pending.push(next);
+                }
+            }
+        }
+        seen
+    };
+    dead.keys()
+        .map(|address| (*address, reachable(address)))
+        .collect()
+}

@@ -1,0 +1,178 @@
+//! The writes that serve each need.
+
+use std::collections::BTreeSet;
+
+use super::rules::{Place, Request};
+use crate::model::Namespace;
+
+/// Operations, API group, resource.
+pub type Table = [(&'static [&'static str], &'static str, &'static str)];
+
+const CREATE: &[&str] = &["CREATE"];
+const UPDATE: &[&str] = &["UPDATE"];
+const DELETE: &[&str] = &["DELETE"];
+pub const SAVE: &[&str] = &["CREATE", "UPDATE"];
+
+pub const SLICES: &Table = &[(SAVE, "discovery.k8s.io", "endpointslices")];
+pub const ENDPOINTS: &Table = &[SLICES[0], (SAVE, "", "endpoints")];
+pub const PODS: &Table = &[
+    (CREATE, "", "pods"),
+    (CREATE, "", "pods/binding"),
+    (UPDATE, "", "pods/status"),
+    (CREATE, "", "serviceaccounts/token"),
+];
+pub const POD_REMOVAL: &Table = &[(DELETE, "", "pods"), (UPDATE, "", "pods/status")];
+pub const EVICTIONS: &Table = &[(CREATE, "", "pods/eviction")];
+pub const REPLICA_SETS: &Table = &[(SAVE, "apps", "replicasets")];
+pub const DEPLOYMENT_STATUS: &Table = &[(UPDATE, "apps", "deployments/status")];
+pub const SCALING: &Table = &[(UPDATE, "apps", "deployments"), REPLICA_SETS[0]];
+pub const LEASES: &Table = &[(SAVE, "coordination.k8s.io", "leases")];
+pub const SECRETS: &Table = &[(SAVE, "", "secrets")];
+pub const LEASES_AND_SECRETS: &Table = &[LEASES[0], SECRETS[0]];
+pub const CONFIG_MAPS: &Table = &[(SAVE, "", "configmaps")];
+pub const SUPPORT: &Table = &[
+    CONFIG_MAPS[0],
+    (CREATE, "", "serviceaccounts"),
+    (SAVE, "", "namespaces"),
+    (SAVE, "cilium.io", "ciliumendpoints"),
+];
+pub const NODES: &Table = &[(SAVE, "", "nodes"), (UPDATE, "", "nodes/status")];
+pub const JOINING: &Table = &[
+    (CREATE, "certificates.k8s.io", "certificatesigningrequests"),
+    (
+        UPDATE,
+        "certificates.k8s.io",
+        "certificatesigningrequests/approval",
+    ),
+    (
+        UPDATE,
+        "certificates.k8s.io",
+        "certificatesigningrequests/status",
+    ),
+    (SAVE, "storage.k8s.io", "csinodes"),
+];
+pub const INFRASTRUCTURE: &Table = &[
+    (SAVE, "storage.k8s.io", "volumeattachments"),
+    (UPDATE, "storage.k8s.io", "volumeattachments/status"),
+    (CREATE, "authentication.k8s.io", "tokenreviews"),
+    (CREATE, "authorization.k8s.io", "subjectaccessreviews"),
+    (SAVE, "apiextensions.k8s.io", "customresourcedefinitions"),
+];
+pub const NETWORK_KINDS: &Table = &[
+    (SAVE, "cilium.io", "ciliumnodes"),
+    (UPDATE, "cilium.io", "ciliumnodes/status"),
+    (SAVE, "cilium.io", "ciliumidentities"),
+    (SAVE, "cilium.io", "ciliumendpointslices"),
+    (SAVE, "crd.projectcalico.org", "ipamblocks"),
+    (SAVE, "crd.projectcalico.org", "ipamhandles"),
+    (SAVE, "crd.projectcalico.org", "blockaffinities"),
+];
+pub const SERVER_START: &Table = &[
+    (SAVE, "rbac.authorization.k8s.io", "clusterroles"),
+    (SAVE, "rbac.authorization.k8s.io", "clusterrolebindings"),
+    (CREATE, "networking.k8s.io", "ipaddresses"),
+    (SAVE, "networking.k8s.io", "servicecidrs"),
+    (SAVE, "flowcontrol.apiserver.k8s.io", "flowschemas"),
+    (
+        SAVE,
+        "flowcontrol.apiserver.k8s.io",
+        "prioritylevelconfigurations",
+    ),
+    (CREATE, "scheduling.k8s.io", "priorityclasses"),
+];
+pub const ROLES: &Table = &[
+    (SAVE, "rbac.authorization.k8s.io", "roles"),
+    (SAVE, "rbac.authorization.k8s.io", "rolebindings"),
+];
+pub const SERVICES: &Table = &[(SAVE, "", "services")];
+pub const SIGNS_OF_TROUBLE: &Table = &[
+    (UPDATE, "apps", "replicasets/status"),
+    (UPDATE, "apps", "daemonsets/status"),
+    (UPDATE, "apps", "statefulsets/status"),
+    (CREATE, "", "events"),
+];
+const GROUPS_OF_VARYING_VERSION: [&str; 3] = [
+    "cilium.io",
+    "networking.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+];
+
+/// Kinds that are judged by their real labels, or that nothing waits for.
+const NOT_START_UP: [&str; 7] = [
+    "pods",
+    "endpointslices",
+    "deployments",
+    "replicasets",
+    "daemonsets",
+    "statefulsets",
+    "events",
+];
+
+pub fn requests<'a>(table: &'static Table, place: Place<'a>) -> impl Iterator<Item = Request<'a>> {
+    table
+        .iter()
+        .flat_map(move |&(operations, group, resource)| {
+            let version = (!GROUPS_OF_VARYING_VERSION.contains(&group)).then_some("v1");
+            operations.iter().map(move |operation| Request {
+                operation,
+                group,
+                version,
+                resource,
+                place,
+            })
+        })
+}
+
+/// Admission sees a Binding or a TokenRequest there, not the pod or the account.
+pub fn has_no_labels(resource: &str) -> bool {
+    matches!(resource, "pods/binding" | "serviceaccounts/token")
+}
+
+/// Whether a rule's resource may be something that a backend writes in its own namespace as it starts.
+pub fn may_be_start_up(pattern: &str) -> bool {
+    let resource = pattern.split_once('/').map_or(pattern, |(main, _)| main);
+    let mut cluster_scoped = [NODES, JOINING, INFRASTRUCTURE, NETWORK_KINDS, SERVER_START]
+        .into_iter()
+        .flatten();
+    !NOT_START_UP.contains(&resource) && !cluster_scoped.any(|(_, _, known)| *known == resource)
+}
+
+/// The resources that system components may write anywhere, past an exempted webhook.
+pub fn infrastructure_resources() -> BTreeSet<&'static str> {
+    [NODES, JOINING, INFRASTRUCTURE, NETWORK_KINDS]
+        .into_iter()
+        .flatten()
+        .map(|(_, _, resource)| *resource)
+        .filter(|resource| !resource.contains('/'))
+        .chain(["ciliumendpoints"])
+        .collect()
+}
+
+/// A write that a webhook can block.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct VitalWrite {
+    pub operation: String,
+    pub resource: String,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Cluster,
+    In(Namespace),
+    AnyNamespace,
+}
+
+impl Scope {
+    pub fn named(namespace: &str) -> Option<Self> {
+        namespace.parse().ok().map(Self::In)
+    }
+}
+
+impl VitalWrite {
+    pub fn publishes_endpoints(&self) -> bool {
+        ENDPOINTS
+            .iter()
+            .any(|(_, _, resource)| *resource == self.resource)
+    }
+}

@@ -1,0 +1,68 @@
+//! What must be read to diagnose one webhook. Each list grows as its earlier sources come in.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    blocking::{namespaces, network},
+    model::{Address, Claim, Namespace, Source, Webhook, Wiring, WorkloadKind, World},
+    policy::Policy,
+};
+
+/// What any diagnosis rests on.
+pub fn basics(webhook: &Webhook, policy: &Policy, world: &World) -> Vec<Source> {
+    let target = &webhook.target;
+    let mut sources = vec![
+        Source::Backend(target.address.clone()),
+        Source::Probe(target.clone()),
+    ];
+    sources.extend(ties(&target.address, world));
+    let namespaces = namespaces::to_read(&policy.recovery_namespaces, world, &target.address);
+    sources.extend(namespaces.into_iter().map(Source::Namespace));
+    sources
+}
+
+/// What finds the Service behind a `url` or an ExternalName.
+pub fn ties(address: &Address, world: &World) -> Vec<Source> {
+    let Some(Wiring::Host { host, .. }) = world.backend(address).map(|own| &own.wiring) else {
+        return Vec::new();
+    };
+    let mut sources = vec![Source::Backend(world.service_of(address))];
+    let is_named = Claim::of_name(host).is_some();
+    if !is_named {
+        sources.push(Source::Host(host.clone()));
+    }
+    if world
+        .claims_to(host)
+        .iter()
+        .any(|claim| !claim.is_exclusive)
+    {
+        sources.push(Source::Grants);
+    }
+    sources
+}
+
+/// What shows the backend's needs, and the labels that they are judged by.
+pub fn needs(webhook: &Webhook, policy: &Policy, world: &World) -> BTreeSet<Source> {
+    let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
+    let mut sources = BTreeSet::from([Source::Grants]);
+    let serving = world.serving(&webhook.target.address);
+    if let Some(pods) = serving.and_then(|backend| backend.pods.as_ref()) {
+        sources.insert(Source::Deployments(pods.namespace.clone()));
+        sources.extend(workloads_in(&pods.namespace));
+    }
+    for namespace in network::places(&trusted, world) {
+        sources.insert(Source::Workloads(namespace, WorkloadKind::DaemonSet));
+    }
+    for cni in network::find(&trusted, world) {
+        sources.insert(Source::Namespace(cni.namespace));
+    }
+    if webhook.selects_objects() {
+        let inhabited = trusted.iter().filter(|namespace| namespace.runs_pods());
+        sources.extend(inhabited.flat_map(workloads_in));
+    }
+    sources
+}
+
+pub fn workloads_in(namespace: &Namespace) -> [Source; 3] {
+    WorkloadKind::ALL.map(|kind| Source::Workloads(namespace.clone(), kind))
+}

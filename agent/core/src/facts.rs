@@ -1,0 +1,259 @@
+//! What is known of each webhook that something points at. A healthy cluster has none, and costs nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{
+    attempts::Setback,
+    blocking::{namespaces, needs::Symptoms},
+    causes,
+    intent::Intent,
+    memory::Memory,
+    model::{
+        Address, Backend, Failure, Namespace, Now, Placed, Pod, Probe, Route, Source, Tick,
+        WebhookId, World, picks,
+    },
+    phase::Opening,
+    proof,
+    situation::Situation,
+    stops::{StopPhase, StopStatus},
+    streak::{Health, Streak},
+    timing::{LOOKBACK, SETTLE, SILENCE, STILL_FAILING},
+    track::Track,
+    write::{Object, Purpose},
+};
+
+/// What is known of one webhook, apart from the others.
+pub struct Facts<'a> {
+    pub id: WebhookId,
+    pub placed: Placed<'a>,
+    pub track: Track,
+    /// The latest failed call to this webhook, or to another on its backend.
+    pub failure: Option<&'a Failure>,
+    /// What its `clientConfig` names.
+    pub backend: Option<&'a Backend>,
+    /// The Service that answers there. It differs for a `url` or an ExternalName.
+    pub serving: Option<&'a Backend>,
+    /// That Service's pods, where they are being read.
+    pub pods: Option<&'a [Pod]>,
+    /// Its namespace, if that may be exempted.
+    pub home: Option<Namespace>,
+    /// Whether that Service has been looked for.
+    pub is_tied: bool,
+    pub probe: Option<&'a Probe>,
+    /// Whether the namespaces that it is judged by have been read too.
+    pub is_surveyed: bool,
+    /// `None` until everything needed for a diagnosis has been observed.
+    pub streak: Option<Streak>,
+    /// Where the stop of its backend stands, if there is one.
+    pub stop: Option<StopPhase>,
+    /// The last try to open its configuration, if that failed.
+    pub setback: Option<Setback>,
+    pub is_backing_off: bool,
+    /// Since when the guard has refused the reverts of its backend.
+    pub guarded_since: Option<Tick>,
+    /// Since when the pods that a person is stopping have been gone.
+    pub all_stopped_since: Option<Tick>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn address(&self) -> &'a Address {
+        &self.placed.webhook.target.address
+    }
+
+    pub fn opening(&self) -> Option<&Opening> {
+        self.track.phase.opening()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.opening().is_some()
+    }
+
+    pub fn is_open_by_hand(&self) -> bool {
+        self.opening().is_some_and(Opening::is_manual)
+    }
+
+    pub fn is(&self, health: Health) -> bool {
+        self.streak.is_some_and(|streak| streak.health == health)
+    }
+
+    /// A call has failed, or the write that scales its backend back is about to.
+    pub fn is_nominated(&self) -> bool {
+        self.failure.is_some() || self.stop == Some(StopPhase::Due)
+    }
+
+    pub fn is_orphaned(&self) -> bool {
+        self.backend.is_some_and(Backend::is_gone)
+    }
+
+    pub fn lacks_endpoints(&self) -> bool {
+        self.serving.is_some_and(Backend::lacks_endpoints)
+    }
+
+    /// Its Service may yet get an endpoint, and has not been seen with one.
+    pub fn awaits_endpoints(&self) -> bool {
+        self.backend.is_none() || !self.is_tied || self.lacks_endpoints() && !self.is_orphaned()
+    }
+
+    pub fn failed_within(&self, window: Duration, now: Now) -> bool {
+        now.within(self.failure.map(|failure| failure.calls.last), window)
+    }
+
+    /// A fail-open webhook does harm only by making callers wait.
+    pub fn obstructs(&self, now: Now) -> bool {
+        if self.placed.webhook.fails_closed() || self.probe == Some(&Probe::Hangs) {
+            return true;
+        }
+        let timed_out = self.failure.and_then(|failure| failure.logged_timeout);
+        !self.is(Health::Down) && now.within(timed_out, STILL_FAILING)
+    }
+
+    /// The backend serves again, as far as this node can tell.
+    pub fn answers(&self, now: Now) -> bool {
+        self.streak.is_some_and(|streak| match streak.health {
+            Health::Up => streak.length() >= SETTLE,
+            Health::Unknown => streak.length() >= SETTLE && !self.failed_within(SILENCE, now),
+            Health::Down => false,
+        })
+    }
+
+    /// It is down, and known to be in the way of others.
+    pub fn is_dead(&self, situation: Situation) -> bool {
+        let is_in_the_way = self.failure.is_some() && self.obstructs(situation.now);
+        self.is(Health::Down)
+            && (is_in_the_way || self.is_open() || situation.intent.names(&self.id))
+    }
+
+    /// The backend's ServiceAccounts: all of a namespace that is its alone, else those that its pods run as.
+    pub fn owners(&self, world: &World) -> Option<BTreeSet<String>> {
+        let home = self.home.as_ref()?;
+        if !namespaces::is_shared(home) {
+            return Some(BTreeSet::new());
+        }
+        let pods = self.serving?.pods.as_ref()?;
+        let mut workloads = world.workloads_in(home)?;
+        workloads.retain(|workload| picks(&pods.selector, &workload.pod_labels));
+        let accounts = workloads.iter().map(|workload| workload.account.clone());
+        (!workloads.is_empty()).then(|| accounts.collect())
+    }
+
+    pub fn symptoms(&self, world: &World) -> Symptoms {
+        let is_down = self.is(Health::Down);
+        let route = world.route(self.serving.and_then(Backend::cluster_ip));
+        Symptoms {
+            lacks_endpoints: self.lacks_endpoints(),
+            // A probe that gets through proves that the maps are not what routes it.
+            is_unrouted: is_down && route == Some(Route::Backends(0)),
+            has_expired: is_down && matches!(self.probe, Some(Probe::ExpiredCertificate(_))),
+            is_stopped: self.stop.is_some(),
+        }
+    }
+}
+
+pub fn gather<'a>(
+    situation: Situation<'a>,
+    memory: &Memory,
+    stops: &[StopStatus],
+) -> Vec<Facts<'a>> {
+    let Situation {
+        policy,
+        intent,
+        world,
+        now,
+    } = situation;
+    let failures = latest_failures(world, memory, now);
+    let mut all = Vec::new();
+    for placed in world.webhooks() {
+        let target = &placed.webhook.target;
+        let id = placed.id();
+        let failure = failures.get(&target.address).copied();
+        let backend = world.backend(&target.address);
+        let stop = stop_phase(placed, stops, situation);
+        let is_pointed_at = failure.is_some()
+            || backend.is_some()
+            || stop.is_some()
+            || placed.is_open()
+            || intent.names(&id)
+            || world.ledger().outage(&id).is_some();
+        if !is_pointed_at {
+            continue;
+        }
+        let has_read = |source: Source| world.has_read(&source);
+        let is_tied = causes::ties(&target.address, world)
+            .into_iter()
+            .all(has_read);
+        let flagged = &policy.recovery_namespaces;
+        let namespaces = namespaces::to_read(flagged, world, &target.address);
+        let is_surveyed = is_tied && namespaces.into_iter().map(Source::Namespace).all(has_read);
+        let serving = world.serving(&target.address);
+        let home = namespaces::home(flagged, world, &target.address);
+        // A person decides for themselves that it is stuck, so a command need not read the nodes.
+        let is_observed = is_surveyed && (world.cluster.is_some() || intent.is_by_hand());
+        let object = Object::Configuration(id.parent());
+        all.push(Facts {
+            track: memory.tracks.get(&id),
+            id,
+            placed,
+            failure,
+            backend,
+            serving,
+            pods: serving.and_then(|backend| world.pods_of(backend.pods.as_ref()?)),
+            guarded_since: home
+                .as_ref()
+                .and_then(|home| memory.guard.in_force_since(home)),
+            home,
+            is_tied,
+            probe: world.probes.get(target).map(|probe| &probe.value),
+            is_surveyed,
+            streak: if is_observed {
+                memory.streaks.get(target).copied()
+            } else {
+                None
+            },
+            stop,
+            setback: memory.attempts.setback(&object, Purpose::Open).cloned(),
+            is_backing_off: memory.attempts.is_backing_off(&object, Purpose::Open, now),
+            all_stopped_since: memory.all_stopped_since,
+        });
+    }
+    all
+}
+
+/// The latest failed call that still nominates each backend.
+fn latest_failures<'a>(
+    world: &'a World,
+    memory: &Memory,
+    now: Now,
+) -> BTreeMap<&'a Address, &'a Failure> {
+    let mut latest: BTreeMap<&Address, &Failure> = BTreeMap::new();
+    for Placed { webhook, .. } in world.webhooks() {
+        let address = &webhook.target.address;
+        let Some(failure) = world.failures.get(&webhook.name) else {
+            continue;
+        };
+        let last = Some(failure.calls.last);
+        let known = latest.get(address).map(|known| known.calls.last);
+        if now.within(last, LOOKBACK) && last > memory.cleared.get(address).copied() && last > known
+        {
+            latest.insert(address, failure);
+        }
+    }
+    latest
+}
+
+fn stop_phase(placed: Placed, stops: &[StopStatus], situation: Situation) -> Option<StopPhase> {
+    // The first release's stops are found only by looking beside its openings.
+    if let Intent::Heal = situation.intent
+        && let Some((namespace, _)) = proof::manual_opening(placed, situation.policy)
+        && !situation.world.deployments.contains_key(&namespace)
+    {
+        return Some(StopPhase::Unread);
+    }
+    let phases = stops
+        .iter()
+        .filter(|status| status.concerns(placed))
+        .map(|status| status.phase);
+    phases.filter(|phase| *phase != StopPhase::Over).min()
+}

@@ -1,0 +1,127 @@
+//! Which pods `bounce` restarts, and what would keep new ones from starting.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    open::{self, Request, Selection},
+    selection::{SelectError, require_matches},
+};
+use crate::{
+    blocking::{
+        blockage, namespaces,
+        needs::{self, Need, State, Symptoms},
+        network,
+    },
+    causes,
+    model::{Address, Namespace, Pod, PodId, PodSet, Source, World, picks},
+    policy::Policy,
+    proof,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hindrance {
+    NoController(PodId),
+    NoNode,
+    Unschedulable(PodId),
+    /// The CNI in this namespace has no ready pod.
+    NoNetwork(Namespace),
+    NoApi,
+    /// The server's answer to a dry run of a new pod, for display only.
+    Refused(String),
+}
+
+/// What [`select`] and [`hindrances`] need read.
+pub fn sources(request: &Request, policy: &Policy, world: &World) -> BTreeSet<Source> {
+    let mut sources = proof::sources(policy, world);
+    sources.insert(Source::Cluster);
+    // Its pods may serve other webhooks too.
+    for placed in world.webhooks() {
+        let address = &placed.webhook.target.address;
+        sources.insert(Source::Backend(address.clone()));
+        sources.extend(causes::ties(address, world));
+        if request.names(placed) {
+            sources.extend(causes::basics(placed.webhook, policy, world));
+            sources.extend(causes::needs(placed.webhook, policy, world));
+            sources.extend(pods_behind(address, world).cloned().map(Source::Pods));
+        }
+    }
+    sources
+}
+
+fn pods_behind<'a>(address: &Address, world: &'a World) -> Option<&'a PodSet> {
+    world.serving(address)?.pods.as_ref()
+}
+
+pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selection, SelectError> {
+    require_matches(request.names, world, &proof::proven_stops(policy, world))?;
+    let mut chosen: BTreeMap<&PodSet, &[Pod]> = BTreeMap::new();
+    for placed in world.webhooks().filter(|placed| request.names(*placed)) {
+        let address = &placed.webhook.target.address;
+        let service = Source::Backend(world.service_of(address));
+        if !world.has_read(&service) {
+            return Err(SelectError::Unread(service));
+        }
+        let pods =
+            pods_behind(address, world).ok_or_else(|| SelectError::NoPods(address.clone()))?;
+        let mut needed = causes::workloads_in(&pods.namespace).to_vec();
+        needed.push(Source::Pods(pods.clone()));
+        if let Some(unread) = needed.into_iter().find(|source| !world.has_read(source)) {
+            return Err(SelectError::Unread(unread));
+        }
+        chosen.insert(pods, world.pods_of(pods).unwrap_or_default());
+    }
+    let is_restarted = |address: &Address| {
+        Ok(pods_behind(address, world).is_some_and(|set| {
+            let is_picked =
+                |pod: &Pod| pod.id.namespace == set.namespace && picks(&set.selector, &pod.labels);
+            chosen.contains_key(set) || chosen.values().copied().flatten().any(is_picked)
+        }))
+    };
+    let webhooks = open::webhooks(request, is_restarted, world)?;
+    let uids = |pods: &[Pod]| pods.iter().map(|pod| pod.uid.clone()).collect();
+    let pods = chosen
+        .iter()
+        .map(|(set, pods)| ((*set).clone(), uids(pods)));
+    Ok(Selection {
+        webhooks,
+        deployments: BTreeSet::new(),
+        pods: pods.collect(),
+    })
+}
+
+/// What shows without a dry run. Whatever the chosen webhooks block is let through by opening them.
+pub fn hindrances(selection: &Selection, policy: &Policy, world: &World) -> BTreeSet<Hindrance> {
+    let mut found = BTreeSet::new();
+    for pod in selection.pods_in(world) {
+        if world.controller_of(pod).is_none() {
+            found.insert(Hindrance::NoController(pod.id.clone()));
+        }
+        if pod.is_unschedulable {
+            found.insert(Hindrance::Unschedulable(pod.id.clone()));
+        }
+    }
+    let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
+    for cni in network::find(&trusted, world) {
+        if State::of_workload(cni.daemon_set) == State::Missing {
+            found.insert(Hindrance::NoNetwork(cni.namespace));
+        }
+    }
+    let Some(cluster) = world.cluster() else {
+        return found;
+    };
+    // Where every node is reserved for the control plane, the pods that run tolerate that.
+    let nodes = &cluster.nodes;
+    if nodes.is_draining() || nodes.any_schedulable && !nodes.any_ready {
+        found.insert(Hindrance::NoNode);
+    }
+    let requirements = needs::of_cluster(None, Symptoms::default(), &trusted, world);
+    let blocks_api = world
+        .webhooks()
+        .filter(|placed| selection.webhooks.contains(&placed.id()))
+        .flat_map(|placed| blockage::all(placed.webhook, &requirements, world))
+        .any(|blockage| blockage.need == Need::Api);
+    if cluster.api.ready == 0 && !blocks_api {
+        found.insert(Hindrance::NoApi);
+    }
+    found
+}

@@ -1,0 +1,83 @@
+//! The controllers that make pods, and the pods themselves.
+
+use std::fmt;
+
+use super::names::{Labels, Namespace};
+
+/// The kinds that create pods themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WorkloadKind {
+    ReplicaSet,
+    DaemonSet,
+    StatefulSet,
+}
+
+impl WorkloadKind {
+    pub const ALL: [Self; 3] = [Self::ReplicaSet, Self::DaemonSet, Self::StatefulSet];
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub kind: WorkloadKind,
+    pub name: String,
+    pub uid: String,
+    pub pod_labels: Labels,
+    /// The ServiceAccount of its pods.
+    pub account: String,
+    pub wanted: u32,
+    pub ready: u32,
+    /// It is a DaemonSet that fits no node.
+    pub fits_no_node: bool,
+    /// Its pods use the host's network and mount a CNI directory. A tenant can ask for both.
+    pub looks_like_cni: bool,
+    /// The webhook whose failed call its controller last reported in its status.
+    pub refused_by: Option<String>,
+}
+
+/// The pods of one namespace that have these labels.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodSet {
+    pub namespace: Namespace,
+    pub selector: Labels,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodId {
+    pub namespace: Namespace,
+    pub name: String,
+}
+
+impl fmt::Display for PodId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodPhase {
+    Pending,
+    Running,
+}
+
+/// A pod that has not run to its end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub id: PodId,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: Labels,
+    pub created: Option<i64>,
+    /// The `uid` of its controller.
+    pub controller: Option<String>,
+    pub phase: PodPhase,
+    pub is_ready: bool,
+    /// It has been deleted, and is shutting down.
+    pub is_ending: bool,
+    pub is_unschedulable: bool,
+    /// One of its containers is in CrashLoopBackOff.
+    pub is_backing_off: bool,
+    /// How often its containers have exited.
+    pub exits: u32,
+    /// When the last run that exited began, by its node's clock.
+    pub last_try: Option<i64>,
+}

@@ -1,0 +1,132 @@
+//! A backend's pods, and the kubelet that starts them, probes them and backs off when they exit.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{
+    cluster::Cluster,
+    objects::{ENGINE, object},
+};
+
+const START_UP: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+
+type Start = Box<dyn Fn(&Cluster) -> bool>;
+
+pub struct Pods {
+    /// Of their Deployment and ReplicaSet, as `NAMESPACE/NAME`.
+    owner: String,
+    /// A container that fails this exits, and is backed off.
+    pub starts_if: RefCell<Start>,
+    made: Cell<usize>,
+    containers: RefCell<BTreeMap<String, Container>>,
+}
+
+#[derive(Default)]
+struct Container {
+    started: Option<Instant>,
+    exits: u32,
+    /// When its last run began by the wall clock, and when the next will.
+    backing_off: Option<(String, Instant)>,
+}
+
+impl Pods {
+    pub fn new(owner: String) -> Self {
+        Self {
+            owner,
+            starts_if: RefCell::new(Box::new(|_| true)),
+            made: Cell::default(),
+            containers: RefCell::default(),
+        }
+    }
+
+    /// As `NAMESPACE/NAME`.
+    pub fn names(&self, cluster: &Cluster) -> Vec<String> {
+        let mut containers = self.containers.borrow_mut();
+        containers.retain(|name, _| cluster.find("Pod", name).is_some());
+        let (namespace, _) = self.owner.split_once('/').unwrap();
+        let store = cluster.store.borrow();
+        let stored = store.list("pods", namespace);
+        stored
+            .map(|(key, _)| format!("{namespace}/{}", key.name))
+            .collect()
+    }
+
+    pub fn scale(&self, cluster: &Cluster, count: usize) {
+        let names = self.names(cluster);
+        names
+            .iter()
+            .skip(count)
+            .for_each(|name| cluster.delete("Pod", name));
+        for _ in names.len()..count {
+            let uid = &cluster.find("ReplicaSet", &self.owner).unwrap().value["metadata"]["uid"];
+            let metadata = json!({"labels": {ENGINE: "true"}, "ownerReferences": [{"uid": uid, "controller": true}]});
+            let name = format!("{}-{}", self.owner, self.made.replace(self.made.get() + 1));
+            cluster.put(object("Pod", &name, json!({"metadata": metadata})));
+        }
+    }
+
+    /// Every container exits, and is started again after its back-off.
+    pub fn exit(&self, cluster: &Cluster) {
+        let mut containers = self.containers.borrow_mut();
+        containers
+            .values_mut()
+            .for_each(|container| container.exit(cluster));
+    }
+
+    /// Returns how many are ready. None is unless it `may_be_ready`.
+    pub fn sync(&self, cluster: &Cluster, may_be_ready: bool) -> usize {
+        let mut ready = 0;
+        for name in self.names(cluster) {
+            let mut containers = self.containers.borrow_mut();
+            let container = containers.entry(name.clone()).or_default();
+            let is_due = container
+                .backing_off
+                .as_ref()
+                .is_none_or(|(_, until)| Instant::now() >= *until);
+            if container.started.is_none() && is_due {
+                container.backing_off = None;
+                container.started = Some(Instant::now());
+                if !self.starts_if.borrow()(cluster) {
+                    container.exit(cluster);
+                }
+            }
+            let is_ready =
+                may_be_ready && container.started.is_some_and(|at| at.elapsed() >= START_UP);
+            ready += usize::from(is_ready);
+            let status = container.status(is_ready);
+            if cluster.find("Pod", &name).unwrap().value["status"] != status {
+                cluster.edit("Pod", &name, |pod| pod["status"] = status);
+            }
+        }
+        ready
+    }
+}
+
+impl Container {
+    fn exit(&mut self, cluster: &Cluster) {
+        let pause = Duration::from_secs(10 << self.exits.min(5)).min(LONGEST_BACK_OFF);
+        self.started = None;
+        self.exits += 1;
+        self.backing_off = Some((cluster.timestamp(), Instant::now() + pause));
+    }
+
+    fn status(&self, is_ready: bool) -> Value {
+        let container = match &self.backing_off {
+            Some((began, _)) => json!({
+                "restartCount": self.exits - 1,
+                "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+                "lastState": {"terminated": {"exitCode": 1, "startedAt": began}},
+            }),
+            None => json!({"restartCount": self.exits}),
+        };
+        let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});
+        json!({"phase": "Running", "conditions": [ready], "containerStatuses": [container]})
+    }
+}
