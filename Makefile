@@ -4,7 +4,7 @@ NATIVE := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 TEST_THREADS ?= $(shell echo $$(( $$(nproc) < 4 ? 3 * $$(nproc) : 12 )))
 export UNWEDGE_BIN := $(CURDIR)/dist/bin/$(NATIVE)/unwedge
 
-.PHONY: build demo check test test-programs bench lint tools image push dist manifests fuzz binary-amd64 binary-arm64
+.PHONY: build demo check test test-programs test-engines bench lint tools image push dist manifests fuzz binary-amd64 binary-arm64
 
 build: binary-$(NATIVE)
 
@@ -31,6 +31,10 @@ test: tools
 
 test-programs:
 	+$(CARGO_TEST) --quiet --no-run
+
+test-engines: build
+	scripts/tools lab
+	@cargo run --quiet --locked --package lab --bin engines
 
 bench: build
 	scripts/tools lab

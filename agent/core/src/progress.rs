@@ -182,7 +182,7 @@ fn closing(
             continue;
         } else if diagnosis.awaits_endpoints() || awaits_new_pod(diagnosis, close) {
             pending.insert(Awaited::Endpoint(diagnosis.address().clone()));
-        } else {
+        } else if !diagnosis.is_orphaned() {
             pending.extend(diagnosis.missing().map(Awaited::Need));
         }
     }

@@ -89,7 +89,7 @@ pub async fn workloads(
                 deployment.status.updated_replicas
             };
             let is_asleep = updated < deployment.wanted() || deployment.is_behind();
-            if is_asleep && targets.len() < MOST_TARGETS {
+            if is_asleep && deployment.wanted() > 0 && targets.len() < MOST_TARGETS {
                 let Meta {
                     namespace, name, ..
                 } = &deployment.metadata;

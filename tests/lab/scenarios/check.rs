@@ -7,14 +7,15 @@ use lab::{
     api::items,
     cluster::{API, DNS, SHOP},
     engine::Engine,
-    incident::{CONFIGURATION, GUARDED, KYVERNO, WEBHOOK, kyverno_configuration},
+    incident::{
+        ALL_RUNTIME_STATE, CONFIGURATION, GUARDED, KYVERNO, WEBHOOK, kyverno_configuration,
+    },
     objects::{self, Hook, VALIDATING, configuration, object, path_of, rule},
     wait,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    cold_start::ALL_RUNTIME_STATE,
     runbooks::scale,
     single_node::{drain, evict_the_engine},
 };

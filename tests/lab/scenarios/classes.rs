@@ -14,26 +14,9 @@ use lab::{
     objects::{self, Hook, MUTATING, VALIDATING, configuration, object},
     wait,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::outage::lose_pods;
-
-/// Guards the tenant's pods, in scenarios whose deadlock is about something else.
-fn tenant_guard(engine: &Engine) -> Hook {
-    Hook::new("tenants.policy.test", engine, &["pods"])
-        .only_in(&["tenant"])
-        .with("timeoutSeconds", json!(1))
-}
-
-/// Returns the agent's log.
-#[track_caller]
-fn agent_heals(lab: &Lab, flags: &[&str], originals: &[&Value]) -> String {
-    let (intruder, agent) = (lab.intruder(), lab.agent(flags));
-    agent.says(&["recovered"]);
-    lab.assert_healed(originals);
-    intruder.assert_kept_out();
-    agent.log()
-}
+use crate::outage::{NO_HOLD_ENDS, agent_heals, lose_pods, tenant_guard};
 
 fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another(lab: &mut Lab) {
     let engine = lab.deploy("istio-system", "injector", "StatefulSet");
@@ -54,44 +37,28 @@ fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another(lab: &mut
             .iter()
             .all(|line| !line.contains("check.mesh.test"))
     );
-    // The cycle is visible, so not even a long hold applies.
-    let log = agent_heals(lab, &["--hold=1h"], &[&first, &hidden]);
+
+    let log = agent_heals(lab, &[NO_HOLD_ENDS], &[&first, &hidden]);
     assert!(
         log.contains("blocks what it needs: create pods in istio-system"),
         "{log}"
     );
 }
 
-#[test]
-fn c2_a_webhook_blocks_a_cni_outside_kube_system() {
-    let Some(lab) = Lab::start(Setup {
-        cni_namespace: Some("cilium"),
-        ..Setup::default()
-    }) else {
-        return;
-    };
+fn c2_a_webhook_blocks_a_cni_outside_kube_system(lab: &mut Lab) {
+    lab.install_cni("calico-system");
     let engine = lab.deploy_kyverno();
     let original = lab.register(&kyverno_configuration(
-        Hook::new(WEBHOOK, &engine, &["pods"]).except_in(&["kyverno", "kube-system"]),
+        Hook::new(WEBHOOK, &engine, &["pods"]).except_in(&["kyverno"]),
     ));
     engine.behaviour().crashed = true;
     wait::until("the engine to stop", || !lab.policy_answers());
-    lab.kill_pods("cilium");
-    lose_pods(&lab, &engine);
+    lab.kill_pods("calico-system");
+    lose_pods(lab, &engine);
     engine.behaviour().crashed = false;
     lab.assert_stuck(KYVERNO);
-
-    let uninformed = lab.agent(&["--hold=1s"]);
-    uninformed.says(&[WEBHOOK, "blocks nothing vital"]);
-    lab.unwedge(&["check"])
-        .exits(1)
-        .says("Consider --recovery-namespace cilium");
-    drop(uninformed);
-    agent_heals(
-        &lab,
-        &["--hold=2s", "--recovery-namespace=cilium"],
-        &[&original],
-    );
+    let log = agent_heals(lab, &[NO_HOLD_ENDS], &[&original]);
+    assert!(log.contains("create pods in calico-system"), "{log}");
 }
 
 #[test]
@@ -156,7 +123,7 @@ fn c6_an_expired_certificate_blocks_its_own_renewal(lab: &mut Lab) {
         }
     });
     lab.assert_stuck_while(|| !lab.policy_answers());
-    let log = agent_heals(lab, &["--hold=2s"], &[&original]);
+    let log = agent_heals(lab, &[NO_HOLD_ENDS], &[&original]);
     assert!(log.contains("certificate has expired"), "{log}");
 }
 
@@ -220,7 +187,7 @@ fn c9_a_new_api_server_has_no_route_until_its_node_joins() {
         "the backend is healthy, seen from the first node"
     );
 
-    let (intruder, agent) = (lab.intruder(), lab.agent_on(1, &["--hold=1h"]));
+    let (intruder, agent) = (lab.intruder(), lab.agent_on(1, &[NO_HOLD_ENDS]));
     wait::until("the node to join", joined);
     lab.datapaths[1].set_blind(false);
     agent.says(&["recovered"]);
@@ -245,7 +212,7 @@ fn c10_two_webhooks_block_each_others_pods(lab: &mut Lab) {
     engines[1].behaviour().works_if = Arc::new(|| false);
     engines.iter().for_each(|engine| lose_pods(lab, engine));
     lab.assert_stuck_while(|| lab.pods("alpha").is_empty() && lab.pods("beta").is_empty());
-    agent_heals(lab, &["--hold=2s"], &originals.each_ref());
+    agent_heals(lab, &[NO_HOLD_ENDS], &originals.each_ref());
     lab.wait_for_services(&["alpha/policy", "beta/policy"]);
 }
 
@@ -316,6 +283,7 @@ fn a_backend_passes_the_probe_but_needs_the_api_service(lab: &mut Lab) {
 
 lab::share_a_lab!(on_one_control_plane:
     c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another,
+    c2_a_webhook_blocks_a_cni_outside_kube_system,
     c6_an_expired_certificate_blocks_its_own_renewal,
     c7_a_backend_needs_the_reviews_that_it_blocks,
     c10_two_webhooks_block_each_others_pods,

@@ -5,21 +5,13 @@ use std::time::Duration;
 use lab::{
     Lab, Setup,
     api::Api,
-    incident::ENDPOINT_KEYS,
+    incident::ALL_RUNTIME_STATE,
     objects::{self, Hook, MUTATING, VALIDATING, configuration, object},
     wait,
 };
 use serde_json::{Value, json};
 
 use crate::outage::lose_pods;
-
-pub const ALL_RUNTIME_STATE: [&str; 5] = [
-    ENDPOINT_KEYS[0],
-    ENDPOINT_KEYS[1],
-    ENDPOINT_KEYS[2],
-    "leases",
-    "pods",
-];
 
 fn allow_joining(lab: &Lab) {
     for role in [
@@ -123,7 +115,7 @@ fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
             .to_string()
             .contains("rancher.cattle.io")
     );
-    let agent = lab.agent(&["--hold=2s", "--drop-after=1s"]);
+    let agent = lab.agent(&["--hold=1h", "--drop-after=1s"]);
     lab.wait_until_open(&mutating);
     lab.wait_until_open(&validating);
     let intruder = lab.intruder();

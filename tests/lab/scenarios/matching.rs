@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use unwedge_core::{
     blocking::{
         exemption::Exemption,
-        rules::{Place, Request, may_match},
+        rules::{Match, Place, Request, certainty, may_match},
     },
     model::{Labels, Webhook},
 };
@@ -158,6 +158,14 @@ fn trials(lab: &Lab) -> Vec<Trial> {
         object(objects::RBAC, "ClusterRole", "one", json!({})),
         None,
     );
+    lab.admin.ensure(&objects::custom_kind("Disk", "Cluster"));
+    existing(
+        "lab.test",
+        "disks",
+        None,
+        object("lab.test/v1", "Disk", "one", json!({})),
+        None,
+    );
     trials
 }
 
@@ -235,7 +243,7 @@ fn generate(rng: &mut Rng, name: &str, engine: &Engine) -> Hook {
     by_url(name, engine)
         .with("rules", (0..rng.usize(1..4)).map(|_| rule(rng)).collect())
         .with("namespaceSelector", selector)
-        .with("matchPolicy", json!(rng.choice(["Exact", "Equivalent"])))
+        .with("objectSelector", json!({"matchExpressions": (0..rng.usize(..5) / 3).map(|_| requirement(rng)).collect::<Value>()})) .with("matchPolicy", json!(rng.choice(["Exact", "Equivalent"])))
 }
 
 fn rules_and_selectors_match_as_on_the_real_server(lab: &Lab, trials: &[Trial], engine: &Engine) {
@@ -253,6 +261,11 @@ fn rules_and_selectors_match_as_on_the_real_server(lab: &Lab, trials: &[Trial], 
         });
         let labels: Option<Labels> = labels.map(|labels| serde_json::from_value(labels).unwrap());
         let place = labels.as_ref().map_or(Place::Cluster, Place::In);
+        // Only namespaces have labels here.
+        let own_labels = labels
+            .clone()
+            .filter(|_| trial.resource == "namespaces")
+            .unwrap_or_default();
         let write = Request {
             operation: trial.operation,
             group: trial.group,
@@ -262,7 +275,9 @@ fn rules_and_selectors_match_as_on_the_real_server(lab: &Lab, trials: &[Trial], 
         };
         let expected: BTreeSet<String> = webhooks
             .iter()
-            .filter(|webhook| may_match(webhook, &write))
+            .filter(|webhook| {
+                may_match(webhook, &write) && certainty(webhook, Some(&own_labels)) != Match::No
+            })
             .map(|webhook| webhook.name.clone())
             .collect();
         called(engine);
@@ -286,18 +301,24 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         lab.admin
             .ensure(&objects::binding("cluster-admin", "Group", group, None));
     }
-    let hook = |name: &str, passing: bool| {
-        let namespaces = ["kube-system", "kube-public", "red"]
-            .map(|name| name.parse().unwrap())
-            .into();
+    let names = |names: &[&str]| names.iter().map(|name| name.parse().unwrap()).collect();
+    let usual = Exemption {
+        namespaces: names(&["kube-system", "kube-public", "red"]),
+        ..Exemption::default()
+    };
+    let draining = Exemption {
+        drain: true,
+        uncordon: true,
+        ..usual.clone()
+    };
+    let networked = Exemption {
+        network: names(&["blue"]),
+        operators: names(&["blue", "red"]),
+        ..usual.clone()
+    };
+    let hook = |name: &str, exemption: &Exemption| {
         let mut hook = by_url(name, engine);
-        let expression = Exemption {
-            namespaces,
-            drain: passing,
-            uncordon: passing,
-            ..Exemption::default()
-        }
-        .expression();
+        let expression = exemption.expression();
         hook.0["matchConditions"]
             .as_array_mut()
             .unwrap()
@@ -308,8 +329,9 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         VALIDATING,
         "exempted",
         &[
-            hook("usual.lab.test", false),
-            hook("draining.lab.test", true),
+            hook("usual.lab.test", &usual),
+            hook("draining.lab.test", &draining),
+            hook("networked.lab.test", &networked),
             by_url("all.lab.test", engine),
         ],
     ));
@@ -317,7 +339,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
     let identities: [(&str, &[&str], &str); 11] = [
         ("tenant", &[], "nobody"),
         ("system:anonymous", &[], "nobody"),
-        ("system:serviceaccount:blue:default", &[], "nobody"),
+        ("system:serviceaccount:blue:default", &[], "cni"),
         ("system:serviceaccount:red-herring:default", &[], "nobody"),
         ("system:serviceaccount:red:default", &[], "component"),
         (
@@ -352,7 +374,19 @@ fn the_condition_spares_recovery_writes_and_never_errors(
                 && (trial.resource == "pods/status"
                     || (trial.operation, trial.resource) == ("DELETE", "pods"))
             || *role == "agent" && on_nodes;
-        let expected = [("all", false), ("usual", usual), ("draining", draining)];
+        let is_red = *user == "system:serviceaccount:red:default";
+        let runs_pods =
+            matches!(*role, "cni" | "node" | "agent") || *role == "component" && !is_red;
+        let networked = usual
+            || trial.operation != "CONNECT" && trial.namespace == Some("blue") && runs_pods
+            || *role == "cni" && on_nodes
+            || (*role == "cni" || is_red) && trial.resource == "disks";
+        let expected = [
+            ("all", false),
+            ("usual", usual),
+            ("draining", draining),
+            ("networked", networked),
+        ];
         let expected = expected
             .iter()
             .filter(|(_, spared)| !spared)

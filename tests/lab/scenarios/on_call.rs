@@ -5,13 +5,14 @@ use std::{collections::BTreeSet, process::Command};
 use lab::{
     Lab,
     api::{items, text},
+    container::LONGEST_BACK_OFF,
     incident::{CONFIGURATION, WEBHOOK},
     objects::{self, Hook, MUTATING, VALIDATING, configuration},
     talos::documents,
     tools::{read, repository, run_with_input, tool},
     wait,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     outage::Outage,
@@ -96,6 +97,45 @@ fn metrics_events_and_json_logs_tell_of_an_opening(lab: &mut Lab) {
     );
 }
 
+/// Two backends whose pods crash have their openings reverted, one after the other.
+fn use_the_guard_and_replace_a_pod(lab: &Lab, earlier: &[Value]) {
+    for original in earlier {
+        lab.admin.delete(&objects::path_of(original)).unwrap();
+    }
+    lab.runtime.settings().first_back_off = LONGEST_BACK_OFF;
+    let engines = ["alpha", "beta"].map(|name| lab.deploy(name, "policy", "Deployment"));
+    for engine in &engines {
+        engine.exits_unless(|| false);
+        lab.kill_pods(&engine.namespace);
+        lab.crash_looping_pod(&engine.namespace);
+    }
+    let agent = lab.agent(&[]);
+    for engine in &engines {
+        let name = &engine.namespace;
+        let hook = Hook::new(&format!("{name}.lab.test"), engine, &["pods"]).only_in(&[name]);
+        let original = lab.register(&configuration(VALIDATING, name, &[hook]));
+        let _ = lab
+            .admin
+            .create(&objects::pod(&format!("{name}/call"), &json!({})));
+        for _ in 0..2 {
+            lab.wait_until_open(&original);
+            lab.admin
+                .merge(
+                    &objects::path_of(&original),
+                    &json!({"webhooks": original["webhooks"]}),
+                )
+                .unwrap();
+        }
+        agent.says(&[&format!(
+            "guarded the openings against the ServiceAccounts of {name}"
+        )]);
+    }
+    agent.says(&["deleted pod"]);
+    lab.kubectl(&["delete", "validatingwebhookconfigurations", "alpha", "beta"])
+        .exits(0);
+    wait::until("the guard to go", || agent.count("unguarded") == 2);
+}
+
 fn every_shipped_permission_is_used(lab: &mut Lab) {
     lab.apply_file(&repository().join("manifests/rbac-uncordon.yaml"));
     let engine = lab.deploy_kyverno();
@@ -121,8 +161,13 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
     lab.unwedge(&["open", "policy", "--stop-backend", "--for=2s", "--yes"]);
     agent.says(&["scaled kyverno/engine back"]);
 
+    let mut late = objects::workload("Deployment", "tenant/late", "late", 1);
+    late["spec"]["paused"] = true.into();
+    lab.admin.ensure(&late);
     lab.admin.ensure(&objects::posing_as_stopped("bait", 1));
     agent.says(&["tenant/bait proves nothing"]);
+    drop(agent);
+    use_the_guard_and_replace_a_pod(lab, &originals);
 
     let mut granted = BTreeSet::new();
     let roles = ["rbac.yaml", "rbac-uncordon.yaml"]

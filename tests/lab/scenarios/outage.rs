@@ -1,13 +1,17 @@
-//! An outage that lasts as long as a scenario wants.
+//! An outage that lasts as long as a scenario wants, and its end.
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use lab::{Lab, engine::Engine};
+use lab::{Lab, engine::Engine, objects::Hook};
+use serde_json::{Value, json};
 
-/// Until it ends, the engine's pods crash as they start.
+/// Whatever is opened under this flag was seen to be in a cycle.
+pub const NO_HOLD_ENDS: &str = "--hold=1h";
+
+/// Until it ends, the engine's pods do not become ready.
 pub struct Outage(Arc<AtomicBool>);
 
 impl Outage {
@@ -35,4 +39,21 @@ pub fn lose_pods(lab: &Lab, engine: &Engine) {
         lab.backends(&engine.name()) == 0
     });
     engine.behaviour().works_if = Arc::new(|| true);
+}
+
+/// Guards the tenant's pods, in scenarios whose deadlock is about something else.
+pub fn tenant_guard(engine: &Engine) -> Hook {
+    Hook::new("tenants.policy.test", engine, &["pods"])
+        .only_in(&["tenant"])
+        .with("timeoutSeconds", json!(1))
+}
+
+/// Returns the agent's log.
+#[track_caller]
+pub fn agent_heals(lab: &Lab, flags: &[&str], originals: &[&Value]) -> String {
+    let (intruder, agent) = (lab.intruder(), lab.agent(flags));
+    agent.says(&["recovered"]);
+    lab.assert_healed(originals);
+    intruder.assert_kept_out();
+    agent.log()
 }

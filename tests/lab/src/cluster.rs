@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Api, Refusal, items, text},
+    container::Image,
     control_plane::{ControlPlane, Host},
     datapath::{Datapath, socket},
     engine::{self, Engine},
@@ -35,11 +36,11 @@ pub struct Setup {
     /// Use BPF maps where root allows it.
     pub bpf: bool,
     pub leader_election: bool,
-    /// Pods start only where a pod of this namespace's CNI DaemonSet runs.
-    pub cni_namespace: Option<&'static str>,
     /// Install the shipped RBAC.
     pub rbac: bool,
     pub api_flags: &'static [&'static str],
+    /// Each after a comma.
+    pub more_controllers: &'static str,
     pub ca: Option<Pair>,
 }
 
@@ -51,9 +52,10 @@ impl Default for Setup {
             ipv6: false,
             bpf: true,
             leader_election: false,
-            cni_namespace: None,
+
             rbac: true,
             api_flags: &[],
+            more_controllers: "",
             ca: None,
         }
     }
@@ -99,9 +101,8 @@ impl Lab {
         let pods = Mirror::new(&admin, "/api/v1/pods");
         let runtime = Runtime {
             pods,
-            engines: Arc::default(),
             ipv6: setup.ipv6,
-            needs_cni: setup.cni_namespace.is_some(),
+            settings: Arc::default(),
         };
         let directory = sandbox.directory.clone();
         let mut lab = Self {
@@ -135,7 +136,7 @@ impl Lab {
             .unwrap()
             .push(json!({"name": "udp", "port": 53, "protocol": "UDP"}));
         let owns_its_namespace = json!({"roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [{"kind": "User", "name": "tenant"}]});
-        let mut all = vec![
+        let all = [
             objects::namespace("tenant"),
             object(RBAC, "RoleBinding", "tenant/owner", owns_its_namespace),
             dns,
@@ -143,17 +144,6 @@ impl Lab {
             objects::workload("Deployment", "kube-system/coredns", "dns", 2),
             objects::workload("Deployment", SHOP, "shop", 1),
         ];
-        if let Some(namespace) = setup.cni_namespace {
-            let mut cni = objects::workload(
-                "DaemonSet",
-                &format!("{namespace}/cni"),
-                kubelet::CNI_LABEL,
-                1,
-            );
-            cni["spec"]["template"]["spec"]["volumes"] =
-                json!([{"name": "conf", "hostPath": {"path": "/etc/cni/net.d"}}]);
-            all.extend([objects::namespace(namespace), cni]);
-        }
         all.iter().for_each(|object| self.admin.ensure(object));
     }
 
@@ -188,17 +178,58 @@ impl Lab {
     /// Runs an engine behind a Service, from a workload of this kind, and waits for the whole cluster.
     pub fn deploy(&self, namespace: &str, service: &str, kind: &str) -> Engine {
         let engine = Engine::new(namespace, service);
-        self.runtime.engines.lock().unwrap().push(engine.clone());
-        let mut front = objects::service(&engine.name(), engine::LABEL, 443);
-        if service == "kyverno-svc" && !self.runtime.ipv6 {
+        let workload = objects::workload(kind, &format!("{namespace}/engine"), engine::LABEL, 1);
+        self.run_behind_service(&engine, &workload);
+        engine
+    }
+
+    pub fn run_behind_service(&self, engine: &Engine, workload: &Value) {
+        self.add_image(engine.clone());
+        let mut front = objects::service(&engine.name(), engine.label, 443);
+        if engine.service == "kyverno-svc" && !self.runtime.ipv6 {
             front["spec"]["clusterIP"] = json!("10.109.202.249");
         }
-        let workload = objects::workload(kind, &format!("{namespace}/engine"), engine::LABEL, 1);
-        [objects::namespace(namespace), front, workload]
-            .iter()
-            .for_each(|object| self.admin.ensure(object));
+        for object in [&objects::namespace(&engine.namespace), &front, workload] {
+            self.admin.ensure(object);
+        }
         self.wait_for_services(&[API, DNS, SHOP, &engine.name()]);
-        engine
+    }
+
+    /// It applies to pods that start from now on.
+    pub fn add_image(&self, image: impl Image + 'static) {
+        self.runtime.settings().images.push(Arc::new(image));
+    }
+
+    /// Creates a ServiceAccount, with a ClusterRole everywhere.
+    pub fn bind_account(&self, namespace: &str, name: &str, role: &str) {
+        self.admin.ensure(&object(
+            "v1",
+            "ServiceAccount",
+            &format!("{namespace}/{name}"),
+            json!({}),
+        ));
+        let mut binding = objects::binding(role, "ServiceAccount", name, Some(namespace));
+        binding["metadata"]["name"] = json!(format!("lab-{role}-{namespace}-{name}"));
+        self.admin.ensure(&binding);
+    }
+
+    /// From now on, other pods start only beside a ready pod of this DaemonSet.
+    pub fn install_cni(&self, namespace: &str) {
+        self.admin.ensure(&objects::namespace(namespace));
+        self.bind_account(namespace, "cni", "system:node");
+        self.admin.ensure(&objects::cni(namespace));
+        let is_ready =
+            |pod: &Value| kubelet::has_label(pod, kubelet::CNI_LABEL) && kubelet::is_running(pod);
+        wait::until("the CNI", || self.pods(namespace).iter().any(is_ready));
+        self.runtime.settings().needs_cni = true;
+    }
+
+    /// Restarts the first node's containers, as its reboot does.
+    pub fn restart_containers(&self) {
+        self.runtime.settings().is_rebooting = true;
+        wait::until("the containers to end", || {
+            !self.runtime.settings().is_rebooting
+        });
     }
 
     /// Creates a configuration, and returns it as stored once every API server uses it.

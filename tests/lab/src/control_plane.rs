@@ -197,7 +197,7 @@ impl ControlPlane {
             )
         };
         let manager = [
-            format!("--controllers={CONTROLLERS}"),
+            format!("--controllers={CONTROLLERS}{}", setup.more_controllers),
             format!("--service-account-private-key-file={account_key}"),
             format!("--root-ca-file={ca_file}"),
             format!("--cluster-signing-cert-file={ca_file}"),

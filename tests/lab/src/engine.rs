@@ -2,16 +2,23 @@
 
 use std::{
     io::Write,
-    net::{SocketAddr, TcpStream},
-    sync::{Arc, Mutex, MutexGuard},
+    net::{IpAddr, SocketAddr, TcpStream},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
 
 use crate::{
-    api::text,
+    api::{Api, text},
+    container::{Image, Running},
     http::{Listener, Request, listen, respond, serve_tls},
+    kubelet::{has_label, is_running},
     pki::Pair,
+    wait::{Repeating, every},
 };
 
 pub const PORT: u16 = 9443;
@@ -20,13 +27,19 @@ pub const LABEL: &str = "lab/engine";
 pub const FORBIDDEN: &str = "pods labelled forbidden are not allowed";
 pub const BROKEN: &str = "internal error: failed to load the policy context";
 
+const RETRY: Duration = Duration::from_millis(500);
+
 pub type Condition = Arc<dyn Fn() -> bool + Send + Sync>;
+/// Repeated every 10 ms while a container runs. It exits at the first false.
+pub type Work = Box<dyn FnMut() -> bool + Send>;
 
 #[derive(Clone)]
 pub struct Engine {
     pub namespace: String,
     pub service: String,
     pub ca: Pair,
+    /// The label of its pods.
+    pub label: &'static str,
     behaviour: Arc<Mutex<Behaviour>>,
 }
 
@@ -38,7 +51,11 @@ pub struct Behaviour {
     pub hangs: bool,
     /// It denies every pod with an internal error, until a pod of its own starts.
     pub broken: bool,
-    /// What a pod must achieve before it is ready.
+    /// How long a container takes before it listens.
+    pub start_up: Duration,
+    /// Makes the work of each container.
+    pub work: Option<Arc<dyn Fn() -> Work + Send + Sync>>,
+    /// What a container keeps trying before it listens.
     pub starts_if: Condition,
     /// It answers 500 unless this holds.
     pub works_if: Condition,
@@ -58,6 +75,8 @@ impl Engine {
             crashed: false,
             hangs: false,
             broken: false,
+            start_up: Duration::ZERO,
+            work: None,
             starts_if: Arc::new(|| true),
             works_if: Arc::new(|| true),
             on_stop: Arc::new(|| ()),
@@ -68,8 +87,27 @@ impl Engine {
             namespace: namespace.into(),
             service: service.into(),
             ca,
+            label: LABEL,
             behaviour: Arc::new(Mutex::new(behaviour)),
         }
+    }
+
+    /// Stands for any other program, in the pods with this label.
+    pub fn in_pods(namespace: &str, label: &'static str) -> Self {
+        let mut engine = Self::new(namespace, "none");
+        engine.label = label;
+        engine
+    }
+
+    /// Each container tries this once as it starts.
+    pub fn exits_unless(&self, succeeds: impl Fn() -> bool + Clone + Send + Sync + 'static) {
+        self.behaviour().work = Some(Arc::new(move || {
+            let (succeeds, mut has_succeeded) = (succeeds.clone(), false);
+            Box::new(move || {
+                has_succeeded = has_succeeded || succeeds();
+                has_succeeded
+            })
+        }));
     }
 
     /// Its Service, as `NAMESPACE/NAME`.
@@ -129,5 +167,92 @@ impl Engine {
         let response = json!({"uid": review["request"]["uid"], "allowed": denial.is_none(), "status": {"message": denial}});
         let reply = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         respond(stream, 200, "", reply.to_string().as_bytes())
+    }
+}
+
+impl Image for Engine {
+    fn is_for(&self, pod: &Value) -> bool {
+        pod["metadata"]["namespace"] == *self.namespace && has_label(pod, self.label)
+    }
+
+    fn retire(&self) {
+        let mut behaviour = self.behaviour();
+        behaviour.work = None;
+        behaviour.starts_if = Arc::new(|| true);
+    }
+
+    fn start(&self, pod: &Value, ip: IpAddr, _: &Api) -> Option<Box<dyn Running>> {
+        let (start_up, make_work) = {
+            let behaviour = self.behaviour();
+            (behaviour.start_up, behaviour.work.clone())
+        };
+        let mut work = make_work.map(|make| make());
+        let has_exited = Arc::new(AtomicBool::new(work.as_mut().is_some_and(|work| !work())));
+        let exited = has_exited.clone();
+        Some(Box::new(Instance {
+            engine: self.clone(),
+            address: SocketAddr::new(ip, PORT),
+            // A pod that a snapshot brings back goes on as it was.
+            has_started: is_running(pod) && work.is_none(),
+            next_try: Instant::now() + start_up,
+            listener: None,
+            has_exited,
+            work: work.map(|mut work| {
+                every(10, move || {
+                    exited.store(exited.load(Relaxed) || !work(), Relaxed)
+                })
+            }),
+        }))
+    }
+}
+
+struct Instance {
+    engine: Engine,
+    address: SocketAddr,
+    has_started: bool,
+    next_try: Instant,
+    /// And whether it was hanging when it began to listen.
+    listener: Option<(Listener, bool)>,
+    has_exited: Arc<AtomicBool>,
+    work: Option<Repeating>,
+}
+
+impl Instance {
+    fn follow_behaviour(&mut self) {
+        if !self.has_started && Instant::now() >= self.next_try {
+            let starts_if = self.engine.behaviour().starts_if.clone();
+            self.has_started = starts_if();
+            self.next_try = Instant::now() + RETRY;
+            self.engine.behaviour().broken &= !self.has_started;
+        }
+        let wanted = Some(self.engine.behaviour())
+            .filter(|behaviour| self.has_started && !behaviour.crashed)
+            .map(|behaviour| behaviour.hangs);
+        if wanted != self.listener.as_ref().map(|(_, hangs)| *hangs) {
+            self.listener = None;
+            self.listener = wanted.map(|hangs| (self.engine.listen(self.address), hangs));
+        }
+    }
+}
+
+impl Running for Instance {
+    fn has_exited(&mut self) -> bool {
+        let has_exited = self.has_exited.load(Relaxed);
+        if !has_exited {
+            self.follow_behaviour();
+        }
+        has_exited
+    }
+
+    fn passes(&mut self, probe: &Value) -> bool {
+        self.has_started && (probe.is_null() || matches!(self.listener, Some((_, false))))
+    }
+
+    fn stop(&mut self) -> bool {
+        self.work = None;
+        self.listener = None;
+        let on_stop = self.engine.behaviour().on_stop.clone();
+        on_stop();
+        true
     }
 }

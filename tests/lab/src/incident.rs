@@ -1,6 +1,9 @@
 //! The restore deadlock: Kyverno must approve the EndpointSlice that would make Kyverno reachable.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 
@@ -17,12 +20,27 @@ pub const CONFIGURATION: &str = "kyverno-resource-validating-webhook-cfg";
 pub const WEBHOOK: &str = "validate.kyverno.svc-fail";
 pub const EVERY_SERVICE: [&str; 4] = [KYVERNO, API, DNS, SHOP];
 pub const ENDPOINT_KEYS: [&str; 3] = ["endpointslices", "services/endpoints", "masterleases"];
+pub const ALL_RUNTIME_STATE: [&str; 5] = [
+    ENDPOINT_KEYS[0],
+    ENDPOINT_KEYS[1],
+    ENDPOINT_KEYS[2],
+    "leases",
+    "pods",
+];
+/// A short one, and one that takes the kubelet's back-off to its full five minutes.
+pub const OUTAGES: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(330)];
 pub const GUARDED: [&str; 3] = ["pods", "endpointslices", "endpoints"];
 
 pub fn kyverno_configuration(hook: Hook) -> Value {
     let mut configuration = configuration(VALIDATING, CONFIGURATION, &[hook]);
     configuration["metadata"]["labels"] = json!({"webhook.kyverno.io/managed-by": "kyverno"});
     configuration
+}
+
+/// The incident's webhook, with the exclusions of Kyverno's chart. Of all that the backend needs, it blocks
+/// only the endpoints of the API.
+pub fn usual_hook(engine: &Engine) -> Hook {
+    Hook::new(WEBHOOK, engine, &GUARDED).except_in(&["kube-system", "kyverno"])
 }
 
 impl Lab {
@@ -45,6 +63,43 @@ impl Lab {
         self.restore_without(&ENDPOINT_KEYS);
         self.plane.start();
         self.assert_stuck(KYVERNO);
+    }
+
+    /// Reboots the node into a snapshot without these keys. Its containers start before the API server does.
+    pub fn reboot_without(&mut self, lost: &[&str]) {
+        self.restore_without(lost);
+        self.restart_containers();
+        self.plane.start();
+    }
+
+    /// Lets an outage last this long from its first failed call, and shows that it does not end by itself.
+    #[track_caller]
+    pub fn stay_stuck_for(&self, outage: Duration, service: &str) {
+        let since = objects::now();
+        wait::until("a failed call", || {
+            self.failed_calls()
+                .iter()
+                .any(|line| line[..19] >= since[..19])
+        });
+        let began = Instant::now();
+        while began.elapsed() < outage {
+            assert!(
+                !self.is_serving(service),
+                "the cluster healed without the agent"
+            );
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    }
+
+    /// Waits for a pod of a namespace to be in CrashLoopBackOff, and returns its name.
+    #[track_caller]
+    pub fn crash_looping_pod(&self, namespace: &str) -> String {
+        let find = || {
+            self.pods(namespace)
+                .into_iter()
+                .find(crate::kubelet::is_backing_off)
+        };
+        crate::api::text(&wait::some("a pod to crash again", find), "/metadata/name").into()
     }
 
     /// The same deadlock without a restart, for scenarios that are not about the restore itself.

@@ -1,10 +1,10 @@
-//! The simulated kubelet. It makes a real kubelet's writes under a node's identity, and runs engines.
+//! The simulated kubelet. It makes a real kubelet's writes under a node's identity, and runs containers.
 
 use std::{
     collections::BTreeMap,
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicU16, Ordering},
     },
     time::{Duration, Instant},
@@ -14,8 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Api, Refusal, text},
-    engine::{self, Engine},
-    http::Listener,
+    container::{Container, FIRST_BACK_OFF, Image},
     mirror::Mirror,
     objects::now,
     wait::{Repeating, every},
@@ -30,10 +29,36 @@ const RETRY: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Runtime {
     pub pods: Mirror,
-    pub engines: Arc<Mutex<Vec<Engine>>>,
     pub ipv6: bool,
-    /// Other pods start only where a CNI pod runs.
+    pub settings: Arc<Mutex<Settings>>,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub images: Vec<Arc<dyn Image>>,
+    /// Other pods start only where a CNI pod is ready.
     pub needs_cni: bool,
+    /// A longer one stands for an outage that has already lasted.
+    pub first_back_off: Duration,
+    /// Setting this restarts the first node's containers.
+    pub is_rebooting: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            images: Vec::new(),
+            needs_cni: false,
+            first_back_off: FIRST_BACK_OFF,
+            is_rebooting: false,
+        }
+    }
+}
+
+impl Runtime {
+    pub fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock().unwrap()
+    }
 }
 
 struct Kubelet {
@@ -42,26 +67,18 @@ struct Kubelet {
     runtime: Runtime,
     containers: BTreeMap<String, Container>,
     next_heartbeat: Instant,
-    /// When each pod whose last write failed is tried again.
+    /// When each pod whose last write failed is written again.
     retries: BTreeMap<String, Instant>,
-}
-
-struct Container {
-    ip: IpAddr,
-    engine: Option<Engine>,
-    /// And whether it was hanging when it began to listen.
-    listener: Option<(Listener, bool)>,
 }
 
 /// The node lives until the result is dropped.
 pub fn start(admin: &Api, name: &str, runtime: &Runtime) -> Repeating {
-    let (api, runtime, now) = (admin.as_node(name), runtime.clone(), Instant::now());
     let mut kubelet = Kubelet {
-        api,
+        api: admin.as_node(name),
         name: name.into(),
-        runtime,
+        runtime: runtime.clone(),
         containers: BTreeMap::new(),
-        next_heartbeat: now,
+        next_heartbeat: Instant::now(),
         retries: BTreeMap::new(),
     };
     every(40, move || kubelet.sync())
@@ -70,12 +87,17 @@ pub fn start(admin: &Api, name: &str, runtime: &Runtime) -> Repeating {
 impl Kubelet {
     fn sync(&mut self) {
         if Instant::now() >= self.next_heartbeat {
-            self.next_heartbeat = Instant::now()
-                + if self.heartbeat().is_ok() {
-                    HEARTBEAT
-                } else {
-                    RETRY
-                };
+            let pause = if self.heartbeat().is_ok() {
+                HEARTBEAT
+            } else {
+                RETRY
+            };
+            self.next_heartbeat = Instant::now() + pause;
+        }
+        let settings = self.runtime.settings().clone();
+        if settings.is_rebooting && self.name == "cp1" {
+            self.containers.values_mut().for_each(Container::reboot);
+            self.runtime.settings().is_rebooting = false;
         }
         let is_mine = |pod: &&Value| text(pod, "/spec/nodeName") == self.name;
         let pods: Vec<Value> = self
@@ -95,20 +117,24 @@ impl Kubelet {
         self.retries.retain(|_, at| Instant::now() < *at);
         for pod in &pods {
             let uid = text(pod, "/metadata/uid");
-            let has_network = has_cni || !self.runtime.needs_cni || has_label(pod, CNI_LABEL);
-            if has_network && !self.retries.contains_key(uid) && self.sync_pod(pod).is_err() {
+            let has_network = has_cni || !settings.needs_cni || pod["spec"]["hostNetwork"] == true;
+            let written = if pod["metadata"]["deletionTimestamp"].is_string() {
+                self.end_pod(pod)
+            } else if has_network || self.containers.contains_key(uid) {
+                self.run_pod(pod, &settings)
+            } else {
+                Ok(())
+            };
+            if written.is_err() {
                 self.retries.insert(uid.into(), Instant::now() + RETRY);
             }
         }
-        self.containers
-            .values_mut()
-            .for_each(Container::follow_engine);
     }
 
     fn heartbeat(&self) -> Result<(), Refusal> {
         let name = &self.name;
         if let Err(Refusal(404, _)) = self.api.get(&format!("/api/v1/nodes/{name}")) {
-            self.api.create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}}}))?;
+            self.api.create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}}}))?;
         }
         let room = json!({"cpu": "64", "memory": "256Gi", "pods": "1000"});
         let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": now()});
@@ -127,75 +153,62 @@ impl Kubelet {
         }
     }
 
-    fn sync_pod(&mut self, pod: &Value) -> Result<(), Refusal> {
-        let (uid, namespace) = (text(pod, "/metadata/uid"), text(pod, "/metadata/namespace"));
-        let path = format!(
-            "/api/v1/namespaces/{namespace}/pods/{}",
-            text(pod, "/metadata/name")
-        );
-        if pod["metadata"]["deletionTimestamp"].is_string() {
-            if let Some(engine) = self
-                .containers
-                .remove(uid)
-                .and_then(|container| container.engine)
-            {
-                let on_stop = engine.behaviour().on_stop.clone();
-                on_stop();
-            }
-            return self.api.delete(&path).map(drop);
-        }
-        if !self.containers.contains_key(uid) {
-            let engines = self.runtime.engines.lock().unwrap().clone();
-            let engine = engines
-                .into_iter()
-                .find(|engine| engine.namespace == namespace && has_label(pod, engine::LABEL));
-            if let Some(engine) = engine.as_ref().filter(|_| !is_running(pod)) {
-                let starts_if = engine.behaviour().starts_if.clone();
-                if !starts_if() {
-                    return Err(Refusal(0, "the container exited".into()));
-                }
-                engine.behaviour().broken = false;
-            }
-            let ip = text(pod, "/status/podIP")
-                .parse()
-                .unwrap_or_else(|_| next_ip(self.runtime.ipv6));
-            self.containers.insert(
-                uid.into(),
-                Container {
-                    ip,
-                    engine,
-                    listener: None,
-                },
-            );
-        }
-        let container = self.containers.get_mut(uid).unwrap();
-        container.follow_engine();
-        if !is_running(pod) {
-            let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": now()});
-            let status = json!({"phase": "Running", "podIP": container.ip, "podIPs": [{"ip": container.ip}], "conditions": [ready]});
-            self.api
-                .merge(&format!("{path}/status"), &json!({"status": status}))?;
+    fn end_pod(&mut self, pod: &Value) -> Result<(), Refusal> {
+        let uid = text(pod, "/metadata/uid");
+        let has_ended = self
+            .containers
+            .get_mut(uid)
+            .is_none_or(|container| container.stop(pod));
+        if has_ended && !self.retries.contains_key(uid) {
+            self.api.delete(&path_of(pod))?;
         }
         Ok(())
     }
-}
 
-impl Container {
-    fn follow_engine(&mut self) {
-        let Some(engine) = &self.engine else { return };
-        let wanted = Some(engine.behaviour())
-            .filter(|behaviour| !behaviour.crashed)
-            .map(|behaviour| behaviour.hangs);
-        if wanted != self.listener.as_ref().map(|(_, hangs)| *hangs) {
-            self.listener = None;
-            self.listener =
-                wanted.map(|hangs| (engine.listen(SocketAddr::new(self.ip, engine::PORT)), hangs));
+    fn run_pod(&mut self, pod: &Value, settings: &Settings) -> Result<(), Refusal> {
+        let uid = text(pod, "/metadata/uid");
+        let container = self.containers.entry(uid.into()).or_insert_with(|| {
+            let ip = text(pod, "/status/podIP")
+                .parse()
+                .unwrap_or_else(|_| next_ip(self.runtime.ipv6));
+            let image = settings.images.iter().find(|image| image.is_for(pod));
+            Container::new(ip, image.cloned())
+        });
+        container.sync(pod, &self.api, settings.first_back_off);
+
+        let status = container.status(pod);
+        let stored = &pod["status"]["containerStatuses"][0];
+        let is_reported = is_running(pod) == container.is_ready()
+            && ["/restartCount", "/state/waiting/reason"]
+                .iter()
+                .all(|field| stored.pointer(field) == status.pointer(field));
+        if is_reported || self.retries.contains_key(uid) {
+            return Ok(());
         }
+        let ready = json!({"type": "Ready", "status": if container.is_ready() { "True" } else { "False" }, "lastTransitionTime": now()});
+        let status = json!({"status": {
+            "phase": "Running", "podIP": container.ip, "podIPs": [{"ip": container.ip}],
+            "conditions": [ready], "containerStatuses": [status],
+        }});
+        self.api
+            .merge(&format!("{}/status", path_of(pod)), &status)
+            .map(drop)
     }
 }
 
-fn has_label(pod: &Value, label: &str) -> bool {
+/// The items of a list have no kind.
+fn path_of(pod: &Value) -> String {
+    let [namespace, name] = ["/metadata/namespace", "/metadata/name"].map(|field| text(pod, field));
+    format!("/api/v1/namespaces/{namespace}/pods/{name}")
+}
+
+pub fn has_label(pod: &Value, label: &str) -> bool {
     pod["metadata"]["labels"].get(label).is_some()
+}
+
+pub fn is_backing_off(pod: &Value) -> bool {
+    let container = &pod["status"]["containerStatuses"][0];
+    container["state"]["waiting"]["reason"] == "CrashLoopBackOff" && container["restartCount"] != 0
 }
 
 pub fn is_running(pod: &Value) -> bool {

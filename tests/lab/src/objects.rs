@@ -77,6 +77,35 @@ pub fn workload(kind: &str, name: &str, label: &str, replicas: usize) -> Value {
     object("apps/v1", kind, name, json!({"spec": spec}))
 }
 
+/// A DaemonSet that looks like a CNI, and runs as the ServiceAccount `cni`.
+pub fn cni(namespace: &str) -> Value {
+    let mut cni = workload(
+        "DaemonSet",
+        &format!("{namespace}/cni"),
+        crate::kubelet::CNI_LABEL,
+        1,
+    );
+    let pod = &mut cni["spec"]["template"]["spec"];
+    pod["hostNetwork"] = json!(true);
+    pod["serviceAccountName"] = json!("cni");
+    pod["priorityClassName"] = json!("system-node-critical");
+    pod["volumes"] = json!([{"name": "conf", "hostPath": {"path": "/etc/cni/net.d"}}]);
+    cni
+}
+
+/// A kind of the group `lab.test` that takes any contents.
+pub fn custom_kind(kind: &str, scope: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]);
+    let spec = json!({"group": "lab.test", "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": versions});
+    object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &format!("{plural}.lab.test"),
+        json!({"spec": spec}),
+    )
+}
+
 /// A tenant's Deployment that poses as one that unwedge stopped, and that never gets a ready pod.
 pub fn posing_as_stopped(name: &str, replicas: usize) -> Value {
     let mut deployment = workload("Deployment", &format!("tenant/{name}"), name, 0);

@@ -53,11 +53,19 @@ const KEPT: [&str; 4] = ["kubernetes", "kube-dns", "coredns", "shop"];
 impl Lab {
     /// Removes webhooks, backends, workloads, Events and logs. Namespaces and RBAC stay.
     fn reset(&mut self) {
-        for kind in ["mutating", "validating"] {
+        // An owner creates its configuration again for as long as it runs.
+        for image in &self.runtime.settings().images {
+            image.retire();
+        }
+        self.restart_containers();
+        for resource in [
+            "mutatingwebhookconfigurations",
+            "validatingwebhookconfigurations",
+            "validatingadmissionpolicybindings",
+            "validatingadmissionpolicies",
+        ] {
             self.admin
-                .delete(&format!(
-                    "/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
-                ))
+                .delete(&format!("/apis/admissionregistration.k8s.io/v1/{resource}"))
                 .unwrap();
         }
         [MUTATING, VALIDATING]
@@ -73,7 +81,11 @@ impl Lab {
                 .sum();
             removed + self.clear("/api/v1", "pods") + self.clear("/api/v1", "services") == 0
         });
-        self.runtime.engines.lock().unwrap().clear();
+        let images = std::mem::take(&mut *self.runtime.settings()).images;
+        let has_program = |pod: &serde_json::Value| images.iter().any(|image| image.is_for(pod));
+        if self.pods("kube-system").iter().any(has_program) {
+            self.kill_pods("kube-system");
+        }
         // Their controllers may still be backing off, and the last agent may have been killed in the middle of
         // a nudge, which the next would clean up.
         for (root, resource) in [("/apis/apps/v1", "replicasets"), ("/api/v1", "services")] {

@@ -4,7 +4,9 @@ use std::{process::ExitCode, time::Instant};
 
 use lab::{
     Lab, Setup,
-    incident::{EVERY_SERVICE, GUARDED},
+    cluster::API,
+    hard_engine::Habits,
+    incident::{ENDPOINT_KEYS, EVERY_SERVICE, usual_hook},
     sandbox::{self, Sandbox},
     tools::table,
     wait,
@@ -30,10 +32,13 @@ fn demonstrate(sandbox: &Sandbox) {
             "   Left out without root: the BPF maps, the connect hook and bpftool. A proxy stands in for them."
         );
     }
-    let (_, original) = lab.install_kyverno(&GUARDED);
+    let (_, original) = lab.install_hard_engine(Habits::default(), usual_hook);
 
-    println!("\n2. Restoring an etcd snapshot that has no endpoints.");
-    lab.deadlock();
+    println!("\n2. Rebooting into an etcd snapshot that has no endpoints.");
+    lab.reboot_without(&ENDPOINT_KEYS);
+    let crashed = lab.crash_looping_pod("kyverno");
+    lab.assert_stuck(API);
+    println!("   Kyverno exits without the API, and {crashed} is in CrashLoopBackOff.");
     let intruder = lab.intruder();
     println!(
         "   It is stuck. The API server repeats:\n   {}",
@@ -79,7 +84,7 @@ fn demonstrate(sandbox: &Sandbox) {
             .map(|((name, before), after)| [name, before, after]),
     );
     println!(
-        "\nWebhook answering after   {:.1} s",
+        "\nPolicy enforced after     {:.1} s",
         answering.unwrap().as_secs_f64()
     );
     println!(

@@ -10,7 +10,7 @@ use sim::{
 
 use crate::timers::{becomes, plant, stays};
 
-/// Puts a configuration back within 20 ms of any change, as Kyverno does, until the result is aborted.
+/// Puts a configuration back within 20 ms of any change, past any guard, until the result is aborted.
 pub fn guard(cluster: &std::rc::Rc<Cluster>, original: &Value) -> tokio::task::JoinHandle<()> {
     let (cluster, original) = (cluster.clone(), original.clone());
     tokio::task::spawn_local(async move {
@@ -227,7 +227,7 @@ fn an_owners_rewrites_do_not_lengthen_a_drop() {
 }
 
 #[test]
-fn an_owner_that_reverts_at_once_is_reported_and_retried_once_a_minute() {
+fn someone_else_who_reverts_at_once_is_reported_and_retried_once_a_minute() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods"]).await;
         backend.crash(&cluster);
@@ -241,7 +241,8 @@ fn an_owner_that_reverts_at_once_is_reported_and_retried_once_a_minute() {
                 .contains("once a minute. Next: unwedge open policy --stop-backend")
         );
         pass(55).await;
-        assert_eq!(agent.count("WARN  opened"), 3);
+        // Two call for the guard, and three more show that it does not apply.
+        assert_eq!(agent.count("WARN  opened"), 5);
         assert!(agent.metrics().contains(r#"state="contested"} 1"#));
 
         owner.abort();
@@ -251,7 +252,7 @@ fn an_owner_that_reverts_at_once_is_reported_and_retried_once_a_minute() {
         within(20, "the end", || cluster.is_as_before(&[&original])).await;
         assert_eq!(
             (agent.count("WARN  opened"), cluster.intrusions.get()),
-            (4, 0)
+            (6, 0)
         );
     });
 }
@@ -266,7 +267,10 @@ fn an_owner_may_erase_the_condition_or_the_record() {
         let mut rewritten = original.clone();
         rewritten["webhooks"] = json!([
             original["webhooks"][0],
-            objects::hook("added.test", "policy", &["ingresses"])
+            objects::except_in(
+                objects::hook("added.test", "policy", &["ingresses"]),
+                &["policy"]
+            )
         ]);
         cluster.edit(VALIDATING, "policy", |object| {
             object["webhooks"] = rewritten["webhooks"].clone()

@@ -180,7 +180,7 @@ fn a_later_releases_record_is_left_alone_and_the_rest_is_closed() {
 #[test]
 fn open_fails_against_an_owner_unless_it_stops_it() {
     sim::run(async |cluster| {
-        let (_, original) = cluster.install("policy", &["pods", "deployments"]).await;
+        let (backend, original) = cluster.install("policy", &["pods", "deployments"]).await;
         let owner = guard(&cluster, &original);
         assert!(
             cluster
@@ -192,7 +192,7 @@ fn open_fails_against_an_owner_unless_it_stops_it() {
             .on_laptop()
             .start("open policy --remedy=drop --stop-backend --yes");
         within(10, "its pods to end", || {
-            cluster.find("Pod", "policy/engine-0").is_none()
+            backend.pods.names(&cluster).is_empty()
         })
         .await;
         owner.abort();

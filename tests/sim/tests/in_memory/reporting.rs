@@ -99,7 +99,11 @@ fn a_change_whose_reply_is_lost_is_logged_counted_and_an_event() {
                 metrics.contains("unwedge_openings_total 1")
                     && metrics.contains("unwedge_closings_total 1")
             );
-            assert_eq!(cluster.events(), ["WebhookOpened", "WebhookClosed"]);
+            let mut expected = vec!["WebhookOpened", "WebhookClosed"];
+            if remedy == "delete" {
+                expected.insert(1, "WebhookNarrowed");
+            }
+            assert_eq!(cluster.events(), expected);
         });
     }
 }
@@ -115,7 +119,7 @@ fn every_closing_has_its_reason() {
         backend.crash(&cluster);
         agent.says(5, "opened").await;
         cluster.edit(VALIDATING, "policy", |object| {
-            object["webhooks"][0]["rules"][0]["resources"] = json!(["ingresses"])
+            object["webhooks"][0]["rules"][0]["resources"] = json!(["deployments"])
         });
         agent.says(10, ": it blocks nothing vital").await;
 

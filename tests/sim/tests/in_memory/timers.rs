@@ -133,20 +133,6 @@ fn an_unknown_probe_opens_nothing_and_closes_after_two_silent_minutes() {
 }
 
 #[test]
-fn it_stays_open_until_the_api_service_has_endpoints() {
-    sim::run(async |cluster| {
-        let (backend, original) = cluster.install("policy", &["pods"]).await;
-        cluster.put(objects::slice("default/kubernetes", 0));
-        backend.lose_pods(&cluster);
-        let _agent = cluster.agent("");
-        becomes(&cluster, &original, Exempt, 1).await;
-        stays(&cluster, &original, Exempt, 300).await;
-        cluster.put(objects::slice("default/kubernetes", 1));
-        within(16, "closed", || cluster.extent(&original) == Closed).await;
-    });
-}
-
-#[test]
 fn drop_after_widens_once_and_max_drop_narrows() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods"]).await;

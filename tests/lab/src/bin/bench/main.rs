@@ -8,14 +8,21 @@ mod trials;
 use std::{thread, time::Duration};
 
 use lab::{
+    hard_engine::START_UP,
+    incident::OUTAGES,
     sandbox,
     tools::{self, table},
 };
 use serde_json::Value;
 
 const RUNS: usize = 3;
-const REMEDIES: [&str; 3] = ["unwedge", "delete", "ignore"];
-const OUTAGES: [u64; 2] = [10, 180];
+/// A remedy, and whether the webhook has its chart's exclusions. Without them, deleting never heals: the
+/// engine creates its configuration again before it is ready.
+const CASES: [(&str, &str); 3] = [
+    ("unwedge", "usual"),
+    ("delete", "usual"),
+    ("unwedge", "none"),
+];
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -91,45 +98,40 @@ fn spread(runs: &[Value], field: &str, digits: usize) -> String {
 
 fn recovery() {
     // Trials overlap, since they mostly wait, but each starts its cluster and measures at its own time.
-    const STAGGER: Duration = Duration::from_secs(15);
+    const STAGGER: Duration = Duration::from_secs(23);
     let mut results = Vec::new();
-    for outage in OUTAGES {
+    for outage in OUTAGES.map(|outage| outage.as_secs()) {
         let mut slots = (0..).map(|slot| STAGGER * slot);
-        let mut begin = |remedy: &str, run: usize| {
-            start(
-                &["recovery", remedy, &outage.to_string(), &run.to_string()],
-                slots.next().unwrap(),
-            )
-        };
-        let trials = REMEDIES.map(|remedy| {
-            (
-                remedy,
-                (0..RUNS).map(|run| begin(remedy, run)).collect::<Vec<_>>(),
-            )
+        let trials = CASES.map(|(remedy, exclusions)| {
+            let begin = |run: usize| {
+                let arguments = [
+                    "recovery",
+                    remedy,
+                    exclusions,
+                    &outage.to_string(),
+                    &run.to_string(),
+                ];
+                start(&arguments, slots.next().unwrap())
+            };
+            (0..RUNS).map(begin).collect::<Vec<_>>()
         });
-        results.extend(trials.map(|(remedy, runs)| {
-            (
-                outage,
-                remedy,
-                runs.into_iter()
-                    .map(|run| run.join().unwrap())
-                    .collect::<Vec<_>>(),
-            )
-        }));
+        for (case, runs) in CASES.into_iter().zip(trials) {
+            let runs: Vec<Value> = runs.into_iter().map(|run| run.join().unwrap()).collect();
+            results.push((outage, case, runs));
+        }
     }
-    let row = |(outage, remedy, runs): &(u64, &str, Vec<Value>)| {
-        let enforced = runs.iter().filter(|run| run["enforced"] == true).count();
-        let fails_closed = runs.iter().filter(|run| run["failsClosed"] == true).count();
-        let [endpoints, all, admitted] = [("endpoints", 1), ("all", 1), ("admitted", 0)]
-            .map(|(field, digits)| spread(runs, field, digits));
+    let row = |(outage, (remedy, exclusions), runs): &(u64, (&str, &str), Vec<Value>)| {
+        let [api, all, after, admitted] =
+            [("api", 1), ("all", 1), ("afterApi", 1), ("admitted", 0)]
+                .map(|(field, digits)| spread(runs, field, digits));
         [
             outage.to_string(),
             remedy.to_string(),
-            endpoints,
+            exclusions.to_string(),
+            api,
             all,
+            after,
             admitted,
-            format!("{enforced} of {RUNS}"),
-            format!("{fails_closed} of {RUNS}"),
         ]
     };
     println!();
@@ -137,51 +139,41 @@ fn recovery() {
         [
             "OUTAGE",
             "REMEDY",
-            "BACKEND HAS ENDPOINTS",
-            "EVERY SERVICE BACK",
+            "EXCLUSIONS",
+            "API PUBLISHED",
+            "ENFORCED, ALL BACK",
+            "BETWEEN THE TWO",
             "FORBIDDEN PODS",
-            "ENFORCED AFTER",
-            "FAILS CLOSED AFTER",
         ],
         results.iter().map(row),
     );
-    let long = |index: usize| &results[REMEDIES.len() + index].2;
     println!(
-        "\nAgent's start to the webhook answering, after 10 s: {}",
-        spread(&results[0].2, "answering", 1)
-    );
-    println!(
-        "The same after 3 minutes: {}",
-        spread(long(0), "answering", 1)
-    );
-    println!(
-        "That is {:.0} times faster than deleting gets the backend its endpoints",
-        median(long(1), "endpoints") / median(long(0), "answering")
+        "\nThe floor: the engine's start-up of {} s, after the API server's 10 s timer",
+        START_UP.as_secs()
     );
     let running = start(&["running"], Duration::ZERO).join().unwrap();
     println!(
-        "First failed call to the webhook answering, with the agent running: {}",
-        spread(running.as_array().unwrap(), "answering", 1)
+        "From the first failed call, with the agent running: {}",
+        spread(running.as_array().unwrap(), "all", 1)
     );
 
-    let bars: Vec<_> = results
+    let usual = results
         .iter()
-        .map(|(outage, remedy, runs)| {
+        .filter(|(_, (_, exclusions), _)| *exclusions == "usual");
+    let bars: Vec<_> = usual
+        .map(|(outage, (remedy, _), runs)| {
             (
                 *outage,
                 *remedy,
-                ["endpoints", "all", "admitted"].map(|field| median(runs, field)),
+                ["api", "all", "admitted"].map(|field| median(runs, field)),
             )
         })
         .collect();
-    println!(
-        "Plot: {}",
-        tools::write(
-            tools::repository().join("target/recovery.svg"),
-            plot::svg(&bars)
-        )
-        .display()
+    let plot = tools::write(
+        tools::repository().join("target/recovery.svg"),
+        plot::svg(&bars),
     );
+    println!("Plot: {}", plot.display());
 }
 
 fn load() {

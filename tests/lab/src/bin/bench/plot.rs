@@ -6,7 +6,7 @@ const LEFT: f64 = 190.0;
 const WIDTH: f64 = 380.0;
 const COLOURS: [&str; 2] = ["#1f6fb2", "#a9c7e3"];
 
-/// Each row is an outage, a remedy, and the medians of: endpoints, every Service, and forbidden pods.
+/// Each row is an outage, a remedy, and the medians of: the API's endpoints, the end, and forbidden pods.
 pub fn svg(rows: &[(u64, &str, [f64; 3])]) -> String {
     let longest = rows
         .iter()
@@ -17,7 +17,7 @@ pub fn svg(rows: &[(u64, &str, [f64; 3])]) -> String {
         "<svg xmlns='http://www.w3.org/2000/svg' width='760' height='{height}' font-family='sans-serif' font-size='13'>\n\
          <rect width='100%' height='100%' fill='white'/>\n<text x='750' y='26' text-anchor='end'>forbidden pods let in</text>\n"
     );
-    for (index, legend) in ["backend has endpoints", "every Service is back"]
+    for (index, legend) in ["the API has endpoints", "enforced, and all is back"]
         .into_iter()
         .enumerate()
     {

@@ -8,8 +8,10 @@ use std::{
 use lab::{
     Lab, Setup,
     agent::Agent,
+    cluster::API,
     engine::Engine,
-    incident::{ENDPOINT_KEYS, EVERY_SERVICE, GUARDED, KYVERNO},
+    hard_engine::Habits,
+    incident::{ENDPOINT_KEYS, EVERY_SERVICE, GUARDED, KYVERNO, WEBHOOK, usual_hook},
     maps::hex,
     objects::{self, Hook, MUTATING, VALIDATING, configuration, object, path_of},
     sandbox::Sandbox,
@@ -26,14 +28,25 @@ const LIMIT: Duration = Duration::from_secs(1100);
 
 pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
     let mut lab = Lab::inside(sandbox, &Setup::default());
-    let (engine, original) = lab.install_kyverno(&GUARDED);
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["recovery", remedy, outage, _] => {
-            recovery(&mut lab, &original, remedy, outage.parse().unwrap())
+        ["recovery", remedy, exclusions, outage, run] => {
+            let hook = |engine: &Engine| match exclusions {
+                "usual" => usual_hook(engine),
+                _ => Hook::new(WEBHOOK, engine, &GUARDED),
+            };
+            let (_, original) = lab.install_hard_engine(Habits::default(), hook);
+            // The runs meet the API server's 10 s timer at different points.
+            let offset = Duration::from_secs(10) * run.parse().unwrap() / RUNS as u32;
+            recovery(
+                &mut lab,
+                &original,
+                remedy,
+                Duration::from_secs(outage.parse().unwrap()) + offset,
+            )
         }
         ["running"] => running(&mut lab),
         ["idle"] => idle(&lab),
-        ["load", percent] => load(&mut lab, &engine, percent.parse().unwrap()),
+        ["load", percent] => load(&mut lab, percent.parse().unwrap()),
         _ => panic!("no such trial"),
     }
 }
@@ -41,6 +54,7 @@ pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
 /// Returns the time of the first failed call.
 fn deadlock(lab: &mut Lab) -> OffsetDateTime {
     lab.restore_without(&ENDPOINT_KEYS);
+    lab.restart_containers();
     lab.plane.hosts[0]
         .pod_logs()
         .read_dir()
@@ -51,69 +65,46 @@ fn deadlock(lab: &mut Lab) -> OffsetDateTime {
     OffsetDateTime::parse(line.split(' ').next().unwrap(), &Rfc3339).unwrap()
 }
 
-/// The seconds from `began` to each milestone. A deleted webhook never answers.
-fn milestones(lab: &Lab, began: Instant, will_answer: bool) -> Value {
-    let reach = |what: &str, reached: &dyn Fn() -> bool| {
-        wait::within(LIMIT, what, || {
-            reached().then(|| began.elapsed().as_secs_f64())
-        })
-    };
-    let endpoints = reach("endpoints", &|| lab.endpoints(KYVERNO) > 0);
-    let answering = will_answer.then(|| reach("an answer", &|| lab.policy_answers()));
-    let all = reach("every Service", &|| {
+/// The seconds from `began` until the policy answers, and until every Service is back as well.
+fn milestones(lab: &Lab, began: Instant) -> Value {
+    let answering = reach(began, "an answer", || lab.policy_answers());
+    let all = reach(began, "every Service", || {
         EVERY_SERVICE.iter().all(|service| lab.is_serving(service))
     });
-    json!({"endpoints": endpoints, "answering": answering, "all": all})
+    json!({"answering": answering, "all": all})
 }
 
-fn recovery(lab: &mut Lab, original: &Value, remedy: &str, outage: u64) -> Value {
-    let end = deadlock(lab) + Duration::from_secs(outage);
-    sleep(
-        (end - OffsetDateTime::now_utc())
-            .try_into()
-            .unwrap_or_default(),
-    );
-    assert!(!lab.is_serving(KYVERNO));
+fn reach(began: Instant, what: &str, reached: impl Fn() -> bool) -> f64 {
+    wait::within(LIMIT, what, || {
+        reached().then(|| began.elapsed().as_secs_f64())
+    })
+}
+
+fn recovery(lab: &mut Lab, original: &Value, remedy: &str, outage: Duration) -> Value {
+    lab.reboot_without(&ENDPOINT_KEYS);
+    lab.stay_stuck_for(outage, KYVERNO);
     let (intruder, began) = (lab.intruder(), Instant::now());
     let agent = (remedy == "unwedge").then(|| lab.agent(&[]));
-    let ignore = json!([{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}]);
-    match remedy {
-        "delete" => _ = lab.admin.delete(&path_of(original)).unwrap(),
-        "ignore" => {
-            _ = lab
-                .admin
-                .call(
-                    "PATCH",
-                    &path_of(original),
-                    "application/json-patch+json",
-                    &ignore,
-                )
-                .unwrap()
-        }
-        _ => {}
+    if agent.is_none() {
+        lab.admin.delete(&path_of(original)).unwrap();
     }
-    let mut result = milestones(lab, began, remedy != "delete");
-    agent
-        .iter()
-        .for_each(|agent| _ = agent.says(&["recovered"]));
-    result["admitted"] = json!(intruder.admitted());
-    result["enforced"] = json!(lab.policy_answers());
-    result["failsClosed"] = json!(
-        lab.admin
-            .current(original)
-            .is_ok_and(|now| now["webhooks"] == original["webhooks"])
-    );
-    result
+    let api = reach(began, "the API's endpoints", || lab.is_serving(API));
+    let all = milestones(lab, began)["all"].as_f64().unwrap();
+    if let Some(agent) = agent {
+        agent.says(&["recovered"]);
+    }
+    json!({"api": api, "all": all, "afterApi": all - api, "admitted": intruder.admitted()})
 }
 
 fn running(lab: &mut Lab) -> Value {
+    lab.install_hard_engine(Habits::default(), usual_hook);
     let agent = lab.agent(&[]);
     let run = |number: usize| {
         let first_failure = deadlock(lab);
-        wait::until("an answer", || lab.policy_answers());
-        let answering = (OffsetDateTime::now_utc() - first_failure).as_seconds_f64();
+        milestones(lab, Instant::now());
+        let all = (OffsetDateTime::now_utc() - first_failure).as_seconds_f64();
         wait::until("the recovery", || agent.count("recovered in") > number);
-        json!({"answering": answering})
+        json!({"all": all})
     };
     (0..RUNS).map(run).collect()
 }
@@ -131,6 +122,7 @@ fn cpu_seconds(agent: &Agent) -> f64 {
 fn idle(lab: &Lab) -> Value {
     // Two whole periods of the agent's watches.
     const MINUTES: f64 = 10.0;
+    lab.install_kyverno(&GUARDED);
     let agent = lab.agent(&[]);
     agent.says(&["permissions ok"]);
     sleep(Duration::from_secs(15));
@@ -149,7 +141,9 @@ fn idle(lab: &Lab) -> Value {
     json!({"memory": memory, "cpu": cpu / MINUTES / 60.0 * 100.0, "requests": requests as f64 / MINUTES})
 }
 
-fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
+/// The engine starts at once, so that only the agent's own work is measured.
+fn load(lab: &mut Lab, percent: usize) -> Value {
+    let (engine, _) = lab.install_kyverno(&GUARDED);
     let share = |full: usize| full * percent / 100;
     lab.create_many(share(100), |number| {
         let own = Engine::new(&format!("product-{number}"), "webhook");
@@ -226,7 +220,7 @@ fn load(lab: &mut Lab, engine: &Engine, percent: usize) -> Value {
         );
 
         let (began, agent) = (Instant::now(), lab.agent(&[]));
-        let mut result = milestones(lab, began, true);
+        let mut result = milestones(lab, began);
         agent.says(&["recovered"]);
         // The peak must include the backlog of Events and the sweep, which outlast the recovery.
         let mut calls = 0;

@@ -1,0 +1,247 @@
+//! An owner that reverts an opening at once, empties its configuration, or deletes it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use lab::{
+    Lab,
+    api::text,
+    cluster::API,
+    container::LONGEST_BACK_OFF,
+    engine::Engine,
+    hard_engine::{self, Habits},
+    incident::{CONFIGURATION, ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, usual_hook},
+    objects::{self, Hook, condition, path_of},
+    pki::Pair,
+    wait,
+};
+use serde_json::{Value, json};
+
+use crate::outage::agent_heals;
+
+const GUARD: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/unwedge-guard";
+
+/// The engine runs, and is not ready until the result is set. Its webhook blocks its own slice.
+fn contest(lab: &mut Lab, habits: Habits) -> (Engine, Value, Arc<AtomicBool>) {
+    let (engine, original) =
+        lab.install_hard_engine(habits, |engine| Hook::new(WEBHOOK, engine, &GUARDED));
+    let may_be_ready = Arc::new(AtomicBool::new(false));
+    let is_allowed = may_be_ready.clone();
+    engine.behaviour().starts_if = Arc::new(move || is_allowed.load(Relaxed));
+    lab.restart_containers();
+    wait::until("the engine to stop", || !lab.policy_answers());
+    lab.admin
+        .delete("/apis/discovery.k8s.io/v1/namespaces/kyverno/endpointslices")
+        .unwrap();
+    lab.assert_stuck(KYVERNO);
+    (engine, original, may_be_ready)
+}
+
+fn assert_unguarded(lab: &Lab) {
+    wait::until("the guard to go", || {
+        let left = lab.kubectl(&[
+            "get",
+            "validatingadmissionpolicies,validatingadmissionpolicybindings",
+            "-o=name",
+        ]);
+        left.exits(0).stdout.is_empty()
+    });
+}
+
+/// Waits until the owner's revert is refused, and the webhook stays open.
+fn wait_until_held(lab: &Lab, original: &Value) {
+    let dry_run = format!("{}?dryRun=All", path_of(original));
+    let owner = lab.admin.as_account("kyverno", "engine");
+    wait::until("the guard to hold", || {
+        let revert = owner.merge(&dry_run, &json!({"webhooks": original["webhooks"]}));
+        revert.is_err_and(|refusal| refusal.1.contains("unwedge holds this webhook open"))
+    });
+}
+
+fn an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready(lab: &mut Lab) {
+    let (_, original, may_be_ready) = contest(lab, Habits::default());
+    let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
+    agent.says(&["guarded the openings against the ServiceAccounts of kyverno"]);
+    wait_until_held(lab, &original);
+
+    let dry_run = format!("{}?dryRun=All", path_of(&original));
+    let revert = json!({"webhooks": original["webhooks"]});
+    let owner = lab.admin.as_account("kyverno", "engine");
+    let mut rotation = revert.clone();
+    rotation["webhooks"][0]["clientConfig"]["caBundle"] = json!(Pair::authority("new", 1).base64());
+    lab.bind_account("kube-system", "helm", "cluster-admin");
+    let helm = lab.admin.as_account("kube-system", "helm");
+    wait::until("another account's upgrade", || {
+        helm.merge(&dry_run, &revert).is_ok()
+    });
+    lab.admin
+        .merge(&dry_run, &revert)
+        .expect("an administrator's undo");
+    owner.merge(&dry_run, &rotation).expect("a new CA");
+    owner
+        .merge(&dry_run, &json!({"metadata": {"labels": {"a": "b"}}}))
+        .expect("an edit that keeps the opening");
+    owner
+        .merge(&dry_run, &json!({"webhooks": null}))
+        .expect_err("emptying it");
+    owner
+        .call(
+            "DELETE",
+            &path_of(&original),
+            "application/json",
+            &json!({"dryRun": ["All"]}),
+        )
+        .expect("an uninstall");
+
+    may_be_ready.store(true, Relaxed);
+    agent.says(&["recovered"]);
+    lab.assert_healed(&[]);
+    assert_unguarded(lab);
+    assert_eq!(
+        lab.admin.current(&original).unwrap()["webhooks"],
+        original["webhooks"]
+    );
+    assert_eq!(agent.count("contested"), 0);
+    intruder.assert_kept_out();
+}
+
+fn the_guard_gives_way_to_an_owner_that_exits_when_refused(lab: &mut Lab) {
+    let habits = Habits {
+        exits_when_refused: true,
+        ..Habits::default()
+    };
+    let (_, original, may_be_ready) = contest(lab, habits);
+    let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
+    agent.says(&["giving way: kyverno/kyverno-svc exited"]);
+    assert_unguarded(lab);
+    may_be_ready.store(true, Relaxed);
+    wait::until("the owner to run on", || {
+        lab.pods("kyverno").iter().any(lab::kubelet::is_running)
+    });
+    intruder.assert_kept_out();
+    assert!(lab.admin.current(&original).is_ok());
+}
+
+fn a_person_is_guarded_too_and_an_uninstall_leaves_no_guard(lab: &mut Lab) {
+    let (_, original, _) = contest(lab, Habits::default());
+    lab.unwedge(&["open", CONFIGURATION, "--yes"])
+        .exits(0)
+        .says("guarded");
+    wait_until_held(lab, &original);
+    lab.unwedge(&["close", "--all", "--force"]).exits(0);
+    assert!(lab.admin.get(GUARD).is_err() && !lab.is_open(&original));
+
+    let agent = lab.agent(&[]);
+    wait_until_held(lab, &original);
+    lab.kubectl(&[
+        "-n",
+        "kyverno",
+        "delete",
+        "deployment/engine",
+        "--cascade=foreground",
+    ])
+    .exits(0);
+    lab.admin.delete(&path_of(&original)).unwrap();
+    assert_unguarded(lab);
+    agent.says(&["unguarded"]);
+    assert!(lab.admin.current(&original).is_err());
+}
+
+fn an_owner_that_empties_its_configuration_is_reported(lab: &mut Lab) {
+    let (_, original) = lab.install_hard_engine(
+        Habits {
+            empties: true,
+            ..Habits::default()
+        },
+        usual_hook,
+    );
+    lab.runtime.settings().first_back_off = LONGEST_BACK_OFF;
+    lab.reboot_without(&ENDPOINT_KEYS);
+    lab.crash_looping_pod("kyverno");
+    let stale = hard_engine::lease(0);
+    lab.admin.merge(&path_of(&stale), &stale).unwrap();
+    lab.assert_stuck(API);
+    let agent = lab.agent(&[]);
+    agent.says(&["not enforced", CONFIGURATION, "has been emptied"]);
+    wait::until("the policy to answer", || lab.policy_answers());
+    lab.assert_healed(&[]);
+    assert!(condition(&lab.admin.current(&original).unwrap()).is_none());
+}
+
+fn bounce_keeps_tenants_out_where_stopping_does_not_and_says_so(lab: &mut Lab) {
+    let (_, original) = lab.install_hard_engine(Habits::default(), |engine| {
+        Hook::new(WEBHOOK, engine, &GUARDED)
+    });
+    let pod = || text(&lab.pods("kyverno")[0], "/metadata/name").to_owned();
+    let before = pod();
+    lab.kubectl(&["cordon", "cp1"]).exits(0);
+    lab.unwedge(&["bounce", CONFIGURATION, "--yes"])
+        .exits(1)
+        .says("a new pod could not start: no node is ready and schedulable");
+    assert!(pod() == before && lab.policy_answers());
+    lab.kubectl(&["uncordon", "cp1"]).exits(0);
+
+    let intruder = lab.intruder();
+    lab.unwedge(&["bounce", CONFIGURATION, "--yes"])
+        .exits(0)
+        .says(&format!("deleted pod kyverno/{before}"));
+    lab.assert_healed(&[]);
+    assert_unguarded(lab);
+    assert_eq!(
+        lab.admin.current(&original).unwrap()["metadata"]["uid"],
+        original["metadata"]["uid"]
+    );
+    intruder.assert_kept_out();
+
+    let stopped = lab
+        .unwedge(&["open", CONFIGURATION, "--stop-backend", "--yes"])
+        .exits(0);
+    let stopped = stopped
+        .says("may delete its own as it stops")
+        .says("not enforced");
+    assert!(
+        !stopped.stdout.contains("tenants are still refused"),
+        "{stopped:?}"
+    );
+    wait::until("a forbidden pod to be admitted", || {
+        lab.try_forbidden_pod().is_ok()
+    });
+    lab.unwedge(&["close", "--all"]).exits(0);
+    lab.assert_healed(&[]);
+}
+
+fn with_the_first_releases_rbac_it_heals_and_says_once_what_it_lacks(lab: &mut Lab) {
+    let role = |file: &str| {
+        let manifest = lab::tools::read(lab::tools::repository().join(file));
+        let role = lab::talos::documents(&manifest).remove(0);
+        lab.admin
+            .merge(&objects::path_of(&role), &json!({"rules": role["rules"]}))
+            .unwrap();
+    };
+    role("tests/sim/fixtures/0.1.0/rbac.yaml");
+    let (engine, original) = lab.install_kyverno(&GUARDED);
+    lab.lose_endpoints(&engine);
+    let log = agent_heals(lab, &[], &[&original]);
+    assert_eq!(
+        log.matches("optional permissions missing").count(),
+        1,
+        "{log}"
+    );
+    assert!(
+        !log.contains("ERROR") && !log.contains("cannot read"),
+        "{log}"
+    );
+    role("manifests/rbac.yaml");
+}
+
+lab::share_a_lab!(on_one_control_plane:
+    an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready,
+    the_guard_gives_way_to_an_owner_that_exits_when_refused,
+    a_person_is_guarded_too_and_an_uninstall_leaves_no_guard,
+    an_owner_that_empties_its_configuration_is_reported,
+    bounce_keeps_tenants_out_where_stopping_does_not_and_says_so,
+    with_the_first_releases_rbac_it_heals_and_says_once_what_it_lacks,
+);

@@ -1,0 +1,201 @@
+//! What runs inside each engine's sandbox. Each scenario leaves the cluster healed for the next.
+
+use std::time::{Duration, Instant};
+
+use lab::{
+    Lab, Setup,
+    api::text,
+    cluster::{API, DNS, SHOP},
+    incident::{ALL_RUNTIME_STATE, ENDPOINT_KEYS, OUTAGES},
+    objects::{self, VALIDATING},
+    real_engine::RealEngine,
+    sandbox::Sandbox,
+    wait,
+};
+use serde_json::{Value, json};
+
+use crate::{Files, products::Product};
+
+struct Trial<'a> {
+    lab: Lab,
+    product: &'a Product,
+}
+
+type Scenario = fn(&mut Trial) -> Duration;
+
+const SCENARIOS: [(&str, Scenario); 6] = [
+    ("its own start-up", start_up),
+    ("the restore, after a short outage", |trial| {
+        restore(trial, OUTAGES[0])
+    }),
+    ("the restore, after a long outage", |trial| {
+        restore(trial, OUTAGES[1])
+    }),
+    ("a cold start", cold_start),
+    ("bounce", bounce),
+    ("the drain of the only node", drain),
+];
+
+/// `SCENARIO` picks those whose names hold its value.
+pub fn run(sandbox: &Sandbox, product: &Product, files: &Files) {
+    let setup = Setup {
+        more_controllers: ",clusterrole-aggregation,resourcequota,root-ca-cert-publisher",
+        ..Setup::default()
+    };
+    let lab = Lab::inside(sandbox, &setup);
+    install(&lab, product, files);
+    let mut trial = Trial { lab, product };
+    let filter = std::env::var("SCENARIO").unwrap_or_default();
+    for (name, scenario) in SCENARIOS.iter().filter(|(name, _)| name.contains(&filter)) {
+        let took = scenario(&mut trial);
+        println!(
+            "{}: {name}: ok, in {:.1} s",
+            product.name,
+            took.as_secs_f64()
+        );
+    }
+}
+
+fn install(lab: &Lab, product: &Product, files: &Files) {
+    lab.add_image(RealEngine {
+        name: product.name,
+        binary: files.binary.clone(),
+        directory: lab.directory.clone(),
+        cluster_ca: lab.plane.ca.certificate.clone(),
+        busy: Default::default(),
+    });
+    lab.admin.ensure(&objects::namespace(product.namespace));
+
+    let manifests = files.manifests.to_str().unwrap();
+    lab.kubectl(&["apply", "--server-side", "--filename", manifests])
+        .exits(0);
+    let inside = |words: &[&str]| {
+        lab.kubectl(&[&["--namespace", product.namespace], words].concat())
+            .exits(0)
+    };
+    inside(&["scale", "deployments", "--all", "--replicas=1"]);
+    // No budget lets the only node be drained.
+    inside(&["delete", "poddisruptionbudgets", "--all"]);
+    lab.wait_for_services(&[API, DNS, SHOP, product.service]);
+    (product.enforce)(lab);
+    wait::until("the policy", || lab.policy_answers());
+}
+
+impl Trial<'_> {
+    fn configuration(&self) -> Value {
+        let named = objects::configuration(VALIDATING, self.product.configuration, &[]);
+        self.lab.admin.current(&named).unwrap()
+    }
+
+    /// Returns how long it took until the policy answered and every Service was back.
+    fn heals(&self, began: Instant) -> Duration {
+        wait::until("the policy to answer", || self.lab.policy_answers());
+        self.lab
+            .wait_for_services(&[API, DNS, SHOP, self.product.service]);
+        began.elapsed()
+    }
+
+    fn assert_closed_as(&self, before: &Value) {
+        wait::until("nothing of ours to be left", || {
+            let left = self.lab.kubectl(&["get", "-o=json", "mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies"]);
+            !left.exits(0).stdout.contains("unwedge/")
+        });
+        assert_eq!(self.configuration()["webhooks"], before["webhooks"]);
+    }
+
+    fn agent_heals(&self, before: &Value) -> Duration {
+        let (intruder, began, agent) = (self.lab.intruder(), Instant::now(), self.lab.agent(&[]));
+        let took = self.heals(began);
+        agent.says(&["recovered"]);
+        self.assert_closed_as(before);
+        print!("{}", agent.log());
+        intruder.assert_kept_out();
+        took
+    }
+}
+
+/// From the loss of its pods in a sound cluster, with no agent: the floor for all else.
+fn start_up(trial: &mut Trial) -> Duration {
+    let began = Instant::now();
+    trial.lab.kill_pods(trial.product.namespace);
+    wait::until("the engine to go", || !trial.lab.policy_answers());
+    trial.heals(began)
+}
+
+fn restore(trial: &mut Trial, outage: Duration) -> Duration {
+    let before = trial.configuration();
+    trial.lab.reboot_without(&ENDPOINT_KEYS);
+    trial.lab.stay_stuck_for(outage, trial.product.service);
+    trial.agent_heals(&before)
+}
+
+fn cold_start(trial: &mut Trial) -> Duration {
+    let before = trial.configuration();
+    trial
+        .lab
+        .reboot_without(&[&ALL_RUNTIME_STATE[..], &["minions"]].concat());
+    trial.lab.stay_stuck_for(OUTAGES[0], trial.product.service);
+    trial.agent_heals(&before)
+}
+
+fn bounce(trial: &mut Trial) -> Duration {
+    let (lab, before) = (&trial.lab, trial.configuration());
+    let (intruder, began) = (lab.intruder(), Instant::now());
+    let bounced = lab.unwedge(&["bounce", trial.product.configuration, "--yes"]);
+    print!("{}", bounced.exits(0).says("deleted pod").stdout);
+    let took = trial.heals(began);
+    trial.assert_closed_as(&before);
+    assert_eq!(
+        trial.configuration()["metadata"]["uid"],
+        before["metadata"]["uid"]
+    );
+    intruder.assert_kept_out();
+    took
+}
+
+/// The drain reaches the engine first. It is timed from the uncordon.
+fn drain(trial: &mut Trial) -> Duration {
+    let (lab, product, before) = (&trial.lab, trial.product, trial.configuration());
+    let drain = |timeout: &str| {
+        lab.kubectl(&[
+            "drain",
+            "cp1",
+            "--ignore-daemonsets",
+            "--delete-emptydir-data",
+            timeout,
+        ])
+    };
+    lab.kubectl(&["cordon", "cp1"]).exits(0);
+    for pod in lab.pods(product.namespace) {
+        let name = text(&pod, "/metadata/name");
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{name}/eviction",
+            product.namespace
+        );
+        lab.admin
+            .post(
+                &path,
+                &objects::object("policy/v1", "Eviction", name, json!({})),
+            )
+            .unwrap();
+    }
+    wait::until("the engine's pods to end", || {
+        lab.pods(product.namespace)
+            .iter()
+            .all(|pod| pod["spec"]["nodeName"].is_null())
+    });
+    drain("--timeout=15s").exits(1);
+
+    let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
+    agent.says(&["opened", "for recovery writes only"]);
+    lab.settle(VALIDATING);
+    drain("--timeout=60s").exits(0);
+    let began = Instant::now();
+    lab.kubectl(&["uncordon", "cp1"]).exits(0);
+    let took = trial.heals(began);
+    agent.says(&["recovered"]);
+    trial.assert_closed_as(&before);
+    print!("{}", agent.log());
+    intruder.assert_kept_out();
+    took
+}
