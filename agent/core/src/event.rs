@@ -107,6 +107,8 @@ pub struct Recovered {
     pub dns: Option<usize>,
     pub backends: Vec<(Address, usize)>,
     pub still_open: usize,
+    /// Configurations that were emptied or deleted meanwhile, and are not back.
+    pub unenforced: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

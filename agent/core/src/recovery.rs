@@ -13,7 +13,8 @@ use crate::{
     event::{Condition, Event, Recovered, Service},
     intent::Intent,
     lifecycle::{Judged, Next},
-    model::{Address, CoreService, Namespace, Now, Route, Tick, World},
+    model::{Address, CoreService, Namespace, Route, Tick, World},
+    phase::Opening,
     situation::Situation,
     stops::StopPhase,
     streak::Health,
@@ -72,6 +73,7 @@ impl Recovery {
     pub(crate) fn advance(
         &mut self,
         judged: &[Judged],
+        lapses: &[Condition],
         attempts: &Attempts,
         situation: Situation,
     ) -> Advance {
@@ -94,7 +96,7 @@ impl Recovery {
         let Some(underway) = self.0.as_mut().filter(|_| !situation.intent.is_by_hand()) else {
             return Advance::default();
         };
-        let advance = underway.finish(judged, situation);
+        let advance = underway.finish(judged, lapses, situation);
         if advance.event.is_some() || now.has_lasted(underway.closed, GIVE_UP) {
             self.0 = None;
         }
@@ -184,23 +186,40 @@ impl Underway {
         let all_answer = ours
             .iter()
             .all(|one| one.is(Health::Up) && !one.lacks_endpoints());
+        // It would wake tenants' pods past the webhook.
+        let is_wide = ours
+            .iter()
+            .any(|one| one.opening().is_some_and(Opening::is_wide));
         let missing: BTreeSet<_> = ours
             .iter()
             .flat_map(|one| &one.unmet)
             .filter(|(_, state)| *state == State::Missing)
             .collect();
         let is_progress = self.swept_with.is_none_or(|before| missing.len() < before);
-        if situation.intent.is_by_hand() || !all_answer || !is_progress {
+        if situation.intent.is_by_hand() || !all_answer || is_wide || !is_progress {
             return false;
         }
         self.swept_with = Some(missing.len());
         true
     }
 
-    fn finish(&mut self, judged: &[Judged], situation: Situation) -> Advance {
+    fn finish(&mut self, judged: &[Judged], lapses: &[Condition], situation: Situation) -> Advance {
         let Situation { world, now, .. } = situation;
         let mut advance = Advance::default();
         self.closed.get_or_insert(now.tick);
+        // Its owner is about to fill it again, and a sweep before then would wake tenants' pods past it.
+        let is_emptied = |lapse: &Condition| {
+            matches!(
+                lapse,
+                Condition::Unenforced {
+                    is_deleted: false,
+                    ..
+                }
+            )
+        };
+        if lapses.iter().any(is_emptied) && !now.has_lasted(self.closed, SERVICES_DUE) {
+            return advance;
+        }
         let is_back = |one: &Diagnosis| {
             (!one.is_open() || one.is_open_by_hand())
                 && one.streak.is_some()
@@ -225,7 +244,14 @@ impl Underway {
         let dns = cluster.dns.as_ref().map(|dns| serving(world, dns));
         if api > 0 && dns != Some(0) {
             let still_open = diagnoses.filter(|one| one.is_open()).count();
-            advance.event = Some(self.recovered(api, dns, still_open, world, now));
+            advance.event = Some(Event::Recovered(Recovered {
+                took: now.since(self.began),
+                api,
+                dns,
+                backends: self.endpoints(world),
+                still_open,
+                unenforced: lapses.len(),
+            }));
         } else if now.has_lasted(self.closed, SERVICES_DUE) {
             advance.condition = Some(Condition::NotRecovered(if api == 0 {
                 Service::Api
@@ -236,28 +262,14 @@ impl Underway {
         advance
     }
 
-    fn recovered(
-        &self,
-        api: usize,
-        dns: Option<usize>,
-        still_open: usize,
-        world: &World,
-        now: Now,
-    ) -> Event {
+    fn endpoints(&self, world: &World) -> Vec<(Address, usize)> {
         let count = |address: &Address| {
             Some((
                 world.service_of(address),
                 world.serving(address)?.ready.len(),
             ))
         };
-        let backends = self.backends.iter().filter_map(count).collect();
-        Event::Recovered(Recovered {
-            took: now.since(self.began),
-            api,
-            dns,
-            backends,
-            still_open,
-        })
+        self.backends.iter().filter_map(count).collect()
     }
 }
 

@@ -67,7 +67,8 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
     wanted.extend(restarts.writes);
     wanted.extend(uncordon::write(&judged, situation));
 
-    let advance = recovery.advance(&judged, &memory.attempts, situation);
+    let lapses = memory.enforcement.lapses(world, now);
+    let advance = recovery.advance(&judged, &lapses, &memory.attempts, situation);
     let findings: Vec<Finding> = judged
         .iter()
         .map(|one| finding::of(one, situation))
@@ -82,7 +83,7 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
             .filter_map(|write| conditions::of_upkeep(write, &memory.attempts)),
     );
     conditions.extend(advance.condition);
-    conditions.extend(memory.enforcement.lapses(world, now));
+    conditions.extend(lapses);
     conditions.extend(conditions::beyond_our_reach(situation));
     conditions.extend(unproven_stops(&stops, memory, situation));
 

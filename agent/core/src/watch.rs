@@ -49,7 +49,7 @@ fn for_person(judged: &[Judged], situation: Situation) -> BTreeSet<Source> {
     let mut opens = true;
     if let Intent::Close(close) = intent {
         sources.extend(close.restarted.iter().cloned().map(Source::Pods));
-        opens = !close.restarted.is_empty();
+        opens = !close.restarted.is_empty() || !close.stops.is_empty();
     }
     for Judged { diagnosis, .. } in judged {
         let may_be_opened = opens && intent.names(&diagnosis.id);

@@ -207,8 +207,12 @@ fn recovered(summary: &Recovered) -> String {
         0 => "Nothing is open".to_owned(),
         open => format!("Still open: {}", plural(open, "webhook")),
     };
+    let but = match summary.unenforced {
+        0 => String::new(),
+        count => format!(". Not enforced: {}", plural(count, "configuration")),
+    };
     format!(
-        "recovered in {}: {}. {open}",
+        "recovered in {}: {}. {open}{but}",
         span(summary.took),
         some_of(counts)
     )

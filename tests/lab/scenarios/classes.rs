@@ -257,8 +257,8 @@ fn a_backend_that_hangs_blocks_its_replacement(lab: &mut Lab) {
     lab.kubectl(&["-n", "kyverno", "rollout", "restart", "deployment/engine"])
         .exits(0);
     lab.assert_stuck_while(|| !lab.policy_answers());
-    let log = agent_heals(lab, &["--hold=2s"], &[&original]);
-    assert!(log.contains("no answer within 2s"), "{log}");
+    let log = agent_heals(lab, &[NO_HOLD_ENDS], &[&original]);
+    assert!(log.contains("deadline exceeded; the probe agrees"), "{log}");
 }
 
 fn a_backend_passes_the_probe_but_needs_the_api_service(lab: &mut Lab) {

@@ -166,7 +166,12 @@ fn an_owner_that_empties_its_configuration_is_reported(lab: &mut Lab) {
     lab.assert_stuck(API);
     let agent = lab.agent(&[]);
     agent.says(&["not enforced", CONFIGURATION, "has been emptied"]);
-    wait::until("the policy to answer", || lab.policy_answers());
+    assert!(
+        agent
+            .says(&["recovered"])
+            .ends_with("kyverno-svc 1. Nothing is open")
+    );
+    assert!(lab.policy_answers());
     lab.assert_healed(&[]);
     assert!(condition(&lab.admin.current(&original).unwrap()).is_none());
 }

@@ -1,6 +1,7 @@
 //! Calls the webhooks that a write matches. It shares no code with the agent's reading of rules.
 //!
-//! Of an exemption it evaluates only the list of namespaces; the lab tests the rest on the real server.
+//! Of an exemption it evaluates only the list of namespaces and the API server's own slice; the lab tests
+//! the rest on the real server.
 
 use serde_json::Value;
 use unwedge_kube::ApiError;
@@ -53,11 +54,14 @@ fn is_called(webhook: &Value, write: &Write) -> bool {
     let selects = |requirement: &Value| {
         lists(&requirement["values"], write.namespace) == (requirement["operator"] == "In")
     };
+    let is_by_api_server = (write.namespace, write.resource) == ("default", "endpointslices");
     items(&webhook["rules"]).iter().any(matches)
         && items(&webhook["namespaceSelector"]["matchExpressions"])
             .iter()
             .all(selects)
         && condition(webhook).is_none_or(|expression| {
-            expression != "false" && !exempted(expression).contains(&write.namespace)
+            expression != "false"
+                && !is_by_api_server
+                && !exempted(expression).contains(&write.namespace)
         })
 }

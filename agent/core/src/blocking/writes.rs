@@ -131,10 +131,28 @@ pub fn has_no_labels(resource: &str) -> bool {
 /// Whether a rule's resource may be something that a backend writes in its own namespace as it starts.
 pub fn may_be_start_up(pattern: &str) -> bool {
     let resource = pattern.split_once('/').map_or(pattern, |(main, _)| main);
-    let mut cluster_scoped = [NODES, JOINING, INFRASTRUCTURE, NETWORK_KINDS, SERVER_START]
-        .into_iter()
-        .flatten();
-    !NOT_START_UP.contains(&resource) && !cluster_scoped.any(|(_, _, known)| *known == resource)
+    !NOT_START_UP.contains(&resource)
+        && !is_among(
+            &[NODES, JOINING, INFRASTRUCTURE, NETWORK_KINDS, SERVER_START],
+            resource,
+        )
+}
+
+/// Whether the needs account for this resource. Any other may be a custom one.
+pub fn is_known(resource: &str) -> bool {
+    !may_be_start_up(resource)
+        || is_among(
+            &[ENDPOINTS, LEASES_AND_SECRETS, SUPPORT, ROLES, SERVICES],
+            resource,
+        )
+}
+
+fn is_among(tables: &[&Table], resource: &str) -> bool {
+    tables
+        .iter()
+        .copied()
+        .flatten()
+        .any(|(_, _, known)| *known == resource)
 }
 
 /// The resources that system components may write anywhere, past an exempted webhook.

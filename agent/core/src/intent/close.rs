@@ -29,6 +29,13 @@ pub struct CloseIntent {
     pub patience: Option<Duration>,
 }
 
+impl CloseIntent {
+    /// Whether it starts the backend of this webhook or configuration again, which may create it only then.
+    pub fn scales_back(&self, name: &String) -> bool {
+        self.stops.iter().any(|stop| stop.names.contains(name))
+    }
+}
+
 pub enum Request<'a> {
     Everything,
     Names(&'a [Glob]),

@@ -30,7 +30,9 @@ impl Intent {
         match self {
             Self::Heal => false,
             Self::Open(open) => open.selection.webhooks.contains(webhook),
-            Self::Close(close) => close.webhooks.contains(webhook),
+            Self::Close(close) => {
+                close.webhooks.contains(webhook) || close.scales_back(&webhook.name)
+            }
         }
     }
 
@@ -39,7 +41,9 @@ impl Intent {
         match self {
             Self::Heal => true,
             Self::Open(open) => open.selection.reaches(config),
-            Self::Close(close) => close.configurations.contains(config),
+            Self::Close(close) => {
+                close.configurations.contains(config) || close.scales_back(&config.name)
+            }
         }
     }
 }

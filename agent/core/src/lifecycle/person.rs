@@ -54,11 +54,15 @@ pub fn open(diagnosis: &Diagnosis, intent: &OpenIntent, situation: Situation) ->
         let is_newly_guarded = diagnosis
             .guarded_since
             .is_some_and(|since| opened < since.plus(GUARD_DELAY));
-        let may_hold = was_in_reach || is_newly_guarded || diagnosis.awaits_guard(situation.now);
+        // A command tries the guard once.
+        let has_not_helped =
+            diagnosis.timers.contest.was_guarded && diagnosis.guarded_since.is_none();
+        let awaits_guard = diagnosis.awaits_guard(situation.now) && !has_not_helped;
+        let may_hold = was_in_reach || is_newly_guarded || awaits_guard;
         if !may_hold || intent.has_run_out(situation.now) {
             return unchanged(diagnosis, Restraint::Reverted);
         }
-        if diagnosis.awaits_guard(situation.now) && !diagnosis.is_open() {
+        if awaits_guard && !diagnosis.is_open() {
             return Next::Leave(Restraint::AwaitsGuard);
         }
     }
@@ -120,10 +124,10 @@ pub fn close(diagnosis: &Diagnosis, intent: &CloseIntent, situation: Situation) 
     Next::Respect
 }
 
-/// Someone closed it on its stopped or restarted backend, which it would now keep down.
+/// Someone closed it on its stopped or restarted backend, or created it anew, and it would keep that down.
 fn blocks_its_own_start(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
     let is_starting = matches!(diagnosis.stop, Some(StopPhase::Due | StopPhase::Starting));
-    (is_starting || is_restarted(diagnosis, intent) && diagnosis.lacks_endpoints())
+    (is_starting || is_brought_back(diagnosis, intent) && diagnosis.lacks_endpoints())
         && diagnosis.cycle.is_some()
         && diagnosis.placed.webhook.fails_closed()
         && may_open(diagnosis)
@@ -134,10 +138,16 @@ fn is_restarted(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
     pods.is_some_and(|pods| intent.restarted.contains(pods))
 }
 
+fn is_brought_back(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
+    is_restarted(diagnosis, intent)
+        || intent.patience.is_some() && intent.scales_back(&diagnosis.id.name)
+}
+
 /// A slice that could not be written still lists the old pods.
 pub fn awaits_new_pod(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
     let has_ready_pod = diagnosis.pods.into_iter().flatten().any(|pod| pod.is_ready);
-    is_restarted(diagnosis, intent) && (!has_ready_pod || diagnosis.awaits_endpoints())
+    is_restarted(diagnosis, intent) && !has_ready_pod
+        || is_brought_back(diagnosis, intent) && diagnosis.awaits_endpoints()
 }
 
 /// An automatic opening is simply undone. One made by hand was made to get its backend back.

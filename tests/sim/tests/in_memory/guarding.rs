@@ -160,8 +160,10 @@ fn a_configuration_that_is_emptied_or_deleted_in_an_outage_is_not_taken_for_a_re
                     ),
                 )
                 .await;
-            pass(60).await;
-            assert_eq!(agent.count("quiet"), 0);
+            let waited = agent
+                .says(62, "Nothing is open. Not enforced: 1 configuration")
+                .await;
+            assert_eq!((waited > 50.0, agent.count("quiet")), (!is_deleted, 0));
         });
     }
 }

@@ -215,20 +215,34 @@ fn the_safety_page_shows_the_expression_itself() {
         .skip(1)
         .map(|rest| squeezed(rest.split("```").next().unwrap()))
         .collect();
-    let namespaces = ["kube-node-lease", "kube-public", "kube-system", "kyverno"]
-        .map(|name| name.parse().unwrap())
-        .into();
+    let names = |names: &[&str]| names.iter().map(|name| name.parse().unwrap()).collect();
     let usual = Exemption {
-        namespaces,
+        namespaces: names(&["kube-node-lease", "kube-public", "kube-system", "kyverno"]),
         ..Exemption::default()
     };
     assert_eq!(blocks[0], squeezed(&usual.expression()));
-    let draining = Exemption {
-        drain: true,
-        ..usual
-    };
-    assert_eq!(
-        format!("{}{}))", blocks[0].strip_suffix("))").unwrap(), blocks[1]),
-        squeezed(&draining.expression())
-    );
+    let additions = [
+        Exemption {
+            drain: true,
+            ..usual.clone()
+        },
+        Exemption {
+            network: names(&["calico-system"]),
+            ..usual.clone()
+        },
+        Exemption {
+            operators: names(&["kyverno"]),
+            ..usual
+        },
+    ];
+    assert_eq!(blocks.len(), 1 + additions.len());
+    for (block, exemption) in blocks[1..].iter().zip(additions) {
+        // The page leaves the CNI's ServiceAccounts out of the first list of groups.
+        let expression = squeezed(&exemption.expression())
+            .replace("'system:serviceaccounts:calico-system',", "");
+        assert_eq!(
+            format!("{}{block}))", blocks[0].strip_suffix("))").unwrap()),
+            expression
+        );
+    }
 }
