@@ -15,7 +15,6 @@ use crate::{
         exemption::Exemption,
         namespaces,
         needs::{self, Need, State},
-        rules,
         writes::VitalWrite,
     },
     causes,
@@ -232,7 +231,7 @@ fn exemption(
     let cnis: BTreeSet<Namespace> = blockages.iter().filter_map(|one| one.cni.clone()).collect();
     let network = &cnis - &recovery;
     let mut operators = BTreeSet::new();
-    if rules::may_match_custom_cluster_kinds(facts.placed.webhook) {
+    if blockage::may_match_custom_cluster_kinds(facts.placed.webhook) {
         operators.extend(facts.home.iter().chain(&cnis).cloned());
         operators.retain(|namespace| !namespaces::is_shared(namespace));
     }

@@ -23,6 +23,8 @@ pub struct Opening {
     pub beat: u64,
     /// `None` where the record is lost.
     pub since: Option<i64>,
+    /// When a person took over one that was open already.
+    pub asked: Option<i64>,
     /// When an automatic drop or delete began. On an exemption it says that no other may begin.
     pub wide_since: Option<i64>,
 }
@@ -80,6 +82,7 @@ impl Phase {
                 },
                 beat: 0,
                 since: None,
+                asked: None,
                 wide_since: None,
             },
         })
@@ -132,6 +135,7 @@ impl Opening {
             holder,
             beat: entry.beat,
             since: Some(entry.since),
+            asked: entry.asked,
             wide_since: entry.wide_since,
         }
     }
@@ -149,6 +153,7 @@ impl Opening {
             beat: self.beat,
             since: self.since.unwrap_or(now),
             until: self.until(),
+            asked: self.asked,
             wide_since: self.wide_since,
         }
     }

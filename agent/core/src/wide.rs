@@ -93,7 +93,7 @@ pub fn is_overdue(facts: &Facts, wide: Wide, now: Now) -> bool {
     };
     match opening.until() {
         Some(until) => has_ended(
-            opening.since.unwrap_or(until),
+            opening.asked.or(opening.since).unwrap_or(until),
             until,
             facts.track.opened,
             now,

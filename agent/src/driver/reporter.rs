@@ -97,8 +97,11 @@ impl<E: Environment> Reporter<E> {
 
     /// Takes a step's findings as the present state.
     pub fn conclude(&mut self, plan: Plan, notices: &[Notice]) {
-        self.journal
-            .conclude(Status::of(&plan.findings), notices, self.shared.env.now());
+        self.journal.conclude(
+            Status::of(&plan.findings, &plan.conditions),
+            notices,
+            self.shared.env.now(),
+        );
         self.flush();
         let mut metrics = self.shared.metrics.borrow_mut();
         metrics.api_up = true;

@@ -41,7 +41,7 @@ impl Status {
         Self("the API server cannot be read".into())
     }
 
-    pub fn of(findings: &[Finding]) -> Self {
+    pub fn of(findings: &[Finding], conditions: &[Condition]) -> Self {
         let mut by_state: BTreeMap<State, Vec<&str>> = BTreeMap::new();
         for finding in findings.iter().filter(|finding| finding.state.is_trouble()) {
             by_state
@@ -50,7 +50,16 @@ impl Status {
                 .push(&finding.id.name);
         }
         let group = |(state, webhooks)| format!("{} {}", names::state(state), some_of(webhooks));
-        let groups: Vec<String> = by_state.into_iter().rev().map(group).collect();
+        let mut groups: Vec<String> = by_state.into_iter().rev().map(group).collect();
+        let mut unenforced = Vec::new();
+        for condition in conditions {
+            if let Condition::Unenforced { configuration, .. } = condition {
+                unenforced.push(&configuration.name);
+            }
+        }
+        if !unenforced.is_empty() {
+            groups.push(format!("not enforced {}", some_of(unenforced)));
+        }
         Self(groups.join("; "))
     }
 }

@@ -67,6 +67,17 @@ pub fn hides_trouble(webhook: &Webhook) -> bool {
         .any(|request| rules::may_match(webhook, &request))
 }
 
+/// Whether its rules may match a custom kind outside any namespace.
+pub fn may_match_custom_cluster_kinds(webhook: &Webhook) -> bool {
+    webhook.rules.iter().any(|rule| {
+        let may_be_custom = !rule.resources.iter().all(|one| writes::is_known(one));
+        let is_custom = |group: &String| {
+            group.contains('.') && !group.ends_with(".k8s.io") || group == "*" && may_be_custom
+        };
+        rule.scope != "Namespaced" && rule.api_groups.iter().any(is_custom)
+    })
+}
+
 fn listed<'a>(
     webhook: &Webhook,
     table: &'static Table,

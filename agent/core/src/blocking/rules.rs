@@ -1,6 +1,5 @@
 //! Whether the API server would send a request to a webhook.
 
-use super::writes;
 use crate::model::{Labels, OPEN, Rule, Selector, Webhook, has_labels};
 
 /// One kind of request, as admission sees it.
@@ -54,20 +53,6 @@ pub fn certainty(webhook: &Webhook, labels: Option<&Labels>) -> Match {
         }
     });
     by_conditions.fold(by_selector, Match::min)
-}
-
-/// Whether its rules may match a custom kind outside any namespace.
-pub fn may_match_custom_cluster_kinds(webhook: &Webhook) -> bool {
-    webhook.rules.iter().any(|rule| {
-        let may_be_custom = !rule
-            .resources
-            .iter()
-            .all(|one| writes::is_known(split(one).0));
-        let is_custom = |group: &String| {
-            group.contains('.') && !group.ends_with(".k8s.io") || group == "*" && may_be_custom
-        };
-        rule.scope != "Namespaced" && rule.api_groups.iter().any(is_custom)
-    })
 }
 
 /// By the rules and the namespace selector alone.

@@ -244,6 +244,7 @@ fn own_opening(diagnosis: &Diagnosis, situation: Situation) -> Opening {
         holder: Holder::Agent(situation.policy.node.clone()),
         beat: 0,
         since: Some(now),
+        asked: None,
         wide_since,
     }
 }

@@ -75,6 +75,10 @@ pub fn open(diagnosis: &Diagnosis, intent: &OpenIntent, situation: Situation) ->
 }
 
 fn by_hand(diagnosis: &Diagnosis, remedy: Remedy, began: i64, until: i64) -> Opening {
+    let earlier = diagnosis
+        .opening()
+        .and_then(|opening| opening.since)
+        .filter(|since| *since < began);
     Opening {
         extent: match remedy {
             Remedy::Delete => Extent::Delete,
@@ -86,12 +90,8 @@ fn by_hand(diagnosis: &Diagnosis, remedy: Remedy, began: i64, until: i64) -> Ope
             witness: None,
         },
         beat: 0,
-        since: Some(
-            diagnosis
-                .opening()
-                .and_then(|earlier| earlier.since)
-                .map_or(began, |since| since.min(began)),
-        ),
+        since: earlier.or(Some(began)),
+        asked: earlier.and(Some(began)),
         wide_since: None,
     }
 }

@@ -123,6 +123,8 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wide_since: Option<i64>,
 }
 

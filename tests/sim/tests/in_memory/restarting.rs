@@ -36,7 +36,7 @@ fn crashed_pods_are_replaced_once_the_api_is_back_and_no_sooner() {
         let (backend, original) = crash_loop(&cluster).await;
         let agent = cluster.agent("--hold=1h");
         within(12, "the API", || {
-            assert_eq!(agent.writes("pods"), []);
+            assert!(cluster.has_api() || agent.writes("pods").is_empty());
             cluster.has_api()
         })
         .await;
@@ -82,6 +82,7 @@ fn a_replacement_that_crashes_too_is_left_alone_even_by_the_next_agent() {
 fn a_pod_without_a_controller_or_whose_replacement_would_be_refused_stays() {
     for is_orphan in [true, false] {
         sim::run(async |cluster| {
+            let (vault, _) = cluster.install("vault", &["pods"]).await;
             let (backend, _) = crash_loop(&cluster).await;
             if is_orphan {
                 for name in backend.pods.names(&cluster) {
@@ -90,7 +91,6 @@ fn a_pod_without_a_controller_or_whose_replacement_would_be_refused_stays() {
                     });
                 }
             } else {
-                let (vault, _) = cluster.install("vault", &["pods"]).await;
                 vault.crash(&cluster);
             }
             let agent = cluster.agent("--protect=vault");

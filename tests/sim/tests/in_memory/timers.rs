@@ -228,6 +228,21 @@ fn time_limits_hold_when_the_wall_clock_jumps_back() {
 }
 
 #[test]
+fn a_persons_time_counts_from_their_command_even_on_an_old_opening() {
+    sim::run(async |cluster| {
+        let (backend, original) = cluster.install("policy", &["pods"]).await;
+        backend.crash(&cluster);
+        let _agent = cluster.agent("");
+        pass(1000).await;
+        cluster.nodes[0].clock_error.set(-100_000);
+        cluster
+            .unwedge("open policy --remedy=drop --for=60s --yes", 0)
+            .await;
+        becomes(&cluster, &original, Exempt, 60).await;
+    });
+}
+
+#[test]
 fn stale_traces_are_cleaned_up_under_any_remedy() {
     for remedy in ["exempt", "drop", "delete", "none"] {
         sim::run(async |cluster| {
