@@ -32,7 +32,10 @@ pub fn evidence(judged: &[Judged], world: &World) -> Vec<Condition> {
     let mut cycles = BTreeMap::new();
     for diagnosis in diagnoses.filter(|one| one.is_stuck && !one.is_orphaned()) {
         if let Some(cycle) = &diagnosis.cycle {
-            cycles.entry(diagnosis.address()).or_insert(cycle);
+            let named = cycles.entry(diagnosis.address()).or_insert(cycle);
+            if named.need.is_presumed() && !cycle.need.is_presumed() {
+                *named = cycle;
+            }
         }
     }
     for (backend, cycle) in cycles {

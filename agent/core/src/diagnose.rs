@@ -215,7 +215,8 @@ fn cycle(facts: &Facts, blockages: &[Blockage]) -> Option<Blockage> {
         return None;
     };
     facts.backend?;
-    blockages.iter().find(|one| one.is_cycle(least)).cloned()
+    let cycles = blockages.iter().filter(|one| one.is_cycle(least));
+    cycles.min_by_key(|one| one.need.is_presumed()).cloned()
 }
 
 fn exemption(

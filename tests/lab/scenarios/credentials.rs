@@ -303,5 +303,5 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
         "{refusal:?}"
     );
     lab.agent(&["--uncordon"])
-        .says(&["ERROR permissions missing: patch services/status, patch nodes, list pods. Next"]);
+        .says(&["ERROR permissions missing: patch services/status, patch nodes. Next"]);
 }

@@ -278,6 +278,8 @@ fn rules_and_selectors_match_as_on_the_real_server(lab: &Lab, trials: &[Trial], 
             .filter(|webhook| {
                 may_match(webhook, &write) && certainty(webhook, Some(&own_labels)) != Match::No
             })
+            // The options of a connection have no metadata, so no selector picks them.
+            .filter(|webhook| trial.operation != "CONNECT" || !webhook.selects_objects())
             .map(|webhook| webhook.name.clone())
             .collect();
         called(engine);

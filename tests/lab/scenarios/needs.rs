@@ -39,6 +39,18 @@ fn only_the_api_is_blocked_and_the_backend_exits_without_it(lab: &mut Lab) {
     assert_eq!(log.matches("deleted pod").count(), 1, "{log}");
 }
 
+fn a_backend_that_waits_for_the_api_without_crashing_is_not_replaced(lab: &mut Lab) {
+    let habits = Habits {
+        waits_for_the_api: true,
+        ..Habits::default()
+    };
+    let (_, original) = lab.install_hard_engine(habits, usual_hook);
+    lab.reboot_without(&ENDPOINT_KEYS);
+    lab.assert_stuck(API);
+    let log = agent_heals(lab, &[NO_HOLD_ENDS], &[&original]);
+    assert!(!log.contains("deleted pod"), "{log}");
+}
+
 fn the_cni_and_dns_have_crashed_for_want_of_the_api_too(lab: &mut Lab) {
     let in_cluster = lab::api::Api::admin("https://10.96.0.1", &lab.plane.ca.certificate);
     for (namespace, label) in [("cilium", CNI_LABEL), ("kube-system", "dns")] {
@@ -311,6 +323,7 @@ fn a_deleted_configuration_returns_in_time_for_a_new_ca(lab: &mut Lab) {
 lab::share_a_lab!(across_restarts:
     only_the_api_is_blocked_and_the_backend_exits_without_it,
     the_cni_and_dns_have_crashed_for_want_of_the_api_too,
+    a_backend_that_waits_for_the_api_without_crashing_is_not_replaced,
     a_deployment_that_has_given_up_on_its_replica_set_is_woken,
     it_stays_open_until_the_dns_that_the_backend_needs_is_published,
 );

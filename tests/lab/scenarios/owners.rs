@@ -47,7 +47,9 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept(lab: &mut Lab) {
     lab.wait_until_open(&original);
 
     // Rancher replaces the list alone, so our record outlives our condition, and positions move.
-    let added = Hook::new("added.lab.test", &engine, &["ingresses"]).0;
+    let added = Hook::new("added.lab.test", &engine, &["ingresses"])
+        .except_in(&["kyverno"])
+        .0;
     lab.admin
         .merge(
             &path_of(&original),

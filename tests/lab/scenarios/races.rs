@@ -16,7 +16,9 @@ use crate::outage::Outage;
 fn a_patch_that_an_owner_overtakes_touches_no_other_webhook(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let _outage = Outage::begin(lab, &engine);
-    let bystander = Hook::new("bystander.lab.test", &engine, &["ingresses"]).0;
+    let bystander = Hook::new("bystander.lab.test", &engine, &["ingresses"])
+        .except_in(&["kyverno"])
+        .0;
     let mut shift = Some(json!({"webhooks": [bystander, original["webhooks"][0]]}));
     let (proxy, owner, path) = (lab.proxy(), lab.admin.clone(), path_of(&original));
     proxy.inject(move |request| {

@@ -1,10 +1,10 @@
-//! The simulated engine with Kyverno's habits.
+//! The simulated engine with the worst habits of Kyverno and Gatekeeper.
 //!
 //! It reaches the API through the `kubernetes` Service, and exits without it. It takes seconds to start, and
 //! meanwhile already undoes any edit of its configuration. It deletes that when it is scaled to 0.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -24,6 +24,7 @@ pub const START_UP: Duration = Duration::from_secs(3);
 const RENEWAL: Duration = Duration::from_secs(2);
 /// It exits after this long without renewing its lease.
 const LEADERSHIP: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const RESYNC: Duration = Duration::from_secs(10);
 /// After this many seconds without a renewal, it counts itself unhealthy for [`CONVALESCENCE`].
 const STALE: i64 = 100;
@@ -33,6 +34,9 @@ const CONVALESCENCE: Duration = Duration::from_secs(10);
 pub struct Habits {
     /// While unhealthy it empties its configuration, as Kyverno does before 1.19. Otherwise it leaves it alone.
     pub empties: bool,
+    /// Without the API it keeps trying, as Kyverno does, until a probe has it killed. Otherwise it exits at once, as
+    /// Gatekeeper does.
+    pub waits_for_the_api: bool,
     /// It exits when it may not write its configuration.
     pub exits_when_refused: bool,
 }
@@ -43,6 +47,8 @@ struct Owner {
     habits: Habits,
     configurations: Mirror,
     owned: Arc<OnceLock<Value>>,
+    /// When the present container first reached the API.
+    connected: Arc<Mutex<Option<Instant>>>,
 }
 
 struct Run {
@@ -50,6 +56,7 @@ struct Run {
     healthy_from: Instant,
     renewed: Option<Instant>,
     next_renewal: Instant,
+    retry: Duration,
     /// The mirror's generation at the last look, and when that was.
     looked: Option<(u64, Instant)>,
 }
@@ -81,10 +88,20 @@ impl Lab {
                 "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
             ),
             owned: Arc::default(),
+            connected: Arc::default(),
         };
         let engine = Engine::new("kyverno", "kyverno-svc");
         let (starting, stopping) = (owner.clone(), owner.clone());
+        let connected = owner.connected.clone();
         engine.behaviour().start_up = START_UP;
+        if habits.waits_for_the_api {
+            engine.behaviour().starts_if = Arc::new(move || {
+                connected
+                    .lock()
+                    .unwrap()
+                    .is_some_and(|at| at.elapsed() >= START_UP)
+            });
+        }
         engine.behaviour().on_stop = Arc::new(move || stopping.stop());
         engine.behaviour().work = Some(Arc::new(move || {
             let mut run = Run::new(starting.clone());
@@ -167,6 +184,7 @@ impl Owner {
 
 impl Run {
     fn new(owner: Owner) -> Self {
+        *owner.connected.lock().unwrap() = None;
         let unhealthy_for = if owner.is_lease_stale() {
             CONVALESCENCE
         } else {
@@ -177,6 +195,7 @@ impl Run {
             healthy_from: Instant::now() + unhealthy_for,
             renewed: None,
             next_renewal: Instant::now(),
+            retry: Duration::from_secs(1),
             looked: None,
         }
     }
@@ -186,9 +205,20 @@ impl Run {
             self.next_renewal = Instant::now() + RENEWAL;
             if self.owner.renew().is_ok() {
                 self.renewed = Some(Instant::now());
+                self.owner
+                    .connected
+                    .lock()
+                    .unwrap()
+                    .get_or_insert_with(Instant::now);
+            } else if self.renewed.is_none() {
+                self.next_renewal = Instant::now() + self.retry;
+                self.retry = (self.retry * 2).min(LONGEST_RETRY);
             }
         }
-        if self.renewed.is_none_or(|at| at.elapsed() > LEADERSHIP) {
+        let Some(renewed) = self.renewed else {
+            return self.owner.habits.waits_for_the_api;
+        };
+        if renewed.elapsed() > LEADERSHIP {
             return false;
         }
         let is_refused = matches!(self.reconcile(), Err(Refusal(403, _)));

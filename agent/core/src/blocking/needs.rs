@@ -35,6 +35,13 @@ pub enum Need {
     System,
 }
 
+impl Need {
+    /// It counts as unmet only because the backend is away, and so is the last cause to name.
+    pub fn is_presumed(self) -> bool {
+        matches!(self, Self::StartUp | Self::Controllers)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Met,
@@ -238,6 +245,7 @@ pub fn of_cluster<'a>(
     }
     requirements.extend(of_api(cluster));
     requirements.extend(of_dns(world));
+
     requirements.extend(of_system(trusted, world));
     requirements
 }
