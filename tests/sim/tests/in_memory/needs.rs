@@ -9,6 +9,8 @@ use sim::{
     within,
 };
 
+use unwedge_core::model::Probe;
+
 use crate::timers::{becomes, stays};
 
 fn set_dns(cluster: &Cluster, ready: usize) {
@@ -69,11 +71,9 @@ fn one_that_stays_unmet_is_reported_and_a_relapse_reopens_whatever_the_probe_say
         assert!(agent.says(130, "its backend answers, although").await >= 120.0);
         stays(&cluster, &original, Closed, 60).await;
 
-        backend
-            .probe
-            .replace(Some(unwedge_core::model::Probe::Passed {
-                certificate_expiry: None,
-            }));
+        backend.probe.replace(Some(Probe::Passed {
+            certificate_expiry: None,
+        }));
         backend.is_deaf.set(true);
         within(3, "open again", || cluster.extent(&original) == Exempt).await;
         stays(&cluster, &original, Exempt, 600).await;
@@ -97,4 +97,34 @@ fn an_admission_policys_refusal_costs_seconds() {
         becomes(&cluster, &original, Exempt, 30).await;
         assert_eq!(agent.count("the admission policy generated refuses"), 1);
     });
+}
+
+#[test]
+fn a_fail_open_webhook_in_a_cycle_needs_no_hold_if_it_hangs_and_no_opening_if_not() {
+    for (probe, extent) in [
+        (Probe::Hangs, Exempt),
+        (Probe::Failed("refused".into()), Closed),
+    ] {
+        sim::run(async |cluster| {
+            let backend = cluster.deploy("policy").await;
+            let mut hook = objects::hook("policy.test", "policy", &["pods"]);
+            hook["failurePolicy"] = json!("Ignore");
+            let original = cluster
+                .register(objects::configuration(
+                    objects::VALIDATING,
+                    "policy",
+                    &[hook],
+                ))
+                .await;
+            backend.crash(&cluster);
+            backend.probe.replace(Some(probe));
+            cluster.warn(
+                "policy",
+                "failed calling webhook \"policy.test\": context deadline exceeded",
+            );
+            let _agent = cluster.agent("--hold=1h");
+            sim::pass(3).await;
+            stays(&cluster, &original, extent, 60).await;
+        });
+    }
 }
