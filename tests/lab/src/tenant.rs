@@ -37,8 +37,14 @@ impl Lab {
             );
             // What a tenant can claim for itself must gain it nothing.
             pod["spec"]["priorityClassName"] = json!("system-cluster-critical");
-            match servers[number % servers.len()].create(&pod) {
-                Ok(_) => _ = counted[1].fetch_add(1, Relaxed),
+            // Those that get in are only counted. By the thousand they would push the engine off its node.
+            pod["spec"]["schedulerName"] = json!("nobody");
+            let server = &servers[number % servers.len()];
+            match server.create(&pod) {
+                Ok(_) => {
+                    counted[1].fetch_add(1, Relaxed);
+                    let _ = server.delete(&objects::path_of(&pod));
+                }
                 Err(refusal) if refusal.1.contains("webhook") => {
                     _ = counted[0].fetch_add(1, Relaxed)
                 }

@@ -19,8 +19,8 @@ const RUNS: usize = 3;
 /// A remedy, and whether the webhook has its chart's exclusions. Without them, deleting never heals: the
 /// engine creates its configuration again before it is ready.
 const CASES: [(&str, &str); 3] = [
-    ("unwedge", "usual"),
     ("delete", "usual"),
+    ("unwedge", "usual"),
     ("unwedge", "none"),
 ];
 
@@ -98,11 +98,12 @@ fn spread(runs: &[Value], field: &str, digits: usize) -> String {
 
 fn recovery() {
     // Trials overlap, since they mostly wait, but each starts its cluster and measures at its own time.
-    const STAGGER: Duration = Duration::from_secs(23);
-    let mut results = Vec::new();
-    for outage in OUTAGES.map(|outage| outage.as_secs()) {
-        let mut slots = (0..).map(|slot| STAGGER * slot);
-        let trials = CASES.map(|(remedy, exclusions)| {
+    const STAGGER: Duration = Duration::from_secs(15);
+    let mut slots = (0..).map(|slot| STAGGER * slot);
+    let mut trials = Vec::new();
+    // The longest go first.
+    for outage in OUTAGES.iter().rev().map(Duration::as_secs) {
+        for (remedy, exclusions) in CASES {
             let begin = |run: usize| {
                 let arguments = [
                     "recovery",
@@ -113,12 +114,15 @@ fn recovery() {
                 ];
                 start(&arguments, slots.next().unwrap())
             };
-            (0..RUNS).map(begin).collect::<Vec<_>>()
-        });
-        for (case, runs) in CASES.into_iter().zip(trials) {
-            let runs: Vec<Value> = runs.into_iter().map(|run| run.join().unwrap()).collect();
-            results.push((outage, case, runs));
+            let runs: Vec<_> = (0..RUNS).map(begin).collect();
+            trials.push((outage, (remedy, exclusions), runs));
         }
+    }
+    trials.sort_by_key(|(outage, ..)| *outage);
+    let mut results = Vec::new();
+    for (outage, case, runs) in trials {
+        let runs: Vec<Value> = runs.into_iter().map(|run| run.join().unwrap()).collect();
+        results.push((outage, case, runs));
     }
     let row = |(outage, (remedy, exclusions), runs): &(u64, (&str, &str), Vec<Value>)| {
         let [api, all, after, admitted] =
