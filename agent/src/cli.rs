@@ -7,9 +7,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     commands::{
         args::{ConnectionArgs, NodeArgs},
-        bounce, check, close,
+        bounce, check, close, drill,
         exit::{Exit, SUCCESS, print_document},
-        open, run, services, talos_patch,
+        issue, open, run, services, status, talos_patch,
     },
     environment::{Environment, Terminal},
     render::text::escape,
@@ -42,6 +42,16 @@ pub enum Command {
         Examples:\n  unwedge check\n  unwedge check --strict -o json"
     )]
     Check(check::CheckArgs),
+    /// Show whether each control-plane node has an agent that would act. Read-only
+    #[command(
+        after_help = "Exits 0 if each has, 1 if not, 2 on wrong usage, 3 if it cannot tell.\n\nExample:\n  unwedge status -o json"
+    )]
+    Status(status::StatusArgs),
+    /// Make a harmless deadlock, and wait for a running agent to break it
+    #[command(
+        after_help = "Exits 0 if one does, 1 if none does in time, 2 on wrong usage, 3 if it cannot tell.\n\nExample:\n  unwedge drill --yes"
+    )]
+    Drill(drill::DrillArgs),
     /// Show this node's BPF service table. Read-only
     #[command(
         after_help = "Examples:\n  unwedge services\n  unwedge services --bpffs /run/cilium/bpffs -o json"
@@ -61,10 +71,15 @@ pub enum Command {
     Bounce(bounce::BounceArgs),
     /// Print a Talos machine-config patch that installs the agent
     #[command(
-        after_help = "Examples:\n  unwedge talos-patch --image IMAGE --secrets secrets.yaml -- --remedy none\n  \
+        after_help = "Examples:\n  unwedge talos-patch --image IMAGE\n  unwedge talos-patch --image IMAGE -- --remedy none\n  \
         unwedge talos-patch --image IMAGE --rescue"
     )]
     TalosPatch(talos_patch::TalosPatchArgs),
+    /// Keep the agent's kubeconfig fresh, from the node's CA. The static pod runs this
+    #[command(
+        after_help = "Example:\n  unwedge issue --authority /etc/kubernetes/pki --out /run/unwedge"
+    )]
+    Issue(issue::IssueArgs),
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -80,7 +95,11 @@ impl Command {
             Self::Open(args) => (&args.connection, nowhere.1),
             Self::Close(args) => (&args.connection, nowhere.1),
             Self::Bounce(args) => (&args.connection, nowhere.1),
-            Self::Services(_) | Self::TalosPatch(_) | Self::Completions { .. } => nowhere,
+            Self::Status(args) => (&args.connection, nowhere.1),
+            Self::Drill(args) => (&args.connection, nowhere.1),
+            Self::Services(_) | Self::Issue(_) | Self::TalosPatch(_) | Self::Completions { .. } => {
+                nowhere
+            }
         };
         System::new(
             connection.overrides(),
@@ -98,6 +117,9 @@ impl Command {
             Self::Open(args) => open::run(env.clone(), args).await,
             Self::Close(args) => close::run(env.clone(), args).await,
             Self::Bounce(args) => bounce::run(env.clone(), args).await,
+            Self::Status(args) => status::run(&*env, args).await,
+            Self::Drill(args) => drill::run(&*env, args).await,
+            Self::Issue(args) => issue::run(&*env, args).await,
             Self::TalosPatch(args) => talos_patch::run(&*env, &args),
             Self::Completions { shell } => completions(&*env, shell),
         };

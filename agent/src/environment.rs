@@ -51,6 +51,9 @@ pub trait Node {
         listening: impl FnOnce(),
     ) -> io::Error;
 
+    /// From then on the process cannot open one.
+    fn forbid_sockets(&self) -> io::Result<()>;
+
     /// Ends on SIGTERM or SIGINT.
     async fn terminated(&self) -> io::Result<()>;
 }

@@ -1,13 +1,52 @@
 //! What the agent may do. The shipped RBAC and the self-test both come from this table.
 
-use unwedge_core::model::GUARD_NAME;
+use unwedge_core::{model::GUARD_NAME, policy::Policy};
 
+#[derive(Clone, Copy)]
 pub struct Grant {
     pub group: &'static str,
     pub resources: &'static [&'static str],
     pub verbs: &'static [&'static str],
     /// The only object that it applies to.
     pub name: Option<&'static str>,
+    /// The only namespace that it applies in.
+    pub namespace: Option<&'static str>,
+}
+
+pub fn is_read(verb: &str) -> bool {
+    matches!(verb, "get" | "list" | "watch")
+}
+
+/// What an agent's flags call for.
+#[derive(Clone, Copy, Debug)]
+pub struct Powers {
+    pub opens: bool,
+    pub restarts: bool,
+    pub uncordons: bool,
+}
+
+impl Powers {
+    pub const USUAL: Self = Self {
+        opens: true,
+        restarts: true,
+        uncordons: false,
+    };
+
+    pub fn of(policy: &Policy) -> Self {
+        Self {
+            opens: policy.may_open(),
+            restarts: policy.restarts,
+            uncordons: policy.uncordon,
+        }
+    }
+
+    pub fn includes(self, ability: Ability) -> bool {
+        match ability {
+            Ability::ReadRbac | Ability::ReadPods | Ability::Report => true,
+            Ability::WakeDeployments | Ability::Guard => self.opens,
+            Ability::RestartPods => self.opens && self.restarts,
+        }
+    }
 }
 
 const fn grant(
@@ -20,6 +59,7 @@ const fn grant(
         resources,
         verbs,
         name: None,
+        namespace: None,
     }
 }
 
@@ -66,9 +106,12 @@ pub const UNCORDON: &[Grant] = &[
 pub enum Ability {
     /// To prove a CNI, and a stop by the first release.
     ReadRbac,
+    ReadPods,
     WakeDeployments,
     RestartPods,
     Guard,
+    /// To show `status` that it lives.
+    Report,
 }
 
 const GUARD: &[&str] = &[
@@ -90,9 +133,14 @@ pub const OPTIONAL: &[(Ability, Grant)] = &[
         Ability::WakeDeployments,
         grant("apps", &["deployments/status"], &["patch"]),
     ),
+    (Ability::ReadPods, grant("", &["pods"], &["list"])),
+    (Ability::RestartPods, grant("", &["pods"], &["delete"])),
     (
-        Ability::RestartPods,
-        grant("", &["pods"], &["list", "delete"]),
+        Ability::Report,
+        Grant {
+            namespace: Some("kube-system"),
+            ..grant("coordination.k8s.io", &["leases"], &["create", "patch"])
+        },
     ),
     (
         Ability::Guard,
@@ -120,4 +168,6 @@ const fn for_the_guard(
 pub struct Missing {
     pub essential: Vec<String>,
     pub optional: Vec<(Ability, String)>,
+    /// It opens nothing, and may not undo what others have opened either.
+    pub is_read_only: bool,
 }

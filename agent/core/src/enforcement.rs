@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    drill,
     event::Condition,
     model::{Configuration, ConfigurationId, Now, Tick, World},
     timing::LOOKBACK,
@@ -17,7 +18,7 @@ pub struct Enforcement(BTreeMap<ConfigurationId, Tick>);
 
 impl Enforcement {
     pub fn note_trouble(&mut self, config: &Configuration, now: Now) {
-        if has_rules(config) {
+        if has_rules(config) && config.id.name != drill::NAME {
             self.0.insert(config.id.clone(), now.tick);
         }
     }

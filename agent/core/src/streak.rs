@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
+    drill,
     model::{Now, Probe, Target, Tick, World},
     timing::{LOOKBACK, PROBE_GAP},
 };
@@ -71,6 +72,7 @@ fn health(probe: &Probe, target: &Target, world: &World, now: Now) -> Health {
         | Probe::Skipped {
             has_endpoints: false,
         } => Health::Down,
+        Probe::BadCertificate(_) if drill::is_canary(&target.address) => Health::Up,
         // Go accepts certificates that rustls does not.
         Probe::BadCertificate(_) | Probe::ExpiredCertificate(_)
             if server_rejects_certificate(target, world, now) =>

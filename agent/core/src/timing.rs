@@ -120,6 +120,12 @@ pub const REMINDER: Duration = minutes(10);
 pub const FLAPPING: Duration = minutes(1);
 pub const EXPIRES_SOON: Duration = minutes(30 * 24 * 60);
 
+pub const HEARTBEAT: Duration = minutes(1);
+/// An agent whose Lease is this old has missed a renewal, whatever the clocks' skew.
+pub const HEARTBEAT_LIMIT: Duration = seconds(150);
+/// How often the issuer looks at the CA and the clock.
+pub const ISSUER_READ: Duration = seconds(2);
+
 // Commands.
 
 /// A command looks at the cluster this often while it waits.

@@ -30,6 +30,7 @@ pub struct Connection {
     pub server: String,
     /// When the credential expires, if it says.
     pub expiry: Option<i64>,
+    pub valid_from: Option<i64>,
 }
 
 /// The body of a long reply, such as a watch.

@@ -1,6 +1,6 @@
 //! HTTP/1.1 over TLS, with a few idle connections kept for reuse.
 //!
-//! Only a read is ever repeated here. A 401, or the expiry of a plugin's answer, drops all that was
+//! Only a read is ever repeated here. A 401, a 403 or the credential's expiry drops all that was
 //! made with the old credential, so that the next request starts afresh.
 
 use std::{
@@ -52,7 +52,7 @@ struct Channel {
     sender: SendRequest<Full<Bytes>>,
     server: Server,
     token: Option<Secret>,
-    /// When the plugin's answer that it was made with expires.
+    /// When the credential that it was made with expires.
     expiry: Option<i64>,
 }
 
@@ -74,6 +74,7 @@ impl Api for Client {
         let access = self.overrides.load().ok()?;
         Some(Connection {
             expiry: tls::credential_expiry(&access.credential),
+            valid_from: tls::valid_from(&access.credential),
             server: access.server.authority,
         })
     }
@@ -134,6 +135,9 @@ impl Client {
         if let ApiError::Unauthorized = error {
             self.idle.borrow_mut().clear();
             self.issued.take();
+        } else if let ApiError::Forbidden(_) = error {
+            // The files may hold another identity by now.
+            self.idle.borrow_mut().clear();
         } else {
             self.release(channel);
         }
@@ -165,13 +169,16 @@ impl Client {
         }
     }
 
-    /// The credential to connect with, and when a plugin must be asked again.
+    /// The credential to connect with, and when it must be read or asked for again.
     async fn credential(
         &self,
         access: &Access,
     ) -> Result<(Credential, Option<i64>), CredentialError> {
         let Some(plugin) = &access.plugin else {
-            return Ok((access.credential.clone(), None));
+            return Ok((
+                access.credential.clone(),
+                tls::credential_expiry(&access.credential),
+            ));
         };
         if let Some(issued) = &*self.issued.borrow()
             && !has_passed(issued.expiry)

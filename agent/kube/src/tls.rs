@@ -155,6 +155,12 @@ pub fn credential_expiry(credential: &Credential) -> Option<i64> {
     serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()
 }
 
+/// When its certificate became valid, if it has one.
+pub fn valid_from(credential: &Credential) -> Option<i64> {
+    let chain = certificates(&credential.identity.as_ref()?.chain);
+    Some(parse(chain.first()?)?.validity().not_before.timestamp())
+}
+
 /// The TLS error inside an I/O error, if that is what it is.
 pub fn cause(error: &std::io::Error) -> Option<&rustls::Error> {
     error.get_ref()?.downcast_ref()

@@ -2,14 +2,16 @@
 //!
 //! [`perform`] makes one write of a plan, in as few requests as it can. Each request is bound to the
 //! version of the object that the plan saw, none is retried here, and a crash between any two leaves a
-//! state that the next plan can finish or undo. Nudges, Events and pod deletions change
+//! state that the next plan can finish or undo. Nudges, Events, Leases and pod deletions change
 //! nothing that needs undoing.
 
 mod backup;
 mod configuration;
 mod deployment;
+pub mod drill;
 pub mod event;
 mod guard;
+pub mod lease;
 mod ledger;
 pub mod nudge;
 pub mod pod;

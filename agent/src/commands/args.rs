@@ -9,7 +9,7 @@ use unwedge_core::{
 };
 use unwedge_kube::kubeconfig::Overrides;
 
-use crate::{environment::Node, observe::bpf::Maps, render::names};
+use crate::{environment::Node, observe::bpf::Maps, permissions::Powers, render::names};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -120,13 +120,21 @@ pub struct PolicyArgs {
     recovery_namespaces: Vec<Namespace>,
     /// Uncordon this node after a reboot, if no other node can run the webhook
     #[arg(long)]
-    pub uncordon: bool,
+    uncordon: bool,
     /// Leave crash-looping pods of the backend, DNS and the CNI to the kubelet's back-off
     #[arg(long)]
     no_restart: bool,
 }
 
 impl PolicyArgs {
+    pub fn powers(&self) -> Powers {
+        Powers {
+            opens: self.remedy != Remedy::None,
+            restarts: !self.no_restart,
+            uncordons: self.uncordon,
+        }
+    }
+
     pub fn for_node(self, args: &NodeArgs, node: &impl Node) -> Policy {
         let Self {
             remedy,

@@ -71,7 +71,7 @@ pub async fn run<E: Environment>(env: Rc<E>, args: CheckArgs) -> Exit {
     let probed = args.probe == Probing::Always || args.probe == Probing::Auto && is_on_node;
     let report = examine(&env, policy, probed)
         .await
-        .map_err(|error| CommandError::CannotTell(error.to_string()))?;
+        .map_err(CommandError::cannot_tell)?;
     match args.output {
         Format::Json => print_document(
             &*env,

@@ -1,6 +1,6 @@
 //! How a command ends.
 
-use std::io::ErrorKind;
+use std::{convert::Infallible, io::ErrorKind};
 
 use unwedge_core::{intent::SelectError, progress::Pending};
 use unwedge_kube::ApiError;
@@ -40,6 +40,10 @@ impl CommandError {
         Self::Failed(cause.to_string())
     }
 
+    pub fn cannot_tell(cause: impl ToString) -> Self {
+        Self::CannotTell(cause.to_string())
+    }
+
     pub fn of_selection(error: &SelectError, command: &Command<impl Environment>) -> Self {
         if let SelectError::Unread(source) = error
             && let Some(cause) = command.error_of(source)
@@ -76,4 +80,19 @@ pub fn print_document(terminal: &impl Terminal, text: &str) -> Result<(), Comman
         ))),
         _ => Ok(()),
     }
+}
+
+/// Does endless work until SIGTERM or SIGINT.
+pub async fn until_terminated(
+    env: &impl Environment,
+    work: impl Future<Output = Infallible>,
+) -> Exit {
+    let terminated = tokio::select! {
+        biased;
+        terminated = env.terminated() => terminated,
+        never = work => match never {},
+    };
+    terminated
+        .map_err(|error| CommandError::Failed(format!("cannot listen for signals: {error}")))?;
+    SUCCESS
 }

@@ -16,7 +16,8 @@ use unwedge_kube::text::rfc3339;
 
 use super::{
     args::{self, ConnectionArgs},
-    exit::{CommandError, Exit, SUCCESS, print_document},
+    exit::{CommandError, Exit, SUCCESS},
+    question,
 };
 use crate::{
     apply,
@@ -145,14 +146,7 @@ impl OpeningArgs {
         selection: Selection,
     ) -> Result<OpenIntent, CommandError> {
         if !self.yes {
-            if !env.is_interactive() {
-                return Err(CommandError::Usage(words::NO_TERMINAL.into()));
-            }
-            print_document(env, words::QUESTION)?;
-            let answer = env.read_answer().await.trim().to_ascii_lowercase();
-            if answer != "y" && answer != "yes" {
-                return Err(CommandError::failed(words::NOT_CONFIRMED));
-            }
+            question::confirm(env).await?;
         }
         Ok(OpenIntent {
             selection,

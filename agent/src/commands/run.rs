@@ -4,7 +4,7 @@ use std::{net::SocketAddr, rc::Rc};
 
 use super::{
     args::{self, ConnectionArgs, NodeArgs, PolicyArgs},
-    exit::{CommandError, Exit, SUCCESS},
+    exit::{Exit, until_terminated},
 };
 use crate::{driver::agent::Agent, environment::Environment, render::line::LogFormat};
 
@@ -27,13 +27,7 @@ pub struct RunArgs {
 pub async fn run<E: Environment>(env: Rc<E>, args: RunArgs) -> Exit {
     let policy = args.policy.for_node(&args.node, &*env);
     let mut agent = Agent::start(env.clone(), policy, args.log_format, args.metrics_addr);
-    let terminated = tokio::select! {
-        biased;
-        terminated = env.terminated() => terminated,
-        never = agent.run() => match never {},
-    };
-    agent.stop();
-    terminated
-        .map_err(|error| CommandError::Failed(format!("cannot listen for signals: {error}")))?;
-    SUCCESS
+    let exit = until_terminated(&*env, agent.run()).await;
+    agent.stop().await;
+    exit
 }

@@ -12,30 +12,36 @@ use super::{
 };
 use crate::{
     deploy::{
-        mint::{Authority, mint},
-        pod::Settings,
+        mint::{Authority, Terms, mint},
+        pod::{self, Settings},
         talos::{self, Dialect, Patch},
     },
     environment::{Clock, Terminal},
 };
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("credential").required(true))]
+#[command(group = clap::ArgGroup::new("credential"))]
 pub struct TalosPatchArgs {
     /// The image, in a registry outside the cluster
     #[arg(long, required_unless_present = "only_credential")]
     image: Option<String>,
-    /// secrets.yaml or controlplane.yaml, to mint the agent's own credential from
+    /// Mint the agent's credential now, from secrets.yaml or controlplane.yaml, so that its pod mounts no CA
     #[arg(long, value_name = "FILE", group = "credential")]
     secrets: Option<PathBuf>,
-    /// Borrow the API server's client certificate: no secrets, RBAC or reboot, but full power
+    /// Issue a credential in system:masters, which works before any RBAC exists
     #[arg(long, group = "credential")]
     rescue: bool,
-    /// Print only the credential, to go with a ready patch
-    #[arg(long, conflicts_with_all = ["rescue", "image", "agent_flags"])]
+    /// Print only the minted credential
+    #[arg(long, requires = "secrets", conflicts_with_all = ["rescue", "image", "agent_flags"])]
     only_credential: bool,
-    /// How long the credential lasts
-    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = args::duration, conflicts_with = "rescue")]
+    /// Print only the pod and the RBAC that go with a minted credential, so that changing them needs no reboot
+    #[arg(long, group = "credential")]
+    without_credential: bool,
+    /// The API server's port on each node [default: that of the --secrets file, else 6443]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    api_port: Option<u16>,
+    /// How long the minted credential lasts
+    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = args::duration, requires = "secrets")]
     valid_for: Duration,
     /// From 1.14 on, print the new documents instead of the v1alpha1 fields
     #[arg(long, value_name = "VERSION", default_value = "1.12")]
@@ -50,16 +56,38 @@ pub struct TalosPatchArgs {
 }
 
 pub fn run(env: &(impl Clock + Terminal), args: &TalosPatchArgs) -> Exit {
-    let mut patch = match &args.image {
-        Some(image) if args.rescue => talos::rescue(&settings(image, &args.agent_flags)?),
-        Some(image) => talos::install(&settings(image, &args.agent_flags)?, args.talos_version),
-        None => Patch::default(),
-    };
+    let settings = args
+        .image
+        .as_ref()
+        .map(|image| settings(image, &args.agent_flags))
+        .transpose()?;
+    let secrets = args
+        .secrets
+        .as_deref()
+        .map(file::read)
+        .transpose()
+        .map_err(CommandError::failed)?;
+    let configured = secrets.as_deref().and_then(talos::api_port);
+    let api_port = args.api_port.or(configured).unwrap_or(pod::API_PORT);
+    let mut patch = Patch::default();
+    if let Some(mut settings) = settings {
+        settings.api_port = api_port;
+        patch = if args.rescue {
+            talos::rescue(&settings)
+        } else if secrets.is_some() || args.without_credential {
+            talos::install_minted(&settings, args.talos_version)
+        } else {
+            talos::install(&settings)
+        };
+    }
     let mut heading = String::new();
-    if let Some(path) = &args.secrets {
-        let secrets = file::read(path).map_err(CommandError::failed)?;
+    if let Some((path, secrets)) = args.secrets.as_ref().zip(secrets) {
+        let terms = Terms {
+            server: pod::server(api_port),
+            ..Terms::lasting(args.valid_for)
+        };
         let credential = Authority::read(&secrets)
-            .and_then(|authority| mint(&authority, env.now().unix, args.valid_for))
+            .and_then(|authority| mint(&authority, env.now().unix, &terms))
             .map_err(|why| CommandError::Failed(format!("{}: {why}", path.display())))?;
         heading = format!(
             "# Holds a private key with near-admin power, valid until {}. Keep it secret.\n",
@@ -116,6 +144,6 @@ pub fn settings(image: &str, flags: &[String]) -> Result<Settings, CommandError>
     if let Some(url) = &given.server {
         Server::parse(url, None).map_err(|error| CommandError::Usage(error.to_string()))?;
     }
-    Settings::new(image, flags, run.policy.uncordon)
+    Settings::new(image, flags, run.policy.powers())
         .map_err(|error| CommandError::Usage(error.to_string()))
 }

@@ -17,11 +17,11 @@ use unwedge_kube::{
 };
 
 use super::{
-    pod::SERVER,
+    pod::{API_PORT, server},
     yaml::{YamlError, yaml},
 };
 
-/// A node's clock may be behind the laptop's.
+/// A node's clock may be behind the laptop's, or step back.
 const BACKDATE_SECONDS: i64 = 3600;
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +54,7 @@ pub enum MintError {
     Output(#[from] YamlError),
 }
 
-pub struct Authority(Identity);
+pub struct Authority(pub Identity);
 
 impl Authority {
     /// Finds the Kubernetes CA in a secrets bundle or a control-plane machine config.
@@ -117,12 +117,34 @@ impl Authority {
     }
 }
 
+pub struct Terms {
+    pub lifetime: Duration,
+    pub server: String,
+    /// It is in `system:masters`.
+    pub is_admin: bool,
+    /// An earlier CA, as PEM, that may still have signed the server's certificate.
+    pub also_trusted: String,
+}
+
+impl Terms {
+    pub fn lasting(lifetime: Duration) -> Self {
+        Self {
+            lifetime,
+            server: server(API_PORT),
+            is_admin: false,
+            also_trusted: String::new(),
+        }
+    }
+}
+
 pub struct Minted {
     pub kubeconfig: String,
+    /// The certificate of the CA that signed it, as PEM.
+    pub authority: String,
     pub expiry: i64,
 }
 
-pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<Minted, MintError> {
+pub fn mint(Authority(ca): &Authority, now: i64, terms: &Terms) -> Result<Minted, MintError> {
     let loaded = tls::certified_key(ca, "CA", now)?;
     let ca_der = loaded.end_entity_cert().map_err(TlsError::from)?;
     let parsed = tls::parse(ca_der)
@@ -144,7 +166,7 @@ pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<M
     };
 
     let expiry = now
-        .saturating_add_unsigned(lifetime.as_secs())
+        .saturating_add_unsigned(terms.lifetime.as_secs())
         .min(parsed.validity().not_after.timestamp());
     let mut params = CertificateParams::default();
     params.not_before = OffsetDateTime::from_unix_timestamp(now - BACKDATE_SECONDS)?;
@@ -153,6 +175,11 @@ pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<M
     params
         .distinguished_name
         .push(DnType::CommonName, AGENT_USER);
+    if terms.is_admin {
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, "system:masters");
+    }
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     let key = KeyPair::generate()?;
@@ -163,17 +190,19 @@ pub fn mint(Authority(ca): &Authority, now: i64, lifetime: Duration) -> Result<M
         "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
         to_base64(ca_der)
     );
+    let trusted = to_base64(format!("{ca_pem}{}", terms.also_trusted).as_bytes());
     let user = json!({"client-certificate-data": to_base64(certificate.pem().as_bytes()), "client-key-data": to_base64(key.serialize_pem().as_bytes())});
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": "local", "cluster": {"server": SERVER, "certificate-authority-data": to_base64(ca_pem.as_bytes())}}],
+        "clusters": [{"name": "local", "cluster": {"server": terms.server, "certificate-authority-data": trusted}}],
         "users": [{"name": AGENT_USER, "user": user}],
         "contexts": [{"name": "local", "context": {"cluster": "local", "user": AGENT_USER}}],
         "current-context": "local",
     });
     Ok(Minted {
         kubeconfig: yaml(&[kubeconfig])?,
+        authority: ca_pem,
         expiry,
     })
 }

@@ -2,7 +2,16 @@
 
 use serde_json::{Value, json};
 
-pub const SERVER: &str = "https://127.0.0.1:6443";
+use crate::{permissions::Powers, resources::lease::LABEL};
+
+pub const API_PORT: u16 = 6443;
+/// That of `system-node-critical`. Nothing resolves a static pod's class, and without the number the agent
+/// would be among the first to stop at a shutdown.
+const PRIORITY: u32 = 2_000_001_000;
+
+pub fn server(port: u16) -> String {
+    format!("https://127.0.0.1:{port}")
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{image:?} is not an image reference: {why}")]
@@ -15,17 +24,19 @@ pub struct InvalidImage {
 pub struct Settings {
     image: String,
     flags: Vec<String>,
-    pub uncordon: bool,
+    pub powers: Powers,
+    pub api_port: u16,
 }
 
 impl Settings {
-    pub fn new(image: &str, flags: &[String], uncordon: bool) -> Result<Self, InvalidImage> {
+    pub fn new(image: &str, flags: &[String], powers: Powers) -> Result<Self, InvalidImage> {
         let image = image.to_owned();
         match check_image(&image) {
             Ok(()) => Ok(Self {
                 image,
                 flags: flags.to_vec(),
-                uncordon,
+                powers,
+                api_port: API_PORT,
             }),
             Err(why) => Err(InvalidImage { image, why }),
         }
@@ -69,8 +80,15 @@ pub struct Credential {
     pub flags: Vec<String>,
     /// The body of a volume, mounted at [`Credential::MOUNT`].
     pub volume: Value,
-    /// The files belong to another user.
-    pub foreign: bool,
+    /// A container that fills the volume.
+    issuer: Option<Issuer>,
+}
+
+pub struct Issuer {
+    /// The node's directory with `ca.crt` and `ca.key`, and the user who may read them.
+    pub authority: &'static str,
+    pub user: u32,
+    pub is_admin: bool,
 }
 
 impl Credential {
@@ -81,7 +99,16 @@ impl Credential {
         Self {
             flags: vec![format!("--kubeconfig={}/kubeconfig", Self::MOUNT)],
             volume: host_path(directory),
-            foreign: false,
+            issuer: None,
+        }
+    }
+
+    /// A kubeconfig in memory, which a second container keeps fresh.
+    pub fn issued_by(issuer: Issuer) -> Self {
+        Self {
+            volume: json!({"emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}),
+            issuer: Some(issuer),
+            ..Self::kubeconfig_in("")
         }
     }
 
@@ -93,7 +120,7 @@ impl Credential {
                 .map(|(flag, file)| format!("--{flag}={}/{file}", Self::MOUNT))
                 .collect(),
             volume,
-            foreign: false,
+            issuer: None,
         }
     }
 }
@@ -105,40 +132,31 @@ pub fn host_path(directory: &str) -> Value {
 }
 
 pub fn labels() -> Value {
-    json!({"app.kubernetes.io/name": "unwedge"})
+    json!({LABEL.0: LABEL.1})
 }
 
 pub fn static_pod(name: &str, settings: &Settings, credential: Credential) -> Value {
+    let mut spec = spec(settings, credential);
+    spec["priority"] = json!(PRIORITY);
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name, "namespace": "kube-system", "labels": labels()},
-        "spec": spec(settings, credential),
+        "spec": spec,
     })
 }
 
 /// It has no probes: a static pod that is not ready makes the whole Talos machine not ready.
 pub fn spec(settings: &Settings, credential: Credential) -> Value {
-    let args: Vec<String> = ["run".to_owned(), format!("--server={SERVER}")]
-        .into_iter()
-        .chain(credential.flags)
-        .chain(settings.flags.clone())
-        .collect();
-    // The default seccomp profile allows bpf(2) only with CAP_BPF.
-    let capabilities: Vec<&str> = std::iter::once("BPF")
-        .chain(credential.foreign.then_some("DAC_OVERRIDE"))
-        .collect();
-    let mut volumes = [
-        ("credential", Credential::MOUNT, credential.volume),
-        ("pod-logs", "/var/log/pods", host_path("/var/log/pods")),
-        ("bpffs", "/sys/fs/bpf", host_path("/sys/fs/bpf")),
+    let mut containers = vec![agent(settings, &credential.flags)];
+    let mut volumes = vec![
+        named("credential", credential.volume),
+        named("pod-logs", host_path("/var/log/pods")),
+        named("bpffs", host_path("/sys/fs/bpf")),
     ];
-    let mounts: Value = volumes
-        .iter()
-        .map(|(name, path, _)| json!({"name": name, "mountPath": path, "readOnly": true}))
-        .collect();
-    for (name, _, volume) in &mut volumes {
-        volume["name"] = json!(name);
+    if let Some(wanted) = &credential.issuer {
+        containers.push(issuer(settings, wanted));
+        volumes.push(named("authority", host_path(wanted.authority)));
     }
     json!({
         "hostNetwork": true,
@@ -148,22 +166,76 @@ pub fn spec(settings: &Settings, credential: Credential) -> Value {
         "priorityClassName": "system-node-critical",
         "tolerations": [{"operator": "Exists"}],
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [{
-            "name": "agent",
-            "image": settings.image,
-            "imagePullPolicy": "IfNotPresent",
-            "args": args,
-            "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
-            "resources": {"requests": {"cpu": "5m", "memory": "12Mi"}, "limits": {"memory": "128Mi"}},
-            "securityContext": {
-                // The logs and the pinned maps belong to root.
-                "runAsUser": 0,
-                "readOnlyRootFilesystem": true,
-                "allowPrivilegeEscalation": false,
-                "capabilities": {"drop": ["ALL"], "add": capabilities},
-            },
-            "volumeMounts": mounts,
-        }],
-        "volumes": volumes.map(|(_, _, volume)| volume),
+        "containers": containers,
+        "volumes": volumes,
     })
+}
+
+fn agent(settings: &Settings, credential_flags: &[String]) -> Value {
+    let own = [
+        "run".to_owned(),
+        format!("--server={}", server(settings.api_port)),
+    ];
+    // The logs and the pinned maps belong to root.
+    let mut agent = container(
+        "agent",
+        settings,
+        &[&own, credential_flags, &settings.flags].concat(),
+        0,
+    );
+    // The default seccomp profile allows bpf(2) only with CAP_BPF.
+    agent["securityContext"]["capabilities"]["add"] = json!(["BPF"]);
+    agent["env"] =
+        json!([{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]);
+    agent["resources"] =
+        json!({"requests": {"cpu": "5m", "memory": "12Mi"}, "limits": {"memory": "128Mi"}});
+    agent["volumeMounts"] = json!([
+        read_only("credential", Credential::MOUNT),
+        read_only("pod-logs", "/var/log/pods"),
+        read_only("bpffs", "/sys/fs/bpf"),
+    ]);
+    agent
+}
+
+/// An ordinary container, since an init container could not renew.
+fn issuer(settings: &Settings, wanted: &Issuer) -> Value {
+    let mut args = vec![
+        "issue".to_owned(),
+        "--authority=/authority".into(),
+        format!("--out={}", Credential::MOUNT),
+    ];
+    if wanted.is_admin {
+        args.push("--admin".into());
+    }
+    let mut issuer = container("issuer", settings, &args, wanted.user);
+    issuer["resources"] =
+        json!({"requests": {"cpu": "1m", "memory": "6Mi"}, "limits": {"memory": "64Mi"}});
+    issuer["volumeMounts"] = json!([read_only("authority", "/authority"), {"name": "credential", "mountPath": Credential::MOUNT}]);
+    issuer
+}
+
+/// Both have the group 0, through which the agent reads what the issuer writes.
+fn container(name: &str, settings: &Settings, args: &[String], user: u32) -> Value {
+    json!({
+        "name": name,
+        "image": settings.image,
+        "imagePullPolicy": "IfNotPresent",
+        "args": args,
+        "securityContext": {
+            "runAsUser": user,
+            "runAsGroup": 0,
+            "readOnlyRootFilesystem": true,
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    })
+}
+
+fn read_only(name: &str, path: &str) -> Value {
+    json!({"name": name, "mountPath": path, "readOnly": true})
+}
+
+fn named(name: &str, mut volume: Value) -> Value {
+    volume["name"] = json!(name);
+    volume
 }

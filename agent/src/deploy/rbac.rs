@@ -1,54 +1,134 @@
-//! The agent's role and its binding.
+//! The agent's roles and their bindings.
+//!
+//! Each power that a flag can add or remove has a role of its own, because Talos creates the objects of a
+//! manifest, but does not update them at boot.
 
 use serde_json::{Value, json};
 use unwedge_core::blocking::exemption::AGENT_USER;
 
-use crate::permissions::{ALWAYS, Grant, OPTIONAL, UNCORDON};
+use crate::permissions::{ALWAYS, Ability, Grant, OPTIONAL, Powers, UNCORDON, is_read};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 
-/// The subject of the minted certificate.
+/// The subject of the agent's certificate.
 pub fn user() -> Value {
     json!({"apiGroup": GROUP, "kind": "User", "name": AGENT_USER})
 }
 
-pub fn role() -> Value {
-    cluster_role(
-        "unwedge",
-        ALWAYS.iter().chain(OPTIONAL.iter().map(|(_, grant)| grant)),
-    )
+/// The roles that these powers take, each followed by its binding.
+pub fn for_user(powers: Powers) -> Vec<Value> {
+    roles(powers).into_iter().flat_map(with_binding).collect()
 }
 
-pub fn for_user() -> [Value; 2] {
-    [role(), binding("unwedge", "unwedge", &user())]
-}
-
-/// Apart from the rest, because Talos only ever creates manifests and would not update a role.
 pub fn for_uncordon() -> [Value; 2] {
-    [
-        cluster_role("unwedge-uncordon", UNCORDON.iter()),
-        binding("unwedge-uncordon", "unwedge-uncordon", &user()),
-    ]
+    with_binding(role("unwedge-uncordon", UNCORDON.iter()))
 }
 
-fn cluster_role(name: &str, grants: impl Iterator<Item = &'static Grant>) -> Value {
-    let rule = |grant: &Grant| {
-        let mut rule =
-            json!({"apiGroups": [grant.group], "resources": grant.resources, "verbs": grant.verbs});
-        if let Some(name) = grant.name {
-            rule["resourceNames"] = json!([name]);
+pub fn roles(powers: Powers) -> Vec<Value> {
+    let mut roles = Vec::new();
+    if powers.opens {
+        roles.push(role("unwedge", main_grants()));
+    } else {
+        roles.push(cluster_role("unwedge-trial", reads()));
+    }
+    if powers.includes(Ability::RestartPods) {
+        roles.push(role("unwedge-restart", grants_for(Ability::RestartPods)));
+    }
+    roles.push(role("unwedge-heartbeat", grants_for(Ability::Report)));
+    if powers.opens && powers.uncordons {
+        roles.push(role("unwedge-uncordon", UNCORDON.iter()));
+    }
+    roles
+}
+
+/// For people who run `check`, `status` and `history`. It is bound to nobody.
+pub fn for_viewers() -> Value {
+    let mut rules = reads();
+    rules.extend([
+        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list"]}),
+        json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["unwedge-history"], "verbs": ["get"]}),
+        json!({"apiGroups": ["kyverno.io", "policies.kyverno.io"], "resources": ["*"], "verbs": ["list"]}),
+        json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
+    ]);
+    cluster_role("unwedge-view", rules)
+}
+
+fn main_grants() -> impl Iterator<Item = &'static Grant> + Clone {
+    let is_apart = |ability: &Ability| matches!(ability, Ability::RestartPods | Ability::Report);
+    let optional = OPTIONAL
+        .iter()
+        .filter(move |(ability, _)| !is_apart(ability));
+    ALWAYS.iter().chain(optional.map(|(_, grant)| grant))
+}
+
+fn grants_for(wanted: Ability) -> impl Iterator<Item = &'static Grant> + Clone {
+    OPTIONAL
+        .iter()
+        .filter(move |(ability, _)| *ability == wanted)
+        .map(|(_, grant)| grant)
+}
+
+fn reads() -> Vec<Value> {
+    let mut rules = Vec::new();
+    for grant in main_grants() {
+        let verbs: Vec<&str> = grant
+            .verbs
+            .iter()
+            .copied()
+            .filter(|verb| is_read(verb))
+            .collect();
+        if !verbs.is_empty() {
+            rules.push(rule(grant, &verbs));
         }
-        rule
-    };
-    json!({"apiVersion": format!("{GROUP}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": grants.map(rule).collect::<Value>()})
+    }
+    rules
 }
 
-pub fn binding(name: &str, role: &str, subject: &Value) -> Value {
+fn rule(grant: &Grant, verbs: &[&str]) -> Value {
+    let mut rule =
+        json!({"apiGroups": [grant.group], "resources": grant.resources, "verbs": verbs});
+    if let Some(name) = grant.name {
+        rule["resourceNames"] = json!([name]);
+    }
+    rule
+}
+
+/// A Role if its grants are for one namespace.
+fn role(name: &str, mut grants: impl Iterator<Item = &'static Grant> + Clone) -> Value {
+    let mut role = cluster_role(
+        name,
+        grants
+            .clone()
+            .map(|grant| rule(grant, grant.verbs))
+            .collect(),
+    );
+    if let Some(namespace) = grants.find_map(|grant| grant.namespace) {
+        role["kind"] = json!("Role");
+        role["metadata"]["namespace"] = json!(namespace);
+    }
+    role
+}
+
+fn cluster_role(name: &str, rules: Vec<Value>) -> Value {
+    json!({"apiVersion": format!("{GROUP}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+}
+
+fn with_binding(role: Value) -> [Value; 2] {
+    let binding = binding(&role, "", &user());
+    [role, binding]
+}
+
+/// It has the role's name, and then the suffix.
+pub fn binding(role: &Value, suffix: &str, subject: &Value) -> Value {
+    let [kind, name] =
+        [&role["kind"], &role["metadata"]["name"]].map(|field| field.as_str().unwrap_or_default());
+    let mut metadata = role["metadata"].clone();
+    metadata["name"] = json!(format!("{name}{suffix}"));
     json!({
         "apiVersion": format!("{GROUP}/v1"),
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": name},
-        "roleRef": {"apiGroup": GROUP, "kind": "ClusterRole", "name": role},
+        "kind": format!("{kind}Binding"),
+        "metadata": metadata,
+        "roleRef": {"apiGroup": GROUP, "kind": kind, "name": name},
         "subjects": [subject],
     })
 }

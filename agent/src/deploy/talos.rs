@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    pod::{Credential, Settings, host_path, static_pod},
+    pod::{Credential, Issuer, Settings, static_pod},
     rbac,
     yaml::{YamlError, yaml},
 };
@@ -53,40 +53,58 @@ pub struct Patch {
     pub kubeconfig: Option<String>,
 }
 
-/// All but the credential.
-pub fn install(settings: &Settings, dialect: Dialect) -> Patch {
-    let pod = static_pod(
-        "unwedge",
+/// The controller manager's directory has the issuing CA, and belongs to its user.
+const ISSUER: Issuer = Issuer {
+    authority: "/system/secrets/kubernetes/kube-controller-manager",
+    user: 65535,
+    is_admin: false,
+};
+
+/// The pod that issues its own credential, and its RBAC.
+pub fn install(settings: &Settings) -> Patch {
+    with_rbac(settings, Credential::issued_by(ISSUER))
+}
+
+/// The pod for a minted credential, and its RBAC.
+pub fn install_minted(settings: &Settings, dialect: Dialect) -> Patch {
+    with_rbac(
         settings,
         Credential::kubeconfig_in(dialect.credential_directory()),
-    );
-    let uncordon = rbac::for_uncordon()
-        .into_iter()
-        .filter(|_| settings.uncordon);
+    )
+}
+
+fn with_rbac(settings: &Settings, credential: Credential) -> Patch {
     Patch {
-        pod: Some(pod),
-        rbac: rbac::for_user().into_iter().chain(uncordon).collect(),
+        pod: Some(static_pod("unwedge", settings, credential)),
+        rbac: rbac::for_user(settings.powers),
         kubeconfig: None,
     }
 }
 
 pub fn rescue(settings: &Settings) -> Patch {
-    let files = [
-        ("certificate-authority", "ca.crt"),
-        ("client-certificate", "apiserver-kubelet-client.crt"),
-        ("client-key", "apiserver-kubelet-client.key"),
-    ];
-    let credential = Credential {
-        foreign: true,
-        ..Credential::files(
-            host_path("/system/secrets/kubernetes/kube-apiserver"),
-            &files,
-        )
-    };
+    let credential = Credential::issued_by(Issuer {
+        is_admin: true,
+        ..ISSUER
+    });
     Patch {
         pod: Some(static_pod("unwedge-rescue", settings, credential)),
         ..Patch::default()
     }
+}
+
+/// The port that a machine config gives the API server, if it is one and does.
+pub fn api_port(file: &[u8]) -> Option<u16> {
+    let documents: Vec<Value> = unwedge_kube::file::yaml_documents(file).ok()?;
+    let port = |document: &Value| match document["kind"].as_str() {
+        Some("KubeAPIServerConfig") => document["apiPort"].as_u64(),
+        _ => document["cluster"]["controlPlane"]["localAPIServerPort"].as_u64(),
+    };
+    documents
+        .iter()
+        .find_map(port)?
+        .try_into()
+        .ok()
+        .filter(|port| *port != 0)
 }
 
 impl Patch {

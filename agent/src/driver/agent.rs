@@ -8,6 +8,7 @@ use tokio::{
 };
 use unwedge_core::{
     attempts::{Attempts, Backoff},
+    drill,
     intent::Intent,
     model::Kind,
     policy::Policy,
@@ -18,7 +19,7 @@ use unwedge_kube::{Api, ApiError};
 
 use super::{
     executor::Driver,
-    nudges,
+    heartbeat, nudges,
     reporter::Reporter,
     self_test::{self, Passed},
     shared::{Shared, Task, retry},
@@ -45,7 +46,7 @@ pub struct Agent<E> {
     self_test_news: Rc<Cell<Option<Passed>>>,
     /// The optional permissions that it has last said to lack.
     lacks: Vec<(Ability, String)>,
-    _lifelong_tasks: Vec<Task>,
+    lifelong_tasks: Vec<Task>,
 }
 
 /// When the next pass is due if nothing wakes it.
@@ -67,6 +68,7 @@ impl<E: Environment> Agent<E> {
         let (nudges, wanted) = watch::channel(None);
         let mut tasks = vec![
             Task::spawn(watches::log(shared.clone())),
+            Task::spawn(heartbeat::repeat(shared.clone(), policy.clone())),
             Task::spawn(nudges::in_background(env.clone(), wanted)),
         ];
         tasks.extend(metrics.map(|address| Task::spawn(serve_metrics(shared.clone(), address))));
@@ -86,7 +88,7 @@ impl<E: Environment> Agent<E> {
             self_test: None,
             self_test_news: Rc::default(),
             lacks: Vec::new(),
-            _lifelong_tasks: tasks,
+            lifelong_tasks: tasks,
         }
     }
 
@@ -131,8 +133,10 @@ impl<E: Environment> Agent<E> {
     }
 
     /// Closing now would put a deadlock back in the middle of a reboot.
-    pub fn stop(mut self) {
+    pub async fn stop(mut self) {
         self.reporter.say(problems::stopping());
+        self.lifelong_tasks.clear();
+        heartbeat::sign_off(&self.driver.shared, &self.driver.policy).await;
     }
 
     async fn pass(&mut self) -> Due {
@@ -144,11 +148,13 @@ impl<E: Environment> Agent<E> {
         if let Some(Passed {
             server_version,
             lacks,
+            is_read_only,
         }) = self.self_test_news.take()
         {
             let line = problems::ready(
                 server_version.as_deref(),
                 lacks.is_empty(),
+                is_read_only,
                 &self.driver.world(),
                 &plan.findings,
             );
@@ -158,6 +164,7 @@ impl<E: Environment> Agent<E> {
             }
             self.lacks = lacks;
         }
+        self.note_drill();
         let notices = self.reporter.begin(&plan, &self.driver.policy);
         if let Some(nudge) = plan.nudge.take() {
             self.nudges.send_replace(Some(nudge));
@@ -178,6 +185,14 @@ impl<E: Environment> Agent<E> {
             Due::Soon
         } else {
             Due::Eventually
+        }
+    }
+
+    fn note_drill(&self) {
+        let shared = &self.driver.shared;
+        let seen = drill::sighting(shared.drilled.borrow().as_ref(), &self.driver.world());
+        if shared.drilled.replace(seen.clone()) != seen {
+            shared.has_news.notify_one();
         }
     }
 

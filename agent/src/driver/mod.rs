@@ -10,6 +10,7 @@
 pub mod agent;
 pub mod command;
 mod executor;
+mod heartbeat;
 mod nudges;
 mod reporter;
 mod self_test;

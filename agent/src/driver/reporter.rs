@@ -5,11 +5,11 @@ use std::rc::Rc;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use unwedge_core::{
-    Plan,
+    Plan, drill,
     event::{Author, Change, Event},
-    model::World,
+    model::{Tick, World},
     policy::Policy,
-    timing::RETRY,
+    timing::{RETRY, WARM_UP},
 };
 use unwedge_kube::ApiError;
 
@@ -32,6 +32,7 @@ pub struct Reporter<E> {
     shared: Rc<Shared<E>>,
     format: LogFormat,
     node: String,
+    started: Tick,
     journal: Journal,
     recorder: Recorder,
     outbox: mpsc::Sender<Value>,
@@ -43,6 +44,7 @@ impl<E: Environment> Reporter<E> {
         let (outbox, unsent) = mpsc::channel(UNSENT_EVENTS);
         Self {
             _sender: Task::spawn(send_events(shared.env.clone(), unsent)),
+            started: shared.env.now().tick,
             shared,
             format,
             node: node.to_owned(),
@@ -66,6 +68,10 @@ impl<E: Environment> Reporter<E> {
         let mut metrics = self.shared.metrics.borrow_mut();
         match event {
             _ if event.author() != Author::Us => {}
+            Event::Closed { webhook, .. } if webhook.configuration == drill::NAME => {
+                metrics.drills += 1
+            }
+            Event::Changed { webhook, .. } if webhook.configuration == drill::NAME => {}
             Event::Changed {
                 change: Change::Opened,
                 ..
@@ -114,7 +120,8 @@ impl<E: Environment> Reporter<E> {
         let mut notices = Vec::new();
         // The self-test names all that is missing in one line.
         if !matches!(error, ApiError::Forbidden(_)) {
-            let (cause, line) = problems::unreadable(error);
+            let (cause, line) =
+                problems::unreadable(error, self.shared.env.now().since(self.started) < WARM_UP);
             notices.push(Notice {
                 subject: Subject::Unreadable(cause),
                 line,

@@ -5,9 +5,9 @@ use std::{cell::Cell, rc::Rc};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use unwedge_core::{
-    model::seconds_between,
     policy::Policy,
-    timing::{EXPIRES_SOON, RBAC_LOADING, RECONNECT, SELF_TEST, SLOW_RETRY, WARM_UP},
+    renewal,
+    timing::{RBAC_LOADING, RECONNECT, SELF_TEST, SLOW_RETRY, WARM_UP},
 };
 use unwedge_kube::{Api, ApiError, Request, text::clip};
 
@@ -15,7 +15,7 @@ use super::shared::{Shared, retry};
 use crate::{
     environment::Environment,
     observe::permissions,
-    permissions::{Ability, Missing},
+    permissions::{Ability, Missing, Powers},
     render::problems::{self, Job},
 };
 
@@ -24,6 +24,7 @@ pub struct Passed {
     pub server_version: Option<String>,
     /// The permissions that it can heal without, and lacks.
     pub lacks: Vec<(Ability, String)>,
+    pub is_read_only: bool,
 }
 
 /// Tests the permissions and the credential's dates now, hourly, and whenever a request is forbidden.
@@ -48,11 +49,20 @@ pub async fn repeat<E: Environment>(
             let problem = (!is_enough).then(|| problems::missing_permissions(&missing.essential));
             shared.set_problem(Job::Permissions, problem);
             let is_news = last.replace(missing.clone()).as_ref() != Some(&missing);
-            let lacks = missing.optional;
+            if is_news {
+                shared.missing.replace(Some(missing.clone()));
+                shared.has_news.notify_one();
+            }
+            let Missing {
+                optional: lacks,
+                is_read_only,
+                ..
+            } = missing;
             is_enough.then(|| {
                 is_news.then_some(Passed {
                     server_version,
                     lacks,
+                    is_read_only,
                 })
             })
         })
@@ -71,12 +81,12 @@ async fn missing<E: Environment>(
     policy: &Policy,
     last: Option<&Missing>,
 ) -> Result<Missing, ApiError> {
-    let missing = permissions::missing(shared.env.api(), policy).await?;
+    let missing = permissions::missing(shared.env.api(), Powers::of(policy)).await?;
     if missing == Missing::default() || last == Some(&missing) {
         return Ok(missing);
     }
     sleep(RBAC_LOADING).await;
-    permissions::missing(shared.env.api(), policy).await
+    permissions::missing(shared.env.api(), Powers::of(policy)).await
 }
 
 /// Everyone may read the version, so a server that forbids it has not loaded RBAC yet.
@@ -97,15 +107,16 @@ async fn version_once_warm<E: Environment>(shared: &Shared<E>) -> Option<String>
 }
 
 pub fn warn_of_expiry<E: Environment>(shared: &Shared<E>) {
-    let expiry = shared
-        .env
-        .api()
-        .connection()
-        .and_then(|connection| connection.expiry);
-    shared.metrics.borrow_mut().credential_expiry = expiry;
+    let connection = shared.env.api().connection();
+    let expiry = connection.as_ref().and_then(|connection| connection.expiry);
+    let valid_from = connection.and_then(|connection| connection.valid_from);
     let now = shared.env.now().unix;
-    let soon =
-        expiry.filter(|expiry| *expiry >= now && seconds_between(now, *expiry) < EXPIRES_SOON);
+    let overdue = expiry.filter(|expiry| renewal::is_overdue(valid_from, *expiry, now));
+    let mut metrics = shared.metrics.borrow_mut();
+    metrics.credential_expiry = expiry;
+    metrics.is_renewal_overdue = overdue.is_some();
+    // An expired one is reported by whatever tries to use it.
+    let soon = overdue.filter(|expiry| *expiry >= now);
     shared.set_problem(
         Job::Credential,
         soon.map(|expiry| problems::expires_soon(expiry, now)),

@@ -13,7 +13,7 @@ use tokio::{
 };
 use unwedge_core::{
     attempts::Backoff,
-    model::{Kind, Observed, Tick, World},
+    model::{Drilled, Kind, Observed, Tick, World},
     timing::{FASTEST_READ, SLOWEST_READ, Schedule},
 };
 use unwedge_kube::ApiError;
@@ -21,6 +21,7 @@ use unwedge_kube::ApiError;
 use crate::{
     environment::Environment,
     observe::evidence::{self, Evidence, Origin},
+    permissions::Missing,
     render::{
         line::Line,
         metrics::Metrics,
@@ -37,6 +38,11 @@ pub struct Shared<E> {
     pub stale: RefCell<BTreeSet<Kind>>,
     pub metrics: RefCell<Metrics>,
     pub problems: RefCell<BTreeMap<Job, Line>>,
+    /// The result of the last permission test.
+    pub missing: RefCell<Option<Missing>>,
+    pub drilled: RefCell<Option<Drilled>>,
+    /// One of those two has changed, so the Lease is worth renewing.
+    pub has_news: Notify,
     /// Asks for another pass.
     pub wake: Notify,
     /// A request was forbidden, so the permissions are worth testing again.
@@ -87,6 +93,9 @@ impl<E: Environment> Shared<E> {
             stale: RefCell::new(Kind::ALL.into()),
             metrics: RefCell::default(),
             problems: RefCell::default(),
+            missing: RefCell::default(),
+            drilled: RefCell::default(),
+            has_news: Notify::new(),
             wake: Notify::new(),
             forbidden: Notify::new(),
             updated: Notify::new(),

@@ -182,6 +182,7 @@ pub fn note(world: &mut World, evidence: Evidence, origin: Origin, at: Tick, now
                 return false;
             }
             let failure = world.failures.entry(webhook).or_default();
+            failure.is_in_events |= origin != Origin::Log;
             if origin == Origin::Log {
                 let is_certificate = ["x509: ", "tls: failed to verify certificate"]
                     .iter()

@@ -1,38 +1,53 @@
 //! Which permissions the credential lacks, found without a write and without admission.
 
 use serde_json::json;
-use unwedge_core::policy::Policy;
+
 use unwedge_kube::{Api, ApiError, Request, collection};
 
-use crate::permissions::{ALWAYS, Ability, Grant, Missing, OPTIONAL, UNCORDON};
+use crate::permissions::{ALWAYS, Grant, Missing, OPTIONAL, Powers, UNCORDON, is_read};
 
 /// No object has this name, so every test ends after authorization and before admission. An access review
 /// would pass through admission, where a dead webhook can refuse it.
 pub const SELF_TEST_NAME: &str = "unwedge-permission-test";
 
-pub async fn missing(api: &impl Api, policy: &Policy) -> Result<Missing, ApiError> {
+pub async fn missing(api: &impl Api, powers: Powers) -> Result<Missing, ApiError> {
     let mut missing = Missing::default();
-    let uncordon = if policy.uncordon { UNCORDON } else { &[] };
+    let uncordon = if powers.opens && powers.uncordons {
+        UNCORDON
+    } else {
+        &[]
+    };
     for grant in ALWAYS.iter().chain(uncordon) {
-        missing.essential.extend(missing_of(api, grant).await?);
+        for (verb, resource) in missing_of(api, grant).await? {
+            if powers.opens || is_read(verb) {
+                missing.essential.push(format!("{verb} {resource}"));
+            } else {
+                missing.is_read_only = true;
+            }
+        }
     }
-    for (ability, grant) in OPTIONAL {
-        if policy.restarts || *ability != Ability::RestartPods {
-            let lacking = missing_of(api, grant).await?.into_iter();
+    for (ability, grant) in OPTIONAL
+        .iter()
+        .filter(|(ability, _)| powers.includes(*ability))
+    {
+        for (verb, resource) in missing_of(api, grant).await? {
             missing
                 .optional
-                .extend(lacking.map(|permission| (*ability, permission)));
+                .push((*ability, format!("{verb} {resource}")));
         }
     }
     Ok(missing)
 }
 
-async fn missing_of(api: &impl Api, grant: &Grant) -> Result<Vec<String>, ApiError> {
+async fn missing_of(
+    api: &impl Api,
+    grant: &Grant,
+) -> Result<Vec<(&'static str, &'static str)>, ApiError> {
     let mut missing = Vec::new();
     for resource in grant.resources {
         for verb in grant.verbs {
             match api.call(test(grant, resource, verb)).await {
-                Err(ApiError::Forbidden(_)) => missing.push(format!("{verb} {resource}")),
+                Err(ApiError::Forbidden(_)) => missing.push((*verb, *resource)),
                 Ok(_)
                 | Err(
                     ApiError::NotFound(_) | ApiError::Refused { .. } | ApiError::Conflict { .. },
@@ -54,7 +69,9 @@ fn test(grant: &Grant, resource: &str, verb: &str) -> Request {
     ) || matches!(resource, "nodes" | "namespaces");
     let list = collection(
         grant.group,
-        (!cluster_scoped).then_some(SELF_TEST_NAME),
+        grant
+            .namespace
+            .or((!cluster_scoped).then_some(SELF_TEST_NAME)),
         resource,
     );
     let object = match grant.name {

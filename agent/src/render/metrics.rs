@@ -12,11 +12,13 @@ pub struct Metrics {
     pub permissions_ok: Option<bool>,
     pub optional_permissions_missing: Option<usize>,
     pub credential_expiry: Option<i64>,
+    pub is_renewal_overdue: bool,
     pub webhooks: usize,
     pub stopped: usize,
     pub findings: Vec<Finding>,
     pub openings: u64,
     pub closings: u64,
+    pub drills: u64,
 }
 
 #[derive(Default)]
@@ -72,6 +74,16 @@ impl Metrics {
             "credential_expiry_timestamp_seconds",
             "When the credential expires.",
             self.credential_expiry,
+        );
+        page.plain(
+            "credential_renewal_overdue",
+            "Whether the credential should have been replaced by now.",
+            Some(u8::from(self.is_renewal_overdue)),
+        );
+        page.plain(
+            "drills_total",
+            "Canaries that this agent closed. They count as neither openings nor closings.",
+            Some(self.drills),
         );
         page.plain("webhooks", "Webhooks in the cluster.", Some(self.webhooks));
         page.plain(

@@ -6,8 +6,10 @@
 pub mod check;
 pub mod commands;
 pub mod conditions;
+pub mod drill;
 pub mod events;
 pub mod findings;
+pub mod issuer;
 pub mod journal;
 pub mod line;
 pub mod metrics;
@@ -17,4 +19,5 @@ pub mod problems;
 pub mod proposal;
 pub mod report;
 pub mod services;
+pub mod status;
 pub mod text;

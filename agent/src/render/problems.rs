@@ -7,7 +7,9 @@ use unwedge_core::{
     model::{Source, World, seconds_between},
     policy::Policy,
 };
-use unwedge_kube::{ApiError, Connection, text::rfc3339};
+use unwedge_kube::{
+    ApiError, Connection, CredentialError, kubeconfig::KubeconfigError, text::rfc3339,
+};
 
 use super::{
     line::Line,
@@ -25,6 +27,7 @@ pub enum Job {
     Deployments,
     Events,
     Guard,
+    Heartbeat,
     Log,
     Maps,
     Metrics,
@@ -55,6 +58,11 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
     let what = match job {
         Job::Log => return Line::info(format!("{cause}; going by Events")),
         Job::Maps => return Line::info(format!("bpf: {cause}; going by the API alone")),
+        Job::Heartbeat => {
+            return Line::info(format!(
+                "cannot renew its Lease: {cause}; unwedge status will show it as silent"
+            ));
+        }
         Job::Backend => "read a backend",
         Job::Cluster => "read the cluster's state",
         Job::Credential => "read the credential",
@@ -93,6 +101,8 @@ pub fn missing_abilities(lacks: &[(Ability, String)]) -> Line {
         .iter()
         .map(|(ability, _)| match ability {
             Ability::ReadRbac => "find a CNI outside kube-system",
+            Ability::ReadPods => "see pods",
+            Ability::Report => "show itself to unwedge status",
             Ability::WakeDeployments => "wake Deployments",
             Ability::RestartPods => "replace crash-looping pods",
             Ability::Guard => "hold an opening against its owner",
@@ -116,7 +126,7 @@ fn time_left(expiry: i64, now: i64) -> String {
 
 pub fn expires_soon(expiry: i64, now: i64) -> Line {
     Line::warn(format!(
-        "the credential expires in {}, on {}. Next: mint a new one with unwedge talos-patch",
+        "the credential expires in {}, on {}. Next: read the issuer's log, or mint a new one with unwedge talos-patch --secrets",
         time_left(expiry, now),
         rfc3339(expiry)
     ))
@@ -126,6 +136,7 @@ pub fn expires_soon(expiry: i64, now: i64) -> Line {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unreadable {
     Away,
+    Unissued,
     /// Each fault of a file is news, and only its message tells them apart.
     Credentials(String),
     Rejected,
@@ -135,8 +146,14 @@ pub enum Unreadable {
     Status,
 }
 
-pub fn unreadable(error: &ApiError) -> (Unreadable, Line) {
+/// `is_starting` means that the issuer may not have written the first credential yet.
+pub fn unreadable(error: &ApiError, is_starting: bool) -> (Unreadable, Line) {
     let cause = match error {
+        ApiError::Credentials(CredentialError::Kubeconfig(KubeconfigError::File(_)))
+            if is_starting =>
+        {
+            Unreadable::Unissued
+        }
         ApiError::Connect { .. } | ApiError::Broken(_) => Unreadable::Away,
         ApiError::Credentials(cause) => Unreadable::Credentials(cause.to_string()),
         ApiError::Unauthorized => Unreadable::Rejected,
@@ -146,6 +163,7 @@ pub fn unreadable(error: &ApiError) -> (Unreadable, Line) {
         _ => Unreadable::Status,
     };
     let line = match cause {
+        Unreadable::Unissued => Line::info(format!("waiting for the credential: {error}")),
         Unreadable::Away => Line::info(format!("waiting for the API server: {error}")),
         _ if error.is_disconnection() => Line::error(format!("{error}; retrying")),
         _ => Line::warn(format!(
@@ -162,7 +180,7 @@ pub fn starting(policy: &Policy, connection: Option<Connection>, now: i64) -> Li
         policy.node,
         names::remedy(policy.remedy)
     );
-    if let Some(Connection { server, expiry }) = connection {
+    if let Some(Connection { server, expiry, .. }) = connection {
         if let Some(expiry) = expiry.filter(|expiry| *expiry > now) {
             text += &format!(", credential valid for {}", time_left(expiry, now));
         }
@@ -174,10 +192,13 @@ pub fn starting(policy: &Policy, connection: Option<Connection>, now: i64) -> Li
 pub fn ready(
     server_version: Option<&str>,
     has_all_permissions: bool,
+    is_read_only: bool,
     world: &World,
     findings: &[Finding],
 ) -> Line {
-    let limit = if has_all_permissions {
+    let limit = if is_read_only {
+        " for watching"
+    } else if has_all_permissions {
         ""
     } else {
         " for opening"

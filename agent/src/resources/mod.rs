@@ -2,5 +2,7 @@
 
 pub mod cilium;
 pub mod configurations;
+pub mod drill;
 pub mod guard;
+pub mod lease;
 pub mod objects;

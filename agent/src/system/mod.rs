@@ -1,6 +1,7 @@
 //! The real environment: the only clock, this machine, and the process's own terminal.
 
 mod metrics;
+mod sockets;
 
 use std::{
     cell::RefCell,
@@ -104,6 +105,10 @@ impl Node for System {
     ) -> io::Error {
         let Err(error) = metrics::serve(address, page, listening).await;
         error
+    }
+
+    fn forbid_sockets(&self) -> io::Result<()> {
+        sockets::forbid()
     }
 
     async fn terminated(&self) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use unwedge::{
     commands::{args, talos_patch},
     deploy::{
-        mint::{Authority, mint},
+        mint::{Authority, Terms, mint},
         talos::{self, Dialect},
     },
     lines::Lines,
@@ -186,7 +186,8 @@ fn secrets(input: &[u8]) {
 /// Whether a credential was minted. One that is must load, and be valid for the time asked.
 pub fn mints(input: &[u8]) -> bool {
     let lifetime = Duration::from_secs(60);
-    let minted = match Authority::read(input).and_then(|authority| mint(&authority, NOW, lifetime))
+    let minted = match Authority::read(input)
+        .and_then(|authority| mint(&authority, NOW, &Terms::lasting(lifetime)))
     {
         Ok(minted) => minted,
         Err(error) => {

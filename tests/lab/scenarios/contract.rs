@@ -11,8 +11,8 @@ use unwedge::observe::{
     evidence::{Evidence, in_client_error},
     permissions,
 };
+use unwedge::permissions::Powers;
 use unwedge_core::blocking::exemption::Exemption;
-use unwedge_core::policy::Policy;
 use unwedge_kube::{Api, ApiError, Client, Request, Stream, kubeconfig::Overrides};
 
 use crate::credentials::kubeconfigs_work_as_with_kubectl_or_name_the_cause;
@@ -271,14 +271,13 @@ async fn transcript(admin: &impl Api, agent: &impl Api, settle: impl Fn()) -> Ve
     transcript
         .send("not granted", Request::get("/api/v1/secrets"), &[])
         .await;
-    let everything = Policy {
-        uncordon: true,
-        restarts: true,
-        ..Policy::by_hand(Vec::new())
+    let everything = Powers {
+        uncordons: true,
+        ..Powers::USUAL
     };
     transcript.note(
         "self-test",
-        permissions::missing(agent, &everything).await.unwrap(),
+        permissions::missing(agent, everything).await.unwrap(),
     );
     transcript.lines
 }

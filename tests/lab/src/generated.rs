@@ -1,13 +1,13 @@
 //! The files under `manifests/` and `talos-patches/` that come from the agent's own generator.
 
 use serde_json::{Value, json};
-use unwedge::commands::talos_patch;
 use unwedge::deploy::{
     pod::{self, Credential, Settings},
     rbac,
     talos::{self, Dialect},
     yaml::yaml,
 };
+use unwedge::{commands::talos_patch, permissions::Powers};
 
 use crate::objects::object;
 
@@ -23,8 +23,7 @@ pub fn files() -> Vec<(&'static str, String)> {
         )
         .unwrap()
     };
-    let install =
-        |flags: &[&str], dialect| talos::install(&settings(flags), dialect).render(dialect);
+    let install = |flags: &[&str], dialect| talos::install(&settings(flags)).render(dialect);
     let rescue = |dialect| talos::rescue(&settings(&[])).render(dialect);
     // Not every distribution puts 127.0.0.1 into the API server's certificate.
     let portable = settings(&["--tls-server-name=kubernetes"]);
@@ -33,14 +32,28 @@ pub fn files() -> Vec<(&'static str, String)> {
         &portable,
         Credential::kubeconfig_in("/etc/kubernetes/unwedge"),
     );
-    let needs_credential = "Replace the image, and add the patch from: unwedge talos-patch --secrets FILE --only-credential";
-    let borrows =
-        "Replace the image. It mounts all of the API server's keys, so remove it after the outage.";
+    let replace = "Replace the image in both containers, and pin it by digest.";
+    let is_admin =
+        "Replace the image. Its credential is in system:masters, so remove it after the outage.";
+    let trial = Powers {
+        opens: false,
+        ..Powers::USUAL
+    };
     let files = [
         (
             "manifests/rbac.yaml",
             "All that the agent may do.",
-            yaml(&rbac::for_user()),
+            yaml(&rbac::for_user(Powers::USUAL)),
+        ),
+        (
+            "manifests/rbac-trial.yaml",
+            "Instead of rbac.yaml, for --remedy none. It can change no webhook and no workload.",
+            yaml(&rbac::for_user(trial)),
+        ),
+        (
+            "manifests/rbac-view.yaml",
+            "For people who run check and status. Bind it as you see fit.",
+            yaml(&[rbac::for_viewers()]),
         ),
         (
             "manifests/rbac-uncordon.yaml",
@@ -59,27 +72,27 @@ pub fn files() -> Vec<(&'static str, String)> {
         ),
         (
             "talos-patches/static-pod.yaml",
-            needs_credential,
+            replace,
             install(&[], Dialect::Fields),
         ),
         (
             "talos-patches/static-pod-1.14.yaml",
-            needs_credential,
+            replace,
             install(&[], Dialect::Documents),
         ),
         (
             "talos-patches/single-node.yaml",
-            needs_credential,
+            replace,
             install(&["--uncordon"], Dialect::Fields),
         ),
         (
             "talos-patches/rescue.yaml",
-            borrows,
+            is_admin,
             rescue(Dialect::Fields),
         ),
         (
             "talos-patches/rescue-1.14.yaml",
-            borrows,
+            is_admin,
             rescue(Dialect::Documents),
         ),
     ];
@@ -99,7 +112,7 @@ pub fn files() -> Vec<(&'static str, String)> {
 
 /// Its token is in a Secret, which a kubelet only reads. A projected token takes a write that a dead
 /// webhook can refuse.
-fn daemon_set(settings: &Settings) -> [Value; 4] {
+fn daemon_set(settings: &Settings) -> Vec<Value> {
     const NAME: &str = "kube-system/unwedge";
     let files = [("certificate-authority", "ca.crt"), ("token-file", "token")];
     let mut spec = pod::spec(
@@ -113,7 +126,8 @@ fn daemon_set(settings: &Settings) -> [Value; 4] {
     spec["nodeSelector"] = json!({"node-role.kubernetes.io/control-plane": ""});
     let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"annotations": {"kubernetes.io/service-account.name": "unwedge"}}});
     let set = json!({"spec": {"selector": {"matchLabels": pod::labels()}, "template": {"metadata": {"labels": pod::labels()}, "spec": spec}}});
-    [
+    let account = json!({"kind": "ServiceAccount", "namespace": "kube-system", "name": "unwedge"});
+    let mut objects = vec![
         object(
             "v1",
             "ServiceAccount",
@@ -121,11 +135,12 @@ fn daemon_set(settings: &Settings) -> [Value; 4] {
             json!({"automountServiceAccountToken": false}),
         ),
         object("v1", "Secret", NAME, token),
-        rbac::binding(
-            "unwedge-daemonset",
-            "unwedge",
-            &json!({"kind": "ServiceAccount", "namespace": "kube-system", "name": "unwedge"}),
-        ),
-        object("apps/v1", "DaemonSet", NAME, set),
-    ]
+    ];
+    objects.extend(
+        rbac::roles(Powers::USUAL)
+            .iter()
+            .map(|role| rbac::binding(role, "-daemonset", &account)),
+    );
+    objects.push(object("apps/v1", "DaemonSet", NAME, set));
+    objects
 }

@@ -38,9 +38,14 @@ use crate::{
 const LATENCY: Duration = Duration::from_millis(2);
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The rules of the first role in a manifest.
+/// The rules of all roles in a manifest.
 pub fn rules_in(manifest: &str) -> Vec<Value> {
-    items(&yaml_documents::<Value>(manifest.as_bytes()).unwrap()[0]["rules"]).to_vec()
+    let documents = yaml_documents::<Value>(manifest.as_bytes()).unwrap();
+    documents
+        .iter()
+        .flat_map(|role| items(&role["rules"]))
+        .cloned()
+        .collect()
 }
 
 static SHIPPED_RULES: LazyLock<Vec<Value>> =
@@ -222,12 +227,14 @@ impl Running {
         self.process.metrics.borrow().as_ref().unwrap()()
     }
 
-    /// When it sent each write to a resource whose name holds this text, and to which object.
+    /// When it sent each write to a resource whose name holds this text, and to which object. Its Lease
+    /// counts only by name.
     pub fn writes(&self, resource: &str) -> Vec<(Duration, String)> {
         let all = self.process.writes.borrow();
-        let matching = all
-            .iter()
-            .filter(|(_, call)| call.resource().contains(resource));
+        let matching = all.iter().filter(|(_, call)| {
+            call.resource().contains(resource)
+                && (call.key.resource != "leases" || resource == "leases")
+        });
         matching
             .map(|(at, call)| (*at, call.key.name.clone()))
             .collect()
@@ -277,6 +284,7 @@ impl Api for Process {
         Some(Connection {
             server: "127.0.0.1:6443".into(),
             expiry: Some(self.cluster.epoch.get() + 365 * 86_400),
+            valid_from: Some(self.cluster.epoch.get()),
         })
     }
 
@@ -413,6 +421,10 @@ impl Node for Process {
         self.metrics.replace(Some(page));
         listening();
         std::future::pending().await
+    }
+
+    fn forbid_sockets(&self) -> io::Result<()> {
+        Ok(())
     }
 
     async fn terminated(&self) -> io::Result<()> {

@@ -18,15 +18,16 @@ pub struct Exemption {
     pub network: BTreeSet<Namespace>,
     /// Their ServiceAccounts may write custom kinds that have no namespace.
     pub operators: BTreeSet<Namespace>,
-    /// Let an administrator's drain finish.
+    /// Let a drain by an administrator, or by the node itself, finish.
     pub drain: bool,
     /// Let the agent uncordon its node.
     pub uncordon: bool,
 }
 
 impl Exemption {
-    /// Reads an expression back. `None` for one that this release would not have written.
+    /// Reads an expression back. `None` for one that no release has written.
     pub fn parse(expression: &str) -> Option<Self> {
+        let expression = &expression.replace(FIRST_NODE_WRITES, NODE_WRITES);
         let exemption = Self {
             namespaces: listed_after(IN_NAMESPACES, 1, "", expression)?,
             network: listed_after(IN_NAMESPACES, 2, "", expression)?,
@@ -34,7 +35,7 @@ impl Exemption {
             drain: expression.contains(DRAIN),
             uncordon: expression.contains(&format!("'system:kube-scheduler', '{AGENT_USER}'")),
         };
-        (exemption.expression() == expression).then_some(exemption)
+        (exemption.expression() == *expression).then_some(exemption)
     }
 
     /// The namespaces in which controllers can work.
@@ -115,7 +116,10 @@ const CUSTOM_KINDS_BY: &str = " || !has(request.namespace) \
 const DRAIN: &str = " || request.resource.resource == 'pods' && (\
     'system:masters' in request.userInfo.groups && has(request.subResource) && request.subResource == 'eviction' \
     || 'system:nodes' in request.userInfo.groups \
-    && (request.operation == 'DELETE' || has(request.subResource) && request.subResource == 'status'))";
+    && (request.operation == 'DELETE' || has(request.subResource) && request.subResource in ['status', 'eviction']))";
+const NODE_WRITES: &str = "request.subResource in ['status', 'eviction']";
+/// The first release did not let a node drain itself.
+const FIRST_NODE_WRITES: &str = "request.subResource == 'status'";
 
 /// These groups, and those of the ServiceAccounts of these namespaces.
 fn groups(fixed: &[&str], namespaces: &BTreeSet<Namespace>) -> String {

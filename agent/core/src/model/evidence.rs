@@ -17,6 +17,8 @@ pub struct Failure {
     pub logged: Option<Tick>,
     pub logged_certificate_error: Option<Tick>,
     pub logged_timeout: Option<Tick>,
+    /// An Event has named it.
+    pub is_in_events: bool,
 }
 
 /// Trouble that resembles a dead admission webhook, and that opening one would not cure.
