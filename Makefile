@@ -45,6 +45,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --quiet --locked --workspace --all-targets --all-features -- -D warnings
 	shellcheck scripts/* .ci/run
+	target/tools/actionlint .github/workflows/release.yml
 	clang-format --dry-run --Werror tests/lab/src/connect.bpf.c
 	target/tools/cargo-deny --log-level error check bans licenses sources
 
@@ -58,7 +59,8 @@ push:
 	scripts/tools image
 	target/tools/crane push --index dist/image "$(IMAGE)"
 
-dist: $(addprefix binary-,$(ARCHES))
+# After the image, since both unpack the same Debian packages.
+dist: $(addprefix binary-,$(ARCHES)) | $(filter image,$(MAKECMDGOALS))
 	scripts/tools image
 	scripts/dist $(ARCHES)
 

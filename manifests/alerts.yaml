@@ -3,13 +3,13 @@ groups:
 - name: unwedge
   rules:
   - alert: UnwedgeWebhookOpenTooLong
-    expr: time() - min by (kind, configuration, name, remedy) (unwedge_webhook_opened_timestamp_seconds) > 15 * 60
+    expr: time() - min by (kind, configuration, name, remedy) (unwedge_webhook_opened_timestamp_seconds{configuration!="unwedge-drill"}) > 15 * 60
     labels:
       severity: warning
     annotations:
       summary: "{{ $labels.name }} has been open ({{ $labels.remedy }}) for over 15 minutes. Run unwedge check."
   - alert: UnwedgeWebhookFailing
-    expr: max by (kind, configuration, name) (unwedge_webhook_state{state=~"failing|orphaned|cannot-open"})
+    expr: max by (kind, configuration, name) (unwedge_webhook_state{state=~"failing|orphaned|cannot-open",configuration!="unwedge-drill"})
     for: 5m
     labels:
       severity: critical
@@ -37,11 +37,14 @@ groups:
     annotations:
       summary: "An unwedge agent lacks its API server, credential or permissions. Read its log."
   - alert: UnwedgeCredentialExpiring
-    expr: unwedge_credential_expiry_timestamp_seconds - time() < 30 * 86400
+    # An issued credential lasts a day. The first release has only the date.
+    expr: |
+      unwedge_credential_renewal_overdue == 1
+        or (unwedge_credential_expiry_timestamp_seconds - time() < 30 * 86400 unless unwedge_credential_renewal_overdue)
     labels:
       severity: warning
     annotations:
-      summary: "An unwedge credential expires within 30 days. Mint a new one with unwedge talos-patch."
+      summary: "An unwedge credential is near its end. Read the issuer's log, or mint a new one."
 # These read Kyverno's own metrics, and are silent in a cluster without them.
 - name: unwedge-kyverno
   rules:

@@ -29,6 +29,33 @@ subjects:
   name: unwedge
   namespace: kube-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: unwedge-restart-daemonset
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: unwedge-restart
+subjects:
+- kind: ServiceAccount
+  name: unwedge
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: unwedge-heartbeat-daemonset
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: unwedge-heartbeat
+subjects:
+- kind: ServiceAccount
+  name: unwedge
+  namespace: kube-system
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -73,6 +100,7 @@ spec:
             drop:
             - ALL
           readOnlyRootFilesystem: true
+          runAsGroup: 0
           runAsUser: 0
         volumeMounts:
         - mountPath: /credential

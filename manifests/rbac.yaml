@@ -99,7 +99,6 @@ rules:
   - pods
   verbs:
   - list
-  - delete
 - apiGroups:
   - admissionregistration.k8s.io
   resources:
@@ -134,6 +133,59 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: unwedge
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: unwedge
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: unwedge-restart
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: unwedge-restart
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: unwedge-restart
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: unwedge
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: unwedge-heartbeat
+  namespace: kube-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: unwedge-heartbeat
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: unwedge-heartbeat
 subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: User

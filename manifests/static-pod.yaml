@@ -37,6 +37,7 @@ spec:
         drop:
         - ALL
       readOnlyRootFilesystem: true
+      runAsGroup: 0
       runAsUser: 0
     volumeMounts:
     - mountPath: /credential
@@ -51,6 +52,7 @@ spec:
   dnsPolicy: Default
   enableServiceLinks: false
   hostNetwork: true
+  priority: 2000001000
   priorityClassName: system-node-critical
   securityContext:
     seccompProfile:

@@ -23,9 +23,12 @@ fn unwedge(arguments: &[&str], code: i32) -> String {
     printed(Command::new(UNWEDGE).args(arguments), code)
 }
 
-const COMMANDS: [&str; 8] = [
+const COMMANDS: [&str; 11] = [
     "run",
     "check",
+    "status",
+    "drill",
+    "issue",
     "services",
     "open",
     "close",

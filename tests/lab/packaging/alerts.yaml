@@ -35,6 +35,19 @@ tests:
     - {labels: '{alertname="UnwedgeWebhookOpenTooLong",name="c"}', value: 1}
     - {labels: '{alertname="UnwedgeAgentCannotAct"}', value: 1}
     - {labels: '{alertname="UnwedgeCredentialExpiring"}', value: 1}
+- name: a drill that nobody ends, and issued credentials of which one is not renewed
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x60}
+  - {series: 'unwedge_webhook_state{configuration="unwedge-drill",state="failing"}', values: 1x60}
+  - {series: 'unwedge_webhook_opened_timestamp_seconds{configuration="unwedge-drill"}', values: 0x60}
+  - {series: 'unwedge_credential_expiry_timestamp_seconds{instance="cp1"}', values: 86400x60}
+  - {series: 'unwedge_credential_renewal_overdue{instance="cp1"}', values: 0x60}
+  - {series: 'unwedge_credential_renewal_overdue{instance="cp2"}', values: 1x60}
+  promql_expr_test:
+  - eval_time: 30m
+    expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+    exp_samples: [{labels: '{alertname="UnwedgeCredentialExpiring",instance="cp2"}', value: 1}]
 - name: one agent down, then all gone
   interval: 1m
   input_series:

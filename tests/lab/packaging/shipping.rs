@@ -109,6 +109,70 @@ fn a_credential_is_minted_from_each_kind_of_file_and_the_ca_key_stays_out() {
 }
 
 #[test]
+fn the_default_patch_is_public_and_sized_to_its_flags() {
+    let talos = Talos::generate(&scratch());
+    let patch = |arguments: &[&str]| {
+        talos
+            .unwedge_patch(&[&["--image=x"], arguments].concat())
+            .exits(0)
+            .stdout
+    };
+    assert_eq!(patch(&[]), patch(&[]));
+    assert!(
+        documents(&patch(&[]))[0]["machine"]["files"].is_null()
+            && !patch(&["--talos-version=1.14"]).contains("EtcFileConfig")
+    );
+    for (flag, expected) in [
+        (
+            "--hold=1m",
+            &["unwedge", "unwedge-restart", "unwedge-heartbeat"][..],
+        ),
+        ("--no-restart", &["unwedge", "unwedge-heartbeat"]),
+        (
+            "--uncordon",
+            &[
+                "unwedge",
+                "unwedge-restart",
+                "unwedge-heartbeat",
+                "unwedge-uncordon",
+            ],
+        ),
+        ("--remedy=none", &["unwedge-trial", "unwedge-heartbeat"]),
+    ] {
+        let rbac = documents(text(
+            &documents(&patch(&["--", flag]))[0],
+            "/cluster/inlineManifests/0/contents",
+        ));
+        let bound: Vec<&str> = rbac
+            .iter()
+            .filter_map(|object| object["roleRef"]["name"].as_str())
+            .collect();
+        assert_eq!(bound, expected);
+    }
+}
+
+#[test]
+fn the_api_servers_port_comes_from_a_flag_or_from_the_machine_config() {
+    let talos = Talos::generate(&scratch());
+    talos.apply(&["cluster: {controlPlane: {localAPIServerPort: 7445}}"]);
+    write(
+        talos.0.join("1.14.yaml"),
+        read(talos.0.join("secrets.yaml")) + "---\nkind: KubeAPIServerConfig\napiPort: 7445\n",
+    );
+    for source in [
+        "--api-port=7445",
+        "--secrets=patched.yaml",
+        "--secrets=1.14.yaml",
+    ] {
+        let patch = talos
+            .unwedge_patch(&["--image=x", source])
+            .exits(0)
+            .says("--server=https://127.0.0.1:7445");
+        assert!(!patch.stdout.contains(":6443"), "{source}");
+    }
+}
+
+#[test]
 fn a_wrong_file_image_or_flag_prints_no_patch() {
     let talos = Talos::generate(&scratch());
     write(
@@ -153,7 +217,9 @@ fn a_wrong_file_image_or_flag_prints_no_patch() {
             1,
             "cannot read absent.yaml",
         ),
-        (&["--image=x"], 2, "--rescue"),
+        (&["--image=x", "--valid-for=1h"], 2, "--secrets"),
+        (&["--only-credential"], 2, "--secrets"),
+        (&["--image=x", "--api-port=0"], 2, "invalid value"),
         (&["--rescue", "--image="], 2, "not an image reference"),
         (
             &["--rescue", "--image=registry.test/unwedge:1 "],

@@ -249,7 +249,10 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     let replace = |contents: &str| {
         std::fs::rename(write(lab.directory.join("next"), contents), &path).unwrap()
     };
-    agent.says(&["ERROR kubeconfig: cannot read", "No such file"]);
+    agent.says(&[
+        "INFO  waiting for the credential: kubeconfig: cannot read",
+        "No such file",
+    ]);
     for (contents, cause) in [
         ("clusters: [".to_owned(), "is malformed"),
         (
@@ -274,7 +277,7 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     agent.says(&["WARN  the credential expires in 12 days", "talos-patch"]);
     lab.apply_file(&repository().join("manifests/rbac.yaml"));
     agent.says(&["permissions ok"]);
-    assert_eq!(agent.count("ERROR"), 5);
+    assert_eq!(agent.count("ERROR"), 4);
     assert!(agent.process.is_running());
 
     let role = objects::object(objects::RBAC, "ClusterRole", "unwedge", json!({}));

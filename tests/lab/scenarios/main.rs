@@ -1,6 +1,7 @@
 //! Scenarios on a real control plane. Each cluster has its own namespaces; see docs/testing.md.
 
 mod agents;
+mod armed;
 mod bpf;
 mod check;
 mod classes;
@@ -10,6 +11,7 @@ mod credentials;
 mod faults;
 mod guarding;
 mod holding_back;
+mod issuing;
 mod matching;
 mod needs;
 mod nudges;

@@ -373,7 +373,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         let draining = usual
             || *role == "admin" && trial.resource == "pods/eviction"
             || *role == "node"
-                && (trial.resource == "pods/status"
+                && (matches!(trial.resource, "pods/status" | "pods/eviction")
                     || (trial.operation, trial.resource) == ("DELETE", "pods"))
             || *role == "agent" && on_nodes;
         let is_red = *user == "system:serviceaccount:red:default";

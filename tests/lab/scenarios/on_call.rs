@@ -19,7 +19,7 @@ use crate::{
     single_node::{evict_the_engine, pretend_to_have_rebooted},
 };
 
-fn scrape() -> String {
+pub fn scrape() -> String {
     let page = ureq::Agent::new_with_config(ureq::Agent::config_builder().proxy(None).build())
         .get("http://127.0.0.1:9772/metrics")
         .call();
@@ -171,7 +171,8 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
 
     let mut granted = BTreeSet::new();
     let roles = ["rbac.yaml", "rbac-uncordon.yaml"]
-        .map(|file| documents(&read(repository().join("manifests").join(file))).remove(0));
+        .map(|file| documents(&read(repository().join("manifests").join(file))))
+        .concat();
     for rule in roles.iter().flat_map(|role| items(role, "/rules")) {
         for resource in items(rule, "/resources") {
             granted.extend(

@@ -157,17 +157,8 @@ fn delete_writes_a_backup_that_kubectl_applies(lab: &mut Lab) {
 
     // The docs' way to restore from the backup in the cluster.
     lab.unwedge(&words).exits(0);
-    let docs = tools::read(tools::repository().join("docs/operating.md"));
-    let script = docs
-        .split("```sh\n")
-        .find(|block| block.contains("unwedge-backup-NAME"))
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
-    let script = script
-        .replace("NAME", CONFIGURATION)
-        .replace("kubectl", tools::tool("kubectl").to_str().unwrap());
+    let script =
+        tools::documented("operating.md", "unwedge-backup-NAME").replace("NAME", CONFIGURATION);
     tools::ok(lab.laptop("sh".as_ref()).args(["-ec", &script]));
     lab.unwedge(&["close", "--all"]).exits(0);
     wait::until("the policy to answer", || lab.policy_answers());

@@ -115,9 +115,10 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported(lab: &mut Lab) {
             .1
             .contains("failed calling webhook")
     );
+    // Talos drains a node under that node's own name.
+    lab.admin.as_node("cp1").post(&path, &eviction).unwrap();
     drain(lab).exits(0);
-    agent.says(&[
-        "ERROR needs you",
+    agent.says(&[ "ERROR needs you",
         "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1",
     ]);
     pretend_to_have_rebooted(lab);

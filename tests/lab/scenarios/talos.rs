@@ -82,6 +82,92 @@ impl Site {
     }
 }
 
+/// As Talos writes it for the controller manager.
+fn place_authority(site: &Site) {
+    let directory = "/system/secrets/kubernetes/kube-controller-manager";
+    let ca = site.talos.stored_ca();
+    write(format!("{directory}/ca.crt"), &ca.certificate);
+    write(format!("{directory}/ca.key"), &ca.key);
+    shell(&format!(
+        "chown 65535:65535 {directory}/*; chmod 400 {directory}/*"
+    ));
+}
+
+/// Nothing that the agent's container can see holds the CA's key, and it may not look into the issuer's.
+fn assert_key_is_out_of_reach(site: &Site) {
+    let find = |words: &str| {
+        shell(&format!(
+            "grep -la '{words}' /proc/[0-9]*/cmdline 2>/dev/null | head -n 1 | cut -d/ -f3"
+        ))
+        .trim()
+        .to_owned()
+    };
+    let (agent, issuer) = (
+        find("^/usr/bin/unwedge.run"),
+        find("^/usr/bin/unwedge.issue"),
+    );
+    let holds_key = |pid: &str| {
+        let line = site
+            .talos
+            .stored_ca()
+            .key
+            .lines()
+            .nth(1)
+            .unwrap()
+            .to_owned();
+        let places = format!(
+            "$(cut -d' ' -f5 /proc/{pid}/mountinfo | grep -Ev '^/(proc|sys|dev|$)' | sed 's|^|/proc/{pid}/root|')"
+        );
+        !shell(&format!("grep -rlF -- '{line}' {places} || true")).is_empty()
+    };
+    assert!(holds_key(&issuer) && !holds_key(&agent));
+    let status = |pid: &str| read(format!("/proc/{pid}/status"));
+    // Only CAP_BPF, and nothing.
+    assert!(
+        status(&agent).contains("CapEff:\t0000008000000000")
+            && status(&issuer).contains("CapEff:\t0000000000000000")
+    );
+    assert!(status(&issuer).contains("Uid:\t65535"));
+    let namespace = |pid: &str| std::fs::read_link(format!("/proc/{pid}/ns/pid")).unwrap();
+    assert_ne!(namespace(&agent), namespace(&issuer));
+}
+
+#[test]
+fn the_default_pod_issues_its_own_credential_and_heals_at_boot() {
+    let Some(mut site) = site() else { return };
+    let patch = site
+        .talos
+        .unwedge_patch(&["--image", IMAGE])
+        .exits(0)
+        .stdout;
+    let config = site.talos.apply(&[&patch]);
+    for object in documents(text(&config, "/cluster/inlineManifests/0/contents")) {
+        site.lab.admin.ensure(&object);
+    }
+    place_authority(&site);
+    let original = site.install_wildcard_webhook();
+    site.restore_and_boot(&[]);
+    site.lab.assert_stuck(KYVERNO);
+
+    site.node.power_off();
+    site.node.add_static_pod(&config["machine"]["pods"][0]);
+    site.restore_and_boot(&[]);
+    site.assert_heals(&original);
+    assert_key_is_out_of_reach(&site);
+    let log = site.node.agent_log();
+    assert!(
+        log.matches("unwedge 0.1.0").count() == 1 && !log.contains("expires"),
+        "{log}"
+    );
+    wait::until("it to report", || {
+        site.lab.unwedge(&["status"]).code == Some(0)
+    });
+    site.lab
+        .unwedge(&["drill", "--yes"])
+        .exits(0)
+        .says("opened by talos1");
+}
+
 #[test]
 fn the_static_pod_heals_at_boot_with_its_minted_credential() {
     let Some(mut site) = site() else { return };
@@ -123,21 +209,7 @@ fn the_static_pod_heals_at_boot_with_its_minted_credential() {
 #[test]
 fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     let Some(mut site) = site() else { return };
-    let (secrets, ca) = (
-        "/system/secrets/kubernetes/kube-apiserver",
-        &site.lab.plane.ca,
-    );
-    let borrowed = ca.client("apiserver-kubelet-client", Some("system:masters"), 365);
-    for (name, contents) in [
-        ("ca.crt", &ca.certificate),
-        ("apiserver-kubelet-client.crt", &borrowed.certificate),
-        ("apiserver-kubelet-client.key", &borrowed.key),
-    ] {
-        write(format!("{secrets}/{name}"), contents);
-    }
-    shell(&format!(
-        "chown 65534:65534 {secrets}/*; chmod 400 {secrets}/*"
-    ));
+    place_authority(&site);
     let original = site.install_wildcard_webhook();
     site.restore_and_boot(&[]);
     site.lab.assert_stuck(KYVERNO);
@@ -150,6 +222,7 @@ fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     site.node
         .add_static_pod(&site.talos.apply(&[&patch])["machine"]["pods"][0]);
     site.assert_heals(&original);
+    assert_key_is_out_of_reach(&site);
     assert!(
         site.lab
             .admin
@@ -222,6 +295,13 @@ fn talosctl_and_the_api_server_accept_everything_that_ships() {
         "--secrets=secrets.yaml",
         "--talos-version=1.14",
     ]));
+    patches.push(generate(&[
+        "--image",
+        IMAGE,
+        "--without-credential",
+        "--",
+        "--remedy=none",
+    ]));
     patches.extend(
         repository()
             .join("talos-patches")
@@ -248,13 +328,9 @@ fn talosctl_and_the_api_server_accept_everything_that_ships() {
                     .flat_map(|document| documents(text(document, "/manifest"))),
             );
         } else {
-            let config = talos.apply(
-                &[patch.as_str(), &credential][..if patch.contains("--only-credential") {
-                    2
-                } else {
-                    1
-                }],
-            );
+            let is_minted =
+                patch.contains("/var/lib/unwedge") && !patch.contains("client-key-data");
+            let config = talos.apply(&[patch.as_str(), &credential][..1 + usize::from(is_minted)]);
             pods.extend(items(&config, "/machine/pods").iter().cloned());
             manifests.extend(
                 items(&config, "/cluster/inlineManifests")
@@ -263,9 +339,15 @@ fn talosctl_and_the_api_server_accept_everything_that_ships() {
             );
         }
     }
-    assert_eq!(pods.len(), 8);
+    assert_eq!(pods.len(), 9);
     assert!(items(&pods[1], "/spec/containers/0/args").ends_with(&flags.map(Value::from)));
-    for file in ["rbac.yaml", "rbac-uncordon.yaml", "daemonset.yaml"] {
+    for file in [
+        "rbac.yaml",
+        "rbac-uncordon.yaml",
+        "rbac-trial.yaml",
+        "rbac-view.yaml",
+        "daemonset.yaml",
+    ] {
         manifests.extend(documents(&read(repository().join("manifests").join(file))));
     }
     // As a mirror pod, it is also checked for the API references that a static pod must not have.
@@ -290,6 +372,10 @@ fn talosctl_and_the_api_server_accept_everything_that_ships() {
     pods.iter()
         .chain(&manifests)
         .for_each(|object| create(object).unwrap());
+    assert!(
+        pods.iter()
+            .all(|pod| pod["spec"]["priority"] == 2_000_001_000)
+    );
     pods[0]["spec"]["hostNetwrok"] = json!(true);
     assert!(create(&pods[0]).is_err(), "the validation is not strict");
 }

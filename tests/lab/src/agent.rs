@@ -126,3 +126,18 @@ impl Drop for Agent {
         }
     }
 }
+
+/// `unwedge issue`, as a process of its own.
+pub fn issuer(authority: &Path, out: &Path, flags: &[&str]) -> Agent {
+    std::fs::create_dir_all(out).unwrap();
+    let own = [
+        "issue".to_owned(),
+        format!("--authority={}", authority.display()),
+        format!("--out={}", out.display()),
+    ];
+    let arguments = own.into_iter().chain(flags.iter().map(ToString::to_string));
+    Agent::start(
+        &Program::new(tools::unwedge(), arguments),
+        out.parent().unwrap(),
+    )
+}

@@ -64,10 +64,11 @@ impl Lab {
         calls
     }
 
+    /// All but the renewals of its Lease.
     pub fn agent_writes(&self) -> Vec<Call> {
         self.agent_calls()
             .into_iter()
-            .filter(Call::is_write)
+            .filter(|call| call.is_write() && call.resource != "leases")
             .collect()
     }
 

@@ -108,6 +108,19 @@ pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
     path.as_ref().to_owned()
 }
 
+/// The shell block of a page of the manual that holds this text.
+pub fn documented(page: &str, text: &str) -> String {
+    let page = read(repository().join("docs").join(page));
+    let mut blocks = page
+        .split("```sh\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next());
+    blocks
+        .find(|block| block.contains(text))
+        .unwrap()
+        .replace("kubectl", tool("kubectl").to_str().unwrap())
+}
+
 /// Empty if the file does not exist yet.
 pub fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()

@@ -119,6 +119,17 @@ fn the_exemption_is_still_written_as_it_was() {
     });
 }
 
+#[test]
+fn a_manual_exemption_is_still_read_and_so_can_be_extended() {
+    let configuration = fixture("stopped-configuration");
+    let expression = sim::objects::condition(&configuration["webhooks"][0]).unwrap();
+    assert!(
+        unwedge_core::blocking::exemption::Exemption::parse(expression)
+            .unwrap()
+            .drain
+    );
+}
+
 /// An old agent must be able to scale back what a new command has stopped.
 #[test]
 fn a_stop_is_still_marked_as_it_was() {

@@ -7,6 +7,7 @@ mod compatibility;
 mod deleting;
 mod guarding;
 mod needs;
+mod presence;
 mod reporting;
 mod restarting;
 mod seeded;

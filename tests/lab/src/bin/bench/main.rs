@@ -52,6 +52,9 @@ fn main() {
         println!(
             "Idle: {memory:.1} MiB resident, {cpu:.3} % of a core, {requests:.1} API requests a minute"
         );
+        let [memory, cpu] =
+            ["issuerMemory", "issuerCpu"].map(|field| idle[field].as_f64().unwrap());
+        println!("The issuer: {memory:.1} MiB resident, {cpu:.3} % of a core");
     }
     if wanted("load") {
         load();

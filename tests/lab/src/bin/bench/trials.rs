@@ -123,9 +123,12 @@ fn idle(lab: &Lab) -> Value {
     // Two whole periods of the agent's watches.
     const MINUTES: f64 = 10.0;
     lab.install_kyverno(&GUARDED);
-    let agent = lab.agent(&[]);
+    let (authority, out) = (lab.directory.join("pki"), lab.directory.join("issued"));
+    let issuer = lab::agent::issuer(&authority, &out, &[]);
+    let agent = lab.agent(&["--kubeconfig", out.join("kubeconfig").to_str().unwrap()]);
     agent.says(&["permissions ok"]);
     sleep(Duration::from_secs(15));
+    let (issuer_cpu, issuer_memory) = (cpu_seconds(&issuer), issuer.memory("VmRSS"));
     let (cpu, requests, memory) = (
         cpu_seconds(&agent),
         lab.agent_calls().len(),
@@ -138,7 +141,11 @@ fn idle(lab: &Lab) -> Value {
     );
     // A kernel that reclaims idle pages would flatter the later reading.
     let memory = agent.memory("VmRSS").max(memory);
-    json!({"memory": memory, "cpu": cpu / MINUTES / 60.0 * 100.0, "requests": requests as f64 / MINUTES})
+    let percent = |seconds: f64| seconds / MINUTES / 60.0 * 100.0;
+    json!({
+        "memory": memory, "cpu": percent(cpu), "requests": requests as f64 / MINUTES,
+        "issuerMemory": issuer.memory("VmRSS").max(issuer_memory), "issuerCpu": percent(cpu_seconds(&issuer) - issuer_cpu),
+    })
 }
 
 /// The engine starts at once, so that only the agent's own work is measured.
