@@ -1,11 +1,19 @@
 //! An outage that lasts as long as a scenario wants, and its end.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    net::{IpAddr, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use lab::{Lab, engine::Engine, objects::Hook};
+use lab::{
+    Lab,
+    api::text,
+    engine::{Engine, PORT},
+    objects::Hook,
+};
 use serde_json::{Value, json};
 
 /// Whatever is opened under this flag was seen to be in a cycle.
@@ -34,9 +42,16 @@ impl Outage {
 /// The engine stops answering first, so that it cannot approve its own replacement on the way down.
 pub fn lose_pods(lab: &Lab, engine: &Engine) {
     engine.behaviour().works_if = Arc::new(|| false);
+    let pods = lab.pods(&engine.namespace);
     lab.kill_pods(&engine.namespace);
+    // The API server keeps its connections until the kubelet has ended the containers.
+    let listens = |pod: &Value| {
+        text(pod, "/status/podIP")
+            .parse()
+            .is_ok_and(|ip: IpAddr| TcpStream::connect((ip, PORT)).is_ok())
+    };
     lab::wait::until("the engine's pods to go", || {
-        lab.backends(&engine.name()) == 0
+        lab.backends(&engine.name()) == 0 && !pods.iter().any(listens)
     });
     engine.behaviour().works_if = Arc::new(|| true);
 }

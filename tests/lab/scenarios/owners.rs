@@ -99,7 +99,7 @@ fn a_product_that_is_uninstalled_while_open_is_not_resurrected(lab: &mut Lab) {
     let exempting = lab.agent(&[]);
     lab.wait_until_open(&original);
     lab.admin.delete(&path_of(&original)).unwrap();
-    exempting.says(&["Nothing is open"]);
+    exempting.says(&["not enforced", CONFIGURATION, "has been deleted"]);
     assert!(lab.admin.current(&original).is_err());
     drop(exempting);
 
