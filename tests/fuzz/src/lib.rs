@@ -225,7 +225,7 @@ fn argument(input: &[u8]) {
     let flags = ["--node-name".to_owned(), word.clone()];
     for (settings, pointer) in [
         (talos_patch::settings(&word, &[]), "image"),
-        (talos_patch::settings("image", &flags), "args/6"),
+        (talos_patch::settings("image", &flags), "args/4"),
     ] {
         let Ok(settings) = settings else { continue };
         let patch: Vec<serde_json::Value> = yaml_documents(
