@@ -97,18 +97,20 @@ fn metrics_events_and_json_logs_tell_of_an_opening(lab: &mut Lab) {
     );
 }
 
-/// Two backends whose pods crash have their openings reverted, one after the other.
+/// Two backends that are down have their openings reverted, one after the other.
 fn use_the_guard_and_replace_a_pod(lab: &Lab, earlier: &[Value]) {
     for original in earlier {
         lab.admin.delete(&objects::path_of(original)).unwrap();
     }
     lab.runtime.settings().first_back_off = LONGEST_BACK_OFF;
     let engines = ["alpha", "beta"].map(|name| lab.deploy(name, "policy", "Deployment"));
-    for engine in &engines {
-        engine.exits_unless(|| false);
-        lab.kill_pods(&engine.namespace);
-        lab.crash_looping_pod(&engine.namespace);
-    }
+    // The first must not crash, or its guard would give way before the second is added to it.
+    engines[0].behaviour().starts_if = std::sync::Arc::new(|| false);
+    engines[1].exits_unless(|| false);
+    engines
+        .iter()
+        .for_each(|engine| lab.kill_pods(&engine.namespace));
+    lab.crash_looping_pod("beta");
     let agent = lab.agent(&[]);
     for engine in &engines {
         let name = &engine.namespace;
