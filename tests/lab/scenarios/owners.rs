@@ -149,6 +149,8 @@ fn coexists_with(lab: &Lab, deploy: impl Fn(&Lab, &Value)) {
             "the upgrade erased the condition"
         );
         outage.end();
+        // An upgrade undoes a deletion, and the agent may repeat that just as the backend comes up.
+        agent.says(&["recovered"]);
         wait::until("the end", || {
             lab.policy_answers()
                 && lab.backups().is_empty()
