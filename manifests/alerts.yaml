@@ -2,6 +2,15 @@
 groups:
 - name: unwedge
   rules:
+  - alert: UnwedgeWebhookWasOpened
+    # The time outlasts a restart and a gap in scraping. The first release has only the counter.
+    expr: |
+      time() - max(unwedge_last_opening_timestamp_seconds > 0) < 3600
+        or sum(increase(unwedge_openings_total[1h]) unless unwedge_last_opening_timestamp_seconds) > 0
+    labels:
+      severity: warning
+    annotations:
+      summary: "A webhook was open within the last hour. Run unwedge history and unwedge report."
   - alert: UnwedgeWebhookOpenTooLong
     expr: time() - min by (kind, configuration, name, remedy) (unwedge_webhook_opened_timestamp_seconds{configuration!="unwedge-drill"}) > 15 * 60
     labels:
@@ -36,6 +45,20 @@ groups:
       severity: warning
     annotations:
       summary: "An unwedge agent lacks its API server, credential or permissions. Read its log."
+  - alert: UnwedgeAgentInShadowMode
+    expr: unwedge_shadow == 1
+    for: 24h
+    labels:
+      severity: warning
+    annotations:
+      summary: "An unwedge agent has run under --remedy none for a day, and would open nothing."
+  - alert: UnwedgePaused
+    expr: max(unwedge_paused_until_timestamp_seconds) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: "unwedge is paused until {{ $value | humanizeTimestamp }}, and would open nothing. Undo: unwedge resume."
   - alert: UnwedgeCredentialExpiring
     # An issued credential lasts a day. The first release has only the date.
     expr: |
@@ -45,13 +68,25 @@ groups:
       severity: warning
     annotations:
       summary: "An unwedge credential is near its end. Read the issuer's log, or mint a new one."
-# These read Kyverno's own metrics, and are silent in a cluster without them.
+# These are silent in a cluster without Kyverno's metrics.
 - name: unwedge-kyverno
   rules:
-  - record: unwedge:kyverno_policies:count
+  # Kyverno counts only ClusterPolicies and Policies. Before 1.14 it has no kyverno_info.
+  - record: unwedge:kyverno_classic_policies:count
     expr: |
       count(count by (policy_namespace, policy_name) (kyverno_policy_rule_info_total == 1))
-        or 0 * max(max_over_time(kyverno_info[1h]))
+        or 0 * max(max_over_time(kyverno_info[1h]) or max_over_time(kyverno_client_queries_total[1h]))
+  # The API server counts the CEL kinds of 1.14 and later, under a new name from Kubernetes 1.34.
+  - record: unwedge:kyverno_cel_policies:count
+    expr: |
+      sum(max by (resource) (apiserver_resource_objects{group="policies.kyverno.io",resource=~".*(validating|mutating|generating)policies"} >= 0))
+        or sum(max by (resource) (apiserver_storage_objects{resource=~".*(validating|mutating|generating)policies[.]policies[.]kyverno[.]io"} >= 0))
+  # Without the API server's metrics, no classic policies may still mean many CEL ones.
+  - record: unwedge:kyverno_policies:count
+    expr: |
+      unwedge:kyverno_classic_policies:count + unwedge:kyverno_cel_policies:count
+        or unwedge:kyverno_classic_policies:count > 0
+        or (unwedge:kyverno_classic_policies:count unless max(max_over_time(kyverno_info[1h])))
   - alert: KyvernoHasNoPolicies
     expr: unwedge:kyverno_policies:count == 0
     for: 5m

@@ -195,6 +195,37 @@ cluster:
         name: unwedge
       ---
       apiVersion: rbac.authorization.k8s.io/v1
+      kind: Role
+      metadata:
+        name: unwedge-history
+        namespace: kube-system
+      rules:
+      - apiGroups:
+        - ""
+        resourceNames:
+        - unwedge-history
+        resources:
+        - configmaps
+        verbs:
+        - get
+        - create
+        - patch
+      ---
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: RoleBinding
+      metadata:
+        name: unwedge-history
+        namespace: kube-system
+      roleRef:
+        apiGroup: rbac.authorization.k8s.io
+        kind: Role
+        name: unwedge-history
+      subjects:
+      - apiGroup: rbac.authorization.k8s.io
+        kind: User
+        name: unwedge
+      ---
+      apiVersion: rbac.authorization.k8s.io/v1
       kind: ClusterRole
       metadata:
         name: unwedge-uncordon

@@ -9,7 +9,7 @@ use crate::{
         args::{ConnectionArgs, NodeArgs},
         bounce, check, close, drill,
         exit::{Exit, SUCCESS, print_document},
-        issue, open, run, services, status, talos_patch,
+        history, issue, open, pause, report, run, services, status, talos_patch,
     },
     environment::{Environment, Terminal},
     render::text::escape,
@@ -69,6 +69,21 @@ pub enum Command {
     /// Open webhooks, restart their backend's pods, wait for them, and close the webhooks
     #[command(after_help = "Example:\n  unwedge bounce 'kyverno-resource-*' --yes")]
     Bounce(bounce::BounceArgs),
+    /// Keep every agent from opening anything, for a limited time
+    #[command(after_help = "Example:\n  unwedge pause --for 1h --reason 'debugging Kyverno'")]
+    Pause(pause::PauseArgs),
+    /// End a pause
+    #[command(after_help = "Example:\n  unwedge resume")]
+    Resume(pause::ResumeArgs),
+    /// Show past openings, as a timeline. Read-only
+    #[command(after_help = "Example:\n  unwedge history -o json")]
+    History(history::HistoryArgs),
+    /// Show what went through an opening, and whether it would pass now. It sends only dry runs
+    #[command(
+        after_help = "Exits 0 if nothing that went through is denied now, 1 if something is, 2 on wrong usage, 3 if it cannot tell.\n\n\
+Examples:\n  unwedge report\n  talosctl read /var/log/audit/kube/kube-apiserver.log | unwedge report --audit-log -"
+    )]
+    Report(report::ReportArgs),
     /// Print a Talos machine-config patch that installs the agent
     #[command(
         after_help = "Examples:\n  unwedge talos-patch --image IMAGE\n  unwedge talos-patch --image IMAGE -- --remedy none\n  \
@@ -97,6 +112,11 @@ impl Command {
             Self::Bounce(args) => (&args.connection, nowhere.1),
             Self::Status(args) => (&args.connection, nowhere.1),
             Self::Drill(args) => (&args.connection, nowhere.1),
+            Self::Pause(args) => (&args.connection, nowhere.1),
+            Self::Resume(args) => (&args.connection, nowhere.1),
+            Self::History(args) => (&args.connection, nowhere.1),
+            Self::Report(args) => (&args.connection, nowhere.1),
+
             Self::Services(_) | Self::Issue(_) | Self::TalosPatch(_) | Self::Completions { .. } => {
                 nowhere
             }
@@ -119,6 +139,10 @@ impl Command {
             Self::Bounce(args) => bounce::run(env.clone(), args).await,
             Self::Status(args) => status::run(&*env, args).await,
             Self::Drill(args) => drill::run(&*env, args).await,
+            Self::Pause(args) => pause::pause(env.clone(), args).await,
+            Self::Resume(_) => pause::resume(env.clone()).await,
+            Self::History(args) => history::run(env.clone(), args).await,
+            Self::Report(args) => report::run(env.clone(), args).await,
             Self::Issue(args) => issue::run(&*env, args).await,
             Self::TalosPatch(args) => talos_patch::run(&*env, &args),
             Self::Completions { shell } => completions(&*env, shell),

@@ -20,6 +20,7 @@ pub mod commands;
 pub mod deploy;
 pub mod driver;
 pub mod environment;
+pub mod inputs;
 pub mod lines;
 pub mod observe;
 pub mod permissions;

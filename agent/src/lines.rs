@@ -27,6 +27,11 @@ impl Lines {
         }
         append_within(&mut self.partial, chunk, self.limit);
     }
+
+    /// The last line, which had no line end.
+    pub fn finish(self) -> Vec<u8> {
+        self.partial
+    }
 }
 
 pub fn append_within(buffer: &mut Vec<u8>, more: &[u8], limit: usize) {

@@ -43,7 +43,7 @@ impl Powers {
     pub fn includes(self, ability: Ability) -> bool {
         match ability {
             Ability::ReadRbac | Ability::ReadPods | Ability::Report => true,
-            Ability::WakeDeployments | Ability::Guard => self.opens,
+            Ability::WakeDeployments | Ability::Guard | Ability::History => self.opens,
             Ability::RestartPods => self.opens && self.restarts,
         }
     }
@@ -112,6 +112,7 @@ pub enum Ability {
     Guard,
     /// To show `status` that it lives.
     Report,
+    History,
 }
 
 const GUARD: &[&str] = &[
@@ -119,7 +120,7 @@ const GUARD: &[&str] = &[
     "validatingadmissionpolicybindings",
 ];
 
-/// RBAC cannot limit `create` to a name.
+/// RBAC can limit `create` to a name only for an apply, as the history is made with.
 pub const OPTIONAL: &[(Ability, Grant)] = &[
     (
         Ability::ReadRbac,
@@ -140,6 +141,14 @@ pub const OPTIONAL: &[(Ability, Grant)] = &[
         Grant {
             namespace: Some("kube-system"),
             ..grant("coordination.k8s.io", &["leases"], &["create", "patch"])
+        },
+    ),
+    (
+        Ability::History,
+        Grant {
+            name: Some("unwedge-history"),
+            namespace: Some("kube-system"),
+            ..grant("", &["configmaps"], &["get", "create", "patch"])
         },
     ),
     (

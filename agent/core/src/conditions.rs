@@ -132,6 +132,7 @@ fn is_worth_a_line(
         }
         Restraint::Protected
         | Restraint::RemedyNone
+        | Restraint::Paused
         | Restraint::LaterRelease
         | Restraint::Refused
         | Restraint::Contested => true,

@@ -134,6 +134,9 @@ pub enum Condition {
     },
     /// The guard has been lifted for this backend, for this reason.
     GaveWay(Address, Defence),
+    Paused {
+        until: i64,
+    },
     /// A `--recovery-namespace` that does not exist, and so is not exempted.
     AbsentNamespace(Namespace),
     /// Another agent with our node name holds it, and wants it otherwise.
@@ -192,6 +195,7 @@ pub enum Restraint {
     JustClosed,
     NotYetStuck,
     RemedyNone,
+    Paused,
     LaterRelease,
     /// The last try failed.
     BackingOff,

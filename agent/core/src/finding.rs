@@ -37,6 +37,8 @@ pub struct Finding {
     /// Calls are reported to fail, and not just because it was still down as it was closed.
     pub calls_fail: bool,
     pub blocks: Option<VitalWrite>,
+    /// It blocks something that its backend lacks, so no hold applies.
+    pub is_in_cycle: bool,
     pub refusal: Option<WriteError>,
     pub is_protected_by_annotation: bool,
     pub suspect: Suspect,
@@ -112,6 +114,7 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
         calls_fail: diagnosis.failed_within(STILL_FAILING, now)
             && !now.within(closed, STILL_FAILING),
         blocks: diagnosis.blocks.clone(),
+        is_in_cycle: diagnosis.cycle.is_some(),
         refusal,
         is_protected_by_annotation: diagnosis.placed.config.forbids_opening,
         suspect,

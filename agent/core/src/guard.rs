@@ -70,6 +70,7 @@ fn has_served(owner: &Namespace, judged: &[Judged], memory: &Memory, situation: 
     let needed = memory.guard.last_needed(owner);
     match intent {
         Intent::Close(close) if close.everything => true,
+        Intent::Pause(_) => false,
         Intent::Open(_) | Intent::Close(_) => own.any(|one| intent.names(&one.id)),
         // Whoever made it may be about to open.
         Intent::Heal => {

@@ -29,6 +29,7 @@ pub(crate) fn write(
     let stored = situation.world.ledger.as_ref();
     let present = situation.world.ledger();
     let mut ledger = present.clone();
+    ledger.pause = memory.pause.wanted(situation.intent, situation.now);
     for status in stops {
         ledger
             .stops
@@ -96,7 +97,7 @@ fn has_ended(
         .and_then(|ledger| memory.unchanged_since(&ledger.object));
     let is_abandoned = now.has_lasted(unchanged_since, TAKEOVER);
     match (intent, diagnosis) {
-        (Intent::Open(_), _) => false,
+        (Intent::Open(_) | Intent::Pause(_), _) => false,
         (Intent::Close(close), _) => close.everything || intent.names(&outage.webhook),
         // Its owner may be about to create it again.
         (Intent::Heal, None) => is_abandoned,

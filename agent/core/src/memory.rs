@@ -14,6 +14,7 @@ use crate::{
     guard_track::GuardTrack,
     intent::Intent,
     model::{Address, Configuration, Now, PodPhase, Tick},
+    pause::PauseTrack,
     situation::Situation,
     stops::{StopPhase, StopStatus, Stops},
     streak::{self, Streaks},
@@ -28,6 +29,7 @@ pub struct Memory {
     pub(crate) tracks: Tracks,
     pub(crate) foundations: Foundations,
     pub(crate) guard: GuardTrack,
+    pub(crate) pause: PauseTrack,
     pub(crate) deletions: Deletions,
     pub(crate) enforcement: Enforcement,
     /// When each backend was last found well. Earlier failed calls no longer nominate it.
@@ -65,6 +67,7 @@ impl Memory {
             tracks: Tracks::default(),
             foundations: Foundations::default(),
             guard: GuardTrack::default(),
+            pause: PauseTrack::default(),
             deletions: Deletions::default(),
             enforcement: Enforcement::default(),
             cleared: BTreeMap::new(),

@@ -4,8 +4,8 @@
 //! out of date.
 
 use crate::{
-    blocking::exemption::DROP,
-    model::{Entry, Placed, Record, Remedy, Stored},
+    blocking::exemption::{DROP, Exemption},
+    model::{Attribution, Entry, Placed, Record, Remedy, Stored},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +27,8 @@ pub struct Opening {
     pub asked: Option<i64>,
     /// When an automatic drop or delete began. On an exemption it says that no other may begin.
     pub wide_since: Option<i64>,
+    /// Empty unless a person asked for it.
+    pub attribution: Attribution,
 }
 
 /// Who skips the webhook.
@@ -84,6 +86,7 @@ impl Phase {
                 since: None,
                 asked: None,
                 wide_since: None,
+                attribution: Attribution::default(),
             },
         })
     }
@@ -137,6 +140,7 @@ impl Opening {
             since: Some(entry.since),
             asked: entry.asked,
             wide_since: entry.wide_since,
+            attribution: entry.attribution.clone(),
         }
     }
 
@@ -155,6 +159,7 @@ impl Opening {
             until: self.until(),
             asked: self.asked,
             wide_since: self.wide_since,
+            attribution: self.attribution.clone(),
         }
     }
 
@@ -164,6 +169,11 @@ impl Opening {
             Extent::Drop => Remedy::Drop,
             Extent::Delete => Remedy::Delete,
         }
+    }
+
+    /// `None` for a drop, a deletion, or an expression that no release has written.
+    pub fn exemption(&self) -> Option<Exemption> {
+        self.extent.condition().and_then(Exemption::parse)
     }
 
     pub fn is_wide(&self) -> bool {

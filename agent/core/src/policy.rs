@@ -15,6 +15,8 @@ pub struct Policy {
     pub uncordon: bool,
     /// Replace crash-looping pods once what they lacked is back.
     pub restarts: bool,
+    /// Set by each step, from the ledger.
+    pub is_paused: bool,
     /// The node that this agent runs on.
     pub node: String,
     /// When that node booted, in Unix seconds.
@@ -33,6 +35,7 @@ impl Policy {
             recovery_namespaces,
             uncordon: false,
             restarts: false,
+            is_paused: false,
             node: String::new(),
             booted: None,
         }
@@ -43,7 +46,7 @@ impl Policy {
     }
 
     pub fn may_open(&self) -> bool {
-        self.remedy != Remedy::None
+        self.remedy != Remedy::None && !self.is_paused
     }
 
     pub fn may_open_wide(&self) -> bool {

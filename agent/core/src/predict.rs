@@ -12,6 +12,7 @@ use crate::{
     recovery::Recovery,
     situation::Situation,
     step::step,
+    streak::Health,
     timing::SETTLE,
 };
 
@@ -37,4 +38,31 @@ pub fn predict(policy: &Policy, world: &mut World, now: Now) -> Vec<Finding> {
         findings = step(situation, &mut memory, &mut recovery).findings;
     }
     findings
+}
+
+/// When an agent will open a webhook again, after a person has closed it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reopening {
+    AtOnce,
+    AfterHold,
+    AfterPause {
+        until: i64,
+    },
+    /// Its backend is down, but it blocks nothing vital.
+    Never,
+}
+
+impl Reopening {
+    /// `None` if its backend is well. An agent that held it may see what a laptop cannot.
+    pub fn of(finding: &Finding, was_automatic: bool, world: &World, now: Now) -> Option<Self> {
+        if finding.health != Some(Health::Down) && !was_automatic {
+            return None;
+        }
+        Some(match world.ledger().pause_at(now.unix) {
+            _ if finding.blocks.is_none() || finding.is_protected_by_annotation => Self::Never,
+            Some(pause) => Self::AfterPause { until: pause.until },
+            None if was_automatic || finding.is_in_cycle => Self::AtOnce,
+            None => Self::AfterHold,
+        })
+    }
 }

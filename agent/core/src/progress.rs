@@ -80,7 +80,10 @@ pub(crate) fn of(
         )));
     }
     match situation.intent {
-        Intent::Heal => {}
+        Intent::Pause(_) if situation.world.has_later_ledger() => {
+            return Err(Failure::LaterRelease(Object::Ledger));
+        }
+        Intent::Heal | Intent::Pause(_) => {}
         Intent::Open(open) => opening(&mut pending, judged, stops, open, situation)?,
         Intent::Close(close) => closing(&mut pending, judged, stops, close, situation)?,
     }

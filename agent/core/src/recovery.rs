@@ -116,7 +116,9 @@ fn is_ours_to_help(one: &Judged, situation: Situation) -> bool {
         && diagnosis.is(Health::Down)
         && matches!(diagnosis.stop, None | Some(StopPhase::Starting));
     match intent {
-        Intent::Open(_) | Intent::Close(_) => could_come_up && intent.names(&diagnosis.id),
+        Intent::Open(_) | Intent::Close(_) | Intent::Pause(_) => {
+            could_come_up && intent.names(&diagnosis.id)
+        }
         Intent::Heal if diagnosis.is_open_by_hand() => could_come_up && policy.may_open(),
         // A nudge may still slip through an opening that its owner has reverted at once.
         Intent::Heal => {

@@ -77,7 +77,7 @@ pub(crate) fn plan(
                 restarts.replace_crashed(&group, judged, memory, situation);
             }
         }
-        Intent::Heal | Intent::Close(_) => {}
+        Intent::Heal | Intent::Close(_) | Intent::Pause(_) => {}
     }
     restarts
 }

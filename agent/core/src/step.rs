@@ -10,7 +10,8 @@ use crate::{
     guard, ledger,
     lifecycle::{self, Judged, Next},
     memory::Memory,
-    model::{Address, Now, Source},
+    model::{Address, Now, Pause, Source},
+    policy::Policy,
     progress::{self, Failure, Pending},
     proof, reconcile,
     recovery::{Nudge, Recovery},
@@ -40,12 +41,23 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     /// How many Deployments we have stopped.
     pub stopped: usize,
+    pub pause: Option<Pause>,
     pub progress: Result<Pending, Failure>,
 }
 
 /// Decides what to do about the world as it is now.
 pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) -> Plan {
     let Situation { world, now, .. } = situation;
+    memory.pause.observe(world, now);
+    let pause = memory.pause.in_force(now).cloned();
+    let policy = &Policy {
+        is_paused: pause.is_some(),
+        ..situation.policy.clone()
+    };
+    let situation = Situation {
+        policy,
+        ..situation
+    };
     let news = memory.observe(situation);
     let stops = news.stops;
     let mut judged = Vec::new();
@@ -84,6 +96,11 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
     );
     conditions.extend(advance.condition);
     conditions.extend(lapses);
+    conditions.extend(
+        pause
+            .as_ref()
+            .map(|pause| Condition::Paused { until: pause.until }),
+    );
     conditions.extend(conditions::beyond_our_reach(situation));
     conditions.extend(unproven_stops(&stops, memory, situation));
 
@@ -109,6 +126,7 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
         conditions,
         findings,
         stopped: stops.iter().filter(is_stopped).count(),
+        pause,
         progress: progress::of(&judged, &stops, &wanted, &memory.attempts, situation),
     };
     remember(&judged, &well, memory, now);

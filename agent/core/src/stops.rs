@@ -142,6 +142,7 @@ impl Stops {
                     .collect()
             }
             Intent::Close(close) => close.stops.clone(),
+            Intent::Pause(_) => Vec::new(),
         }
     }
 
@@ -260,7 +261,7 @@ impl StopTrack {
             (Intent::Heal, Some((until, seen))) if has_ended(self.stop.since, until, seen, now) => {
                 StopPhase::Due
             }
-            (Intent::Heal, Some(_)) => StopPhase::Stopped,
+            (Intent::Heal | Intent::Pause(_), Some(_)) => StopPhase::Stopped,
             // Its end time is lost, but the ledger has its count.
             (_, None) if deployment.mark == Stored::Damaged => StopPhase::Due,
             (_, None) if deployment.replicas > 0 && deployment.ready == 0 => StopPhase::Starting,

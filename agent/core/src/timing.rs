@@ -126,6 +126,9 @@ pub const HEARTBEAT_LIMIT: Duration = seconds(150);
 /// How often the issuer looks at the CA and the clock.
 pub const ISSUER_READ: Duration = seconds(2);
 
+/// A write this near an opening's start or end may be on either side of it, by another machine's clock.
+pub const EDGE: Duration = seconds(1);
+
 // Commands.
 
 /// A command looks at the cluster this often while it waits.
@@ -134,5 +137,7 @@ pub const COMMAND_POLL: Schedule = doubling(millis(250), seconds(1));
 pub const AGENT_ANSWER: Duration = seconds(4);
 /// How long a command waits for its writes and for stopped pods: twice a pod's default grace period.
 pub const COMMAND_LIMIT: Duration = minutes(1);
-/// A command cannot wait for Events to work again.
+/// How long `close` and `bounce` spend on their summary.
+pub const SUMMARY_LIMIT: Duration = seconds(30);
+/// A command cannot wait for Events or the history to work again.
 pub const EVENT_LIMIT: Duration = seconds(3);

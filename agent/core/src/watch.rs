@@ -25,6 +25,7 @@ pub fn sources(
     let mut sources = match situation.intent {
         Intent::Heal => for_agent(judged, recovery, situation),
         Intent::Open(_) | Intent::Close(_) => for_person(judged, situation),
+        Intent::Pause(_) => BTreeSet::new(),
     };
     for status in stops {
         let id = &status.stop.deployment;

@@ -26,8 +26,13 @@ pub struct PageMeta {
 }
 
 /// Where requests go, as the credential's files say now.
+#[derive(Default)]
 pub struct Connection {
     pub server: String,
+    /// The names of the kubeconfig's context, and of its cluster.
+    pub context: Option<(String, String)>,
+    /// The name in its certificate, which is its user.
+    pub user: Option<String>,
     /// When the credential expires, if it says.
     pub expiry: Option<i64>,
     pub valid_from: Option<i64>,

@@ -75,7 +75,9 @@ impl Api for Client {
         Some(Connection {
             expiry: tls::credential_expiry(&access.credential),
             valid_from: tls::valid_from(&access.credential),
+            user: tls::common_name(&access.credential),
             server: access.server.authority,
+            context: access.context,
         })
     }
 
@@ -264,6 +266,9 @@ impl Channel {
             .header(ACCEPT, request.accept);
         if let Some(token) = &self.token {
             head = head.header(AUTHORIZATION, [b"Bearer ", token.expose()].concat());
+        }
+        for (name, value) in &request.headers {
+            head = head.header(*name, value.as_bytes());
         }
         if let Some((content_type, _)) = &request.body {
             head = head.header(CONTENT_TYPE, *content_type);

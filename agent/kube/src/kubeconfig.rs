@@ -28,6 +28,8 @@ pub struct Overrides {
 
 pub struct Access {
     pub server: Server,
+    /// The names of the context and of its cluster, unless a flag leads elsewhere.
+    pub context: Option<(String, String)>,
     /// `None` means the system's roots.
     pub authority: Option<Vec<u8>>,
     pub credential: Credential,
@@ -162,6 +164,9 @@ struct Located<T> {
     directory: PathBuf,
 }
 
+/// The names of a context and its cluster, and their entries.
+type Chosen = (Option<(String, String)>, Located<Cluster>, Located<User>);
+
 impl Overrides {
     pub fn load(&self) -> Result<Access, KubeconfigError> {
         if self.kubeconfig.is_none() && self.server.is_some() && self.user().is_some() {
@@ -203,7 +208,7 @@ impl Overrides {
     }
 
     pub fn resolve(&self, files: &[File]) -> Result<Access, ResolveError> {
-        let (cluster, user) = self.context(files)?;
+        let (context, cluster, user) = self.context(files)?;
         let Located {
             entry: cluster,
             directory,
@@ -255,13 +260,14 @@ impl Overrides {
         }
         Ok(Access {
             server,
+            context: context.filter(|_| self.server.is_none()),
             authority,
             credential,
             plugin,
         })
     }
 
-    fn context(&self, files: &[File]) -> Result<(Located<Cluster>, Located<User>), ResolveError> {
+    fn context(&self, files: &[File]) -> Result<Chosen, ResolveError> {
         let current = files.iter().find_map(|file| set(&file.current_context));
         let name = match self.context.as_deref().or(current) {
             Some(name) => name,
@@ -287,7 +293,7 @@ impl Overrides {
             Some(name) => lookup(files, "user", name, |file| &file.users, |entry| &entry.user)?,
             None => Located::default(),
         };
-        Ok((cluster, user))
+        Ok((Some((name.to_owned(), context.cluster)), cluster, user))
     }
 
     /// The user that the flags describe, if they do.

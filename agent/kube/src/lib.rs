@@ -29,4 +29,4 @@ pub mod tls;
 pub use api::{Api, Connection, Page, Stream};
 pub use client::Client;
 pub use error::{ApiError, CredentialError, Refuser};
-pub use request::{MANAGER, Request, collection, encode};
+pub use request::{MANAGER, Request, collection, collection_under, encode, root};

@@ -13,6 +13,7 @@ pub struct Request {
     pub path: String,
     pub accept: &'static str,
     pub body: Option<(&'static str, Vec<u8>)>,
+    pub headers: Vec<(&'static str, String)>,
 }
 
 impl Request {
@@ -22,6 +23,7 @@ impl Request {
             path: path.into(),
             accept: "application/json, */*",
             body: None,
+            headers: Vec::new(),
         }
     }
 
@@ -53,6 +55,22 @@ impl Request {
             .with("fieldManager", MANAGER)
     }
 
+    /// Unlike a POST, it can create an object under a role that is limited to its name.
+    pub fn apply(path: &str, object: &Value) -> Self {
+        Self::write(Method::PATCH, path, "application/apply-patch+yaml", object)
+            .with("fieldManager", MANAGER)
+    }
+
+    pub fn impersonating(mut self, user: &str, groups: &[String]) -> Self {
+        self.headers.push(("impersonate-user", user.to_owned()));
+        self.headers.extend(
+            groups
+                .iter()
+                .map(|group| ("impersonate-group", group.clone())),
+        );
+        self
+    }
+
     pub fn delete(path: &str, options: &Value) -> Self {
         Self::write(Method::DELETE, path, "application/json", options)
     }
@@ -77,13 +95,19 @@ pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
+pub fn root(group: &str, version: &str) -> String {
+    match group {
+        "" => format!("/api/{}", encode(version)),
+        _ => format!("/apis/{}/{}", encode(group), encode(version)),
+    }
+}
+
 /// The path of a `v1` resource, in one namespace or in all.
 pub fn collection(group: &str, namespace: Option<&str>, resource: &str) -> String {
-    let root = if group.is_empty() {
-        "/api/v1".to_owned()
-    } else {
-        format!("/apis/{group}/v1")
-    };
+    collection_under(&root(group, "v1"), namespace, resource)
+}
+
+pub fn collection_under(root: &str, namespace: Option<&str>, resource: &str) -> String {
     match namespace {
         Some(namespace) => format!("{root}/namespaces/{}/{resource}", encode(namespace)),
         None => format!("{root}/{resource}"),

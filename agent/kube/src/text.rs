@@ -19,6 +19,10 @@ pub fn rfc3339(unix: i64) -> String {
 }
 
 pub fn parse_rfc3339(text: &str) -> Option<i64> {
+    Some(parse_rfc3339_micros(text)?.div_euclid(1_000_000))
+}
+
+pub fn parse_rfc3339_micros(text: &str) -> Option<i64> {
     let time = OffsetDateTime::parse(text, &Rfc3339).ok()?;
-    Some(time.unix_timestamp())
+    (time.unix_timestamp_nanos() / 1000).try_into().ok()
 }

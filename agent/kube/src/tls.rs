@@ -161,6 +161,13 @@ pub fn valid_from(credential: &Credential) -> Option<i64> {
     Some(parse(chain.first()?)?.validity().not_before.timestamp())
 }
 
+pub fn common_name(credential: &Credential) -> Option<String> {
+    let chain = certificates(&credential.identity.as_ref()?.chain);
+    let leaf = parse(chain.first()?)?;
+    let name = leaf.subject().iter_common_name().next()?;
+    name.as_str().ok().map(String::from)
+}
+
 /// The TLS error inside an I/O error, if that is what it is.
 pub fn cause(error: &std::io::Error) -> Option<&rustls::Error> {
     error.get_ref()?.downcast_ref()

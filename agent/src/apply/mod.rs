@@ -2,8 +2,8 @@
 //!
 //! [`perform`] makes one write of a plan, in as few requests as it can. Each request is bound to the
 //! version of the object that the plan saw, none is retried here, and a crash between any two leaves a
-//! state that the next plan can finish or undo. Nudges, Events, Leases and pod deletions change
-//! nothing that needs undoing.
+//! state that the next plan can finish or undo. Nudges, Events, Leases, the history, dry runs and pod
+//! deletions change nothing that needs undoing.
 
 mod backup;
 mod configuration;
@@ -11,11 +11,14 @@ mod deployment;
 pub mod drill;
 pub mod event;
 mod guard;
+pub mod history;
 pub mod lease;
 mod ledger;
 pub mod nudge;
 pub mod pod;
+pub mod replay;
 mod request;
+pub mod review;
 
 pub use backup::export;
 use serde_json::json;

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use unwedge_core::{
-    model::{Glob, InvalidGlob, Namespace, Remedy},
+    model::{Attribution, Glob, InvalidGlob, Namespace, Remedy},
     policy::Policy,
 };
 use unwedge_kube::kubeconfig::Overrides;
@@ -156,14 +156,33 @@ impl PolicyArgs {
             recovery_namespaces,
             uncordon,
             restarts: !no_restart,
+            is_paused: false,
             node: named.unwrap_or_else(|| node.host_name()),
             booted: node.booted(),
         }
     }
 }
 
+#[derive(clap::Args)]
+pub struct ReasonArgs {
+    /// Why, for whoever comes later
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    reason: Option<String>,
+}
+
+impl ReasonArgs {
+    pub fn by(&self, user: Option<String>) -> Attribution {
+        Attribution {
+            by: user,
+            reason: self.reason.clone(),
+        }
+    }
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum InvalidValue {
+    #[error("longer than {LONGEST_REASON} characters")]
+    LongReason,
     #[error("{0}; write it like 30s, 5m or 1h30m")]
     Duration(#[from] humantime::DurationError),
     #[error("longer than 10 years")]
@@ -209,6 +228,15 @@ pub fn duration(text: &str) -> Result<Duration, InvalidValue> {
         return Err(InvalidValue::TooLong);
     }
     Ok(duration)
+}
+
+/// It is stored with each webhook of an opening.
+const LONGEST_REASON: usize = 300;
+
+fn reason(text: &str) -> Result<String, InvalidValue> {
+    (text.chars().count() <= LONGEST_REASON)
+        .then(|| text.to_owned())
+        .ok_or(InvalidValue::LongReason)
 }
 
 pub fn namespace(text: &str) -> Result<Namespace, InvalidValue> {

@@ -17,6 +17,7 @@ use super::{
     close::{self, Patience},
     exit::{CommandError, Exit, SUCCESS},
     open::OpeningArgs,
+    report,
 };
 use crate::{
     apply,
@@ -48,20 +49,21 @@ pub async fn run<E: Environment>(env: Rc<E>, args: BounceArgs) -> Exit {
     }
     args.opening.propose(&*env, &command, &selection);
     env.lines(hindrances.iter().map(proposal::bouncing_despite));
-    let intent = args.opening.confirm(&*env, selection).await?;
+    if args.opening.dry_run {
+        return args.opening.rehearse(&*env, &mut command, selection).await;
+    }
+    let intent = args.opening.confirm(&*env, &command, selection).await?;
     let result = async {
         env.line(words::BOUNCE_STOPPING);
         let stopped = args.opening.carry_out(&*env, &mut command, &intent).await;
         stopped.map_err(|error| CommandError::Failed(words::bounce_failed(&error)))?;
         env.line(words::BOUNCE_STARTING);
-        close::close(
-            &*env,
-            &mut command,
-            &Request::Opened(&intent.selection),
-            Some(args.patience.timeout),
-        )
-        .await?;
+        let request = Request::Opened(&intent.selection);
+        let closing =
+            close::select(&*env, &mut command, &request, Some(args.patience.timeout)).await?;
+        close::close(&*env, &mut command, &closing).await?;
         env.line(words::BOUNCED);
+        report::summarize(&*env, &mut command, intent.began).await;
         SUCCESS
     };
     let result = result.await;

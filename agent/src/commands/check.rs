@@ -30,9 +30,10 @@ use crate::{
         extras,
     },
     render::{
-        self, conditions, findings,
+        self,
+        assessment::{self, Denials, Kyverno, Report, Row, Stopped},
+        conditions, findings,
         output::{self, Format},
-        report::{self, Denials, Kyverno, Report, Row, Stopped},
     },
 };
 
@@ -190,7 +191,7 @@ async fn examine<E: Environment>(
 
 fn optional<T: Default>(what: &str, result: Result<T, ApiError>, warnings: &mut Vec<String>) -> T {
     result
-        .inspect_err(|error| warnings.push(report::cannot_read(what, error)))
+        .inspect_err(|error| warnings.push(assessment::cannot_read(what, error)))
         .unwrap_or_default()
 }
 
@@ -258,7 +259,7 @@ fn row(
         reason: reason.join("; "),
         failure_policy: webhook.failure_policy.clone(),
         backend: finding.backend.to_string(),
-        agent_would: report::agent_would(finding),
+        agent_would: assessment::agent_would(finding),
         opening: finding
             .opening
             .as_ref()

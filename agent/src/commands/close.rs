@@ -1,6 +1,10 @@
 //! `unwedge close`, and the second half of `bounce`.
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use unwedge_core::{
     causes,
@@ -8,9 +12,10 @@ use unwedge_core::{
         Intent,
         close::{self, CloseIntent, Request},
     },
-    model::{Address, Glob, Placed, Source, World},
+    model::{Glob, Placed, Source, WebhookId, World},
     phase::Phase,
     policy::Policy,
+    predict::{Reopening, predict},
     proof,
     recovery::Nudge,
 };
@@ -18,11 +23,11 @@ use unwedge_core::{
 use super::{
     args::{self, ConnectionArgs},
     exit::{CommandError, Exit, SUCCESS},
+    question, report,
 };
 use crate::{
     driver::command::{Command, Unfinished},
     environment::Environment,
-    observe::extras,
     render::{commands as words, conditions},
 };
 
@@ -39,6 +44,9 @@ pub struct CloseArgs {
     /// Close without waiting for the backend
     #[arg(long)]
     force: bool,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     pub connection: ConnectionArgs,
 }
@@ -62,18 +70,26 @@ pub async fn run<E: Environment>(env: Rc<E>, args: CloseArgs) -> Exit {
         Some(args.patience.timeout)
     };
     let mut command = Command::new(env.clone(), Policy::by_hand(Vec::new()), false);
-    let result = close(&*env, &mut command, &request, patience).await;
+    let intent = select(&*env, &mut command, &request, patience).await?;
+    if args.dry_run {
+        return rehearse(&*env, &mut command, &intent).await;
+    }
+    command.identify();
+    let result = close(&*env, &mut command, &intent).await;
+    if command.chronicle().has_acted {
+        report::summarize(&*env, &mut command, intent.began).await;
+    }
     command.finish().await;
     result
 }
 
 /// `patience` is `None` to close without waiting.
-pub async fn close<E: Environment>(
+pub async fn select<E: Environment>(
     env: &E,
     command: &mut Command<E>,
     request: &Request<'_>,
     patience: Option<Duration>,
-) -> Exit {
+) -> Result<CloseIntent, CommandError> {
     command
         .survey(|policy, world| close::sources(request, policy, world))
         .await?;
@@ -89,29 +105,54 @@ pub async fn close<E: Environment>(
         env.now(),
     );
     let intent = selected.map_err(|error| CommandError::of_selection(&error, command))?;
-    let before = Before::of(&intent, &command.driver.world(), env.now().unix);
+
     let unproven = proof::unproven(&intent.stops, &command.driver.world());
     if intent.everything && !unproven.is_empty() {
         env.line(&format!("note: {}", conditions::unproven(&unproven)));
     }
 
+    Ok(intent)
+}
+
+async fn rehearse<E: Environment>(env: &E, command: &mut Command<E>, intent: &CloseIntent) -> Exit {
+    let open = open_webhooks(intent, &command.driver.world());
+    env.lines(intent.stops.iter().map(words::would_scale_back));
+    env.lines(open.keys().map(|id| words::would_close(&id.name)));
+    if open.is_empty() && intent.stops.is_empty() {
+        env.line(words::NOTHING_TO_CLOSE);
+    } else if intent.stops.is_empty() {
+        warn_of_reopening(env, command, &open).await?;
+    }
+    env.line(&words::dry_run(&question::cluster(env)));
+    SUCCESS
+}
+
+pub async fn close<E: Environment>(
+    env: &E,
+    command: &mut Command<E>,
+    intent: &CloseIntent,
+) -> Exit {
+    let open = open_webhooks(intent, &command.driver.world());
     let pursued = command
-        .pursue(&Intent::Close(intent.clone()), patience.unwrap_or_default())
+        .pursue(
+            &Intent::Close(intent.clone()),
+            intent.patience.unwrap_or_default(),
+        )
         .await;
-    let left_open: Vec<String> = open_webhooks(&intent, &command.driver.world())
-        .map(|placed| placed.webhook.name.clone())
+    let left_open: Vec<String> = open_webhooks(intent, &command.driver.world())
+        .into_keys()
+        .map(|id| id.name)
         .collect();
     let has_closed = match &pursued {
         Ok(()) => true,
         Err(Unfinished::TimedOut(_)) => left_open.is_empty(),
         Err(_) => false,
     };
-    match before.since {
-        Some(since) if has_closed => {
-            tidy_up(env, command, &intent, &before.backends, since).await?
-        }
-        None if has_closed => env.line(words::NOTHING_TO_CLOSE),
-        _ => {}
+    if has_closed && open.is_empty() && intent.stops.is_empty() {
+        env.line(words::NOTHING_TO_CLOSE);
+    } else if has_closed {
+        warn_of_reopening(env, command, &open).await?;
+        tidy_up(env, command, intent).await;
     }
     pursued.map_err(|unfinished| {
         CommandError::of_unfinished(unfinished, |pending| {
@@ -121,81 +162,47 @@ pub async fn close<E: Environment>(
     SUCCESS
 }
 
-fn open_webhooks<'a>(
-    intent: &'a CloseIntent,
-    world: &'a World,
-) -> impl Iterator<Item = Placed<'a>> + Clone {
-    world
+/// Each with whether an agent opened it.
+type Open = BTreeMap<WebhookId, bool>;
+
+fn open_webhooks(intent: &CloseIntent, world: &World) -> Open {
+    let chosen = world
         .webhooks()
-        .filter(|placed| placed.is_open() && intent.webhooks.contains(&placed.id()))
+        .filter(|placed| intent.webhooks.contains(&placed.id()));
+    chosen
+        .filter_map(|placed| Some((placed.id(), !Phase::of(placed).opening()?.is_manual())))
+        .collect()
 }
 
-/// What there was to close.
-struct Before {
-    /// When the first of it began. `None` if there was nothing.
-    since: Option<i64>,
-    backends: BTreeSet<Address>,
-}
-
-impl Before {
-    fn of(intent: &CloseIntent, world: &World, now: i64) -> Self {
-        let open = open_webhooks(intent, world);
-        let opened = |placed| {
-            Phase::of(placed)
-                .opening()
-                .and_then(|opening| opening.since)
-                .unwrap_or(now)
-        };
-        let stopped = intent.stops.iter().map(|stop| stop.since);
-        Self {
-            since: open.clone().map(opened).chain(stopped).min(),
-            backends: open
-                .map(|placed| placed.webhook.target.address.clone())
-                .collect(),
-        }
-    }
-}
-
-/// Warns of what is still wrong, wakes controllers, and lists what may have slipped through.
-async fn tidy_up<E: Environment>(
+async fn warn_of_reopening<E: Environment>(
     env: &E,
     command: &mut Command<E>,
-    intent: &CloseIntent,
-    backends: &BTreeSet<Address>,
-    since: i64,
+    closed: &Open,
 ) -> Result<(), CommandError> {
-    let sources = |_: &Policy, world: &World| {
-        let ties = backends
-            .iter()
-            .flat_map(|address| causes::ties(address, world));
-        backends
-            .iter()
-            .cloned()
-            .map(Source::Backend)
-            .chain(ties)
-            .collect()
+    let sources = |policy: &Policy, world: &World| {
+        let mut sources = BTreeSet::from([Source::Cluster]);
+        for Placed { webhook, .. } in closed.keys().filter_map(|id| world.webhook(id)) {
+            sources.extend(causes::basics(webhook, policy, world));
+            sources.extend(causes::needs(webhook, policy, world));
+        }
+        sources
     };
     command.survey(sources).await?;
-    {
-        let world = command.driver.world();
-        let left = world
-            .backups
-            .iter()
-            .filter(|backup| intent.configurations.contains(&backup.original.id));
-        env.lines(left.map(words::not_recreated));
-        let down = backends.iter().filter(|address| {
-            world
-                .serving(address)
-                .is_some_and(|backend| backend.lacks_endpoints())
-        });
-        env.lines(down.map(words::still_down));
+    let mut world = command.driver.world().clone();
+    for finding in predict(command.driver.policy(), &mut world, env.now()) {
+        let when = closed
+            .get(&finding.id)
+            .and_then(|was_automatic| Reopening::of(&finding, *was_automatic, &world, env.now()));
+        env.lines(when.map(|when| words::reopening(&finding.id.name, &when)));
     }
+    Ok(())
+}
+
+async fn tidy_up<E: Environment>(env: &E, command: &Command<E>, intent: &CloseIntent) {
+    let mut left = command.driver.world().backups.clone();
+    left.retain(|backup| intent.configurations.contains(&backup.original.id));
+    env.lines(left.iter().map(words::not_recreated));
     if let Err(error) = command.nudge(&Nudge::Sweep { blind: false }).await {
         env.line(&words::not_woken(&error));
     }
-    env.lines(words::new_pods(
-        extras::pods_created_since(env.api(), since).await,
-        since,
-    ));
-    Ok(())
 }

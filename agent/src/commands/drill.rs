@@ -59,15 +59,17 @@ pub async fn run(env: &impl Environment, args: DrillArgs) -> Exit {
         .map_err(CommandError::cannot_tell)?;
     let destination = destination.ok_or_else(|| CommandError::cannot_tell(words::NO_API))?;
     env.line(words::PROPOSAL);
-    if !posts
-        .iter()
-        .any(|post| post.presence(env.now().unix) == Presence::Armed)
+    let pause = observe::configurations::pause(env.api(), env.now().unix)
+        .await
+        .map_err(CommandError::cannot_tell)?;
+    if pause.is_some()
+        || !posts
+            .iter()
+            .any(|post| post.presence(env.now().unix) == Presence::Armed)
     {
         env.line(words::NOBODY_ARMED);
     }
-    if !args.yes {
-        question::confirm(env).await?;
-    }
+    question::confirm(env, args.yes).await?;
     let drill = Drill {
         env,
         webhook: webhook_name(env.now().unix),

@@ -8,7 +8,7 @@ use unwedge_kube::ApiError;
 use crate::{
     driver::command::{Command, Unfinished},
     environment::{Environment, Terminal},
-    render::commands as words,
+    render::{commands as words, output},
 };
 
 /// The exit code.
@@ -80,6 +80,16 @@ pub fn print_document(terminal: &impl Terminal, text: &str) -> Result<(), Comman
         ))),
         _ => Ok(()),
     }
+}
+
+pub fn print_json(
+    terminal: &impl Terminal,
+    value: &impl serde::Serialize,
+) -> Result<(), CommandError> {
+    print_document(
+        terminal,
+        &output::pretty_json(value).map_err(CommandError::failed)?,
+    )
 }
 
 /// Does endless work until SIGTERM or SIGINT.

@@ -15,7 +15,7 @@ use unwedge_core::{
 use unwedge_kube::text::rfc3339;
 
 use super::{
-    args::{self, ConnectionArgs},
+    args::{self, ConnectionArgs, ReasonArgs},
     exit::{CommandError, Exit, SUCCESS},
     question,
 };
@@ -59,6 +59,11 @@ pub struct OpeningArgs {
     /// Where --remedy delete writes its backup file
     #[arg(long, value_name = "DIR", default_value = ".")]
     backup_dir: PathBuf,
+    #[command(flatten)]
+    reason: ReasonArgs,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -78,7 +83,10 @@ pub async fn run<E: Environment>(env: Rc<E>, args: OpenArgs) -> Exit {
     let selection = open::select(&request, command.driver.policy(), &command.driver.world())
         .map_err(|error| CommandError::of_selection(&error, &command))?;
     args.opening.propose(&*env, &command, &selection);
-    let intent = args.opening.confirm(&*env, selection).await?;
+    if args.opening.dry_run {
+        return args.opening.rehearse(&*env, &mut command, selection).await;
+    }
+    let intent = args.opening.confirm(&*env, &command, selection).await?;
     let result = async {
         args.opening.carry_out(&*env, &mut command, &intent).await?;
         report_witness(&*env, &mut command, intent).await
@@ -115,11 +123,13 @@ async fn report_witness<E: Environment>(
 
 impl OpeningArgs {
     pub fn command<E: Environment>(&self, env: Rc<E>) -> Command<E> {
-        Command::new(
+        let mut command = Command::new(
             env,
             Policy::by_hand(self.recovery_namespaces.clone()),
             false,
-        )
+        );
+        command.identify();
+        command
     }
 
     pub fn request(&self, stopping: Stopping) -> Result<open::Request<'_>, CommandError> {
@@ -139,22 +149,49 @@ impl OpeningArgs {
         env.lines(proposal::lines(selection, self.remedy, self.length, &world));
     }
 
-    /// The opening's time starts at the answer.
-    pub async fn confirm(
+    pub async fn rehearse<E: Environment>(
         &self,
-        env: &impl Environment,
+        env: &E,
+        command: &mut Command<E>,
+        selection: Selection,
+    ) -> Exit {
+        let intent = Intent::Open(self.intent(env, None, selection));
+        env.lines(
+            command
+                .rehearse(&intent)
+                .await
+                .iter()
+                .filter_map(words::would_open),
+        );
+        env.line(&words::dry_run(&question::cluster(env)));
+        SUCCESS
+    }
+
+    /// The opening's time starts at the answer.
+    pub async fn confirm<E: Environment>(
+        &self,
+        env: &E,
+        command: &Command<E>,
         selection: Selection,
     ) -> Result<OpenIntent, CommandError> {
-        if !self.yes {
-            question::confirm(env).await?;
-        }
-        Ok(OpenIntent {
+        question::confirm(env, self.yes).await?;
+        Ok(self.intent(env, command.user(), selection))
+    }
+
+    fn intent(
+        &self,
+        env: &impl Environment,
+        user: Option<String>,
+        selection: Selection,
+    ) -> OpenIntent {
+        OpenIntent {
             selection,
             remedy: self.remedy,
             began: env.now(),
             length: self.length,
+            attribution: self.reason.by(user),
             awaits_agent: false,
-        })
+        }
     }
 
     pub async fn carry_out<E: Environment>(

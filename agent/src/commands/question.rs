@@ -1,14 +1,29 @@
 //! Asking before a change.
 
-use super::exit::{CommandError, print_document};
-use crate::{environment::Terminal, render::commands as words};
+use unwedge_kube::Api;
 
-pub async fn confirm(terminal: &impl Terminal) -> Result<(), CommandError> {
-    if !terminal.is_interactive() {
-        return Err(CommandError::Usage(words::NO_TERMINAL.into()));
+use super::exit::{CommandError, print_document};
+use crate::{
+    environment::Environment,
+    render::{commands as words, names},
+};
+
+pub fn cluster(env: &impl Environment) -> String {
+    names::cluster(env.api().connection())
+}
+
+/// `is_given` means that `--yes` has answered already.
+pub async fn confirm(env: &impl Environment, is_given: bool) -> Result<(), CommandError> {
+    let cluster = cluster(env);
+    if is_given {
+        env.line(&words::going_ahead(&cluster));
+        return Ok(());
     }
-    print_document(terminal, words::QUESTION)?;
-    let answer = terminal.read_answer().await.trim().to_ascii_lowercase();
+    if !env.is_interactive() {
+        return Err(CommandError::Usage(words::no_terminal(&cluster)));
+    }
+    print_document(env, &words::question(&cluster))?;
+    let answer = env.read_answer().await.trim().to_ascii_lowercase();
     if answer != "y" && answer != "yes" {
         return Err(CommandError::failed(words::NOT_CONFIRMED));
     }

@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{
     args::MapArgs,
-    exit::{CommandError, Exit, SUCCESS, print_document},
+    exit::{CommandError, Exit, SUCCESS, print_json},
 };
 use crate::{
     environment::Terminal,
-    render::{
-        self,
-        output::{self, Format},
-    },
+    render::{self, output::Format},
 };
 
 #[derive(clap::Args)]
@@ -27,10 +24,7 @@ pub async fn run(terminal: &impl Terminal, args: ServicesArgs) -> Exit {
     let read = args.maps.maps().services().await;
     let services = read.map_err(|error| CommandError::CannotTell(error.to_string()))?;
     match args.output {
-        Format::Json => {
-            let json = output::pretty_json(&BTreeMap::from([("services", &services)]));
-            print_document(terminal, &json.map_err(CommandError::failed)?)?;
-        }
+        Format::Json => print_json(terminal, &BTreeMap::from([("services", &services)]))?,
         Format::Table => terminal.lines(render::services::lines(&services)),
     }
     SUCCESS

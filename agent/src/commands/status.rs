@@ -4,15 +4,12 @@ use unwedge_core::presence;
 
 use super::{
     args::ConnectionArgs,
-    exit::{CommandError, Exit, print_document},
+    exit::{CommandError, Exit, print_json},
 };
 use crate::{
     environment::Environment,
-    observe::posts,
-    render::{
-        output::{self, Format},
-        status,
-    },
+    observe::{configurations, posts},
+    render::{output::Format, status},
 };
 
 #[derive(clap::Args)]
@@ -29,13 +26,14 @@ pub async fn run(env: &impl Environment, args: StatusArgs) -> Exit {
         .await
         .map_err(CommandError::cannot_tell)?;
     let now = env.now().unix;
+    let pause = configurations::pause(env.api(), now)
+        .await
+        .map_err(CommandError::cannot_tell)?;
     match args.output {
-        Format::Table => env.lines(status::lines(&posts, now)),
-        Format::Json => {
-            let document =
-                output::pretty_json(&status::json(&posts, now)).map_err(CommandError::failed)?;
-            print_document(env, &document)?;
-        }
+        Format::Table => env.lines(status::lines(&posts, pause.as_ref(), now)),
+        Format::Json => print_json(env, &status::json(&posts, pause.as_ref(), now))?,
     }
-    Ok(u8::from(!presence::is_armed(&posts, now)))
+    Ok(u8::from(
+        pause.is_some() || !presence::is_armed(&posts, now),
+    ))
 }

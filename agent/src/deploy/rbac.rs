@@ -21,7 +21,11 @@ pub fn for_user(powers: Powers) -> Vec<Value> {
 }
 
 pub fn for_uncordon() -> [Value; 2] {
-    with_binding(role("unwedge-uncordon", UNCORDON.iter()))
+    with_binding(uncordon_role())
+}
+
+fn uncordon_role() -> Value {
+    role("unwedge-uncordon", UNCORDON.iter())
 }
 
 pub fn roles(powers: Powers) -> Vec<Value> {
@@ -35,8 +39,11 @@ pub fn roles(powers: Powers) -> Vec<Value> {
         roles.push(role("unwedge-restart", grants_for(Ability::RestartPods)));
     }
     roles.push(role("unwedge-heartbeat", grants_for(Ability::Report)));
+    if powers.includes(Ability::History) {
+        roles.push(role("unwedge-history", grants_for(Ability::History)));
+    }
     if powers.opens && powers.uncordons {
-        roles.push(role("unwedge-uncordon", UNCORDON.iter()));
+        roles.push(uncordon_role());
     }
     roles
 }
@@ -54,7 +61,12 @@ pub fn for_viewers() -> Value {
 }
 
 fn main_grants() -> impl Iterator<Item = &'static Grant> + Clone {
-    let is_apart = |ability: &Ability| matches!(ability, Ability::RestartPods | Ability::Report);
+    let is_apart = |ability: &Ability| {
+        matches!(
+            ability,
+            Ability::RestartPods | Ability::Report | Ability::History
+        )
+    };
     let optional = OPTIONAL
         .iter()
         .filter(move |(ability, _)| !is_apart(ability));

@@ -19,7 +19,7 @@ use unwedge_kube::{Api, ApiError};
 
 use super::{
     executor::Driver,
-    heartbeat, nudges,
+    heartbeat, historian, nudges,
     reporter::Reporter,
     self_test::{self, Passed},
     shared::{Shared, Task, retry},
@@ -72,6 +72,10 @@ impl<E: Environment> Agent<E> {
             Task::spawn(nudges::in_background(env.clone(), wanted)),
         ];
         tasks.extend(metrics.map(|address| Task::spawn(serve_metrics(shared.clone(), address))));
+        if policy.may_open() {
+            tasks.push(Task::spawn(historian::keep(shared.clone())));
+        }
+        shared.metrics.borrow_mut().is_shadow = !policy.may_open();
         let mut reporter = Reporter::new(shared.clone(), format, &policy.node);
         reporter.say(problems::starting(
             &policy,
@@ -136,7 +140,11 @@ impl<E: Environment> Agent<E> {
     pub async fn stop(mut self) {
         self.reporter.say(problems::stopping());
         self.lifelong_tasks.clear();
-        heartbeat::sign_off(&self.driver.shared, &self.driver.policy).await;
+        let Driver { shared, policy, .. } = &self.driver;
+        tokio::join!(
+            heartbeat::sign_off(shared, policy),
+            historian::flush(shared)
+        );
     }
 
     async fn pass(&mut self) -> Due {

@@ -1,6 +1,7 @@
 //! A command: passes with a person's intent, until the cluster shows all that was asked.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     time::Duration,
@@ -12,19 +13,22 @@ use tokio::time::{sleep, timeout};
 use unwedge_core::{
     attempts::{Attempts, Backoff},
     event::{Author, Condition, Event},
+    finding::Finding,
+    history::Chronicle,
     intent::Intent,
     model::{Kind, Source, World},
     policy::Policy,
     progress::{Awaited, Failure, Pending},
     recovery::Nudge,
-    timing::{COMMAND_LIMIT, COMMAND_POLL, EVENT_LIMIT},
+    timing::{COMMAND_LIMIT, COMMAND_POLL, EVENT_LIMIT, RETRY},
 };
-use unwedge_kube::ApiError;
+use unwedge_kube::{Api, ApiError};
 
 use super::{
     executor::Driver,
+    historian,
     nudges::Nudger,
-    shared::Shared,
+    shared::{Shared, Task, retry},
     sources::{self, ReadError},
 };
 use crate::{
@@ -44,10 +48,14 @@ pub struct Command<E> {
     /// Why each source that could not be read the last time could not.
     errors: BTreeMap<Source, ReadError>,
     output: Output<E>,
+    /// The person's Kubernetes user, once it is known.
+    user: Rc<RefCell<Option<String>>>,
+    tasks: Vec<Task>,
 }
 
 struct Output<E> {
     env: Rc<E>,
+    shared: Rc<Shared<E>>,
     recorder: Recorder,
     /// Kept until the end, when the cluster is likeliest to take them.
     unsent: Vec<Value>,
@@ -64,21 +72,67 @@ pub enum Unfinished {
 
 impl<E: Environment> Command<E> {
     pub fn new(env: Rc<E>, policy: Policy, dials: bool) -> Self {
+        let shared = Shared::new(env.clone(), dials);
         Self {
-            driver: Driver::new(
-                Shared::new(env.clone(), dials),
-                policy,
-                Attempts::starting_full(),
-            ),
+            user: Rc::default(),
+            tasks: vec![Task::spawn(historian::accompany(shared.clone()))],
+            driver: Driver::new(shared.clone(), policy, Attempts::starting_full()),
             watched: BTreeSet::new(),
             errors: BTreeMap::new(),
             output: Output {
                 env,
+                shared,
                 recorder: Recorder::new(""),
                 unsent: Vec::new(),
                 last_wait: String::new(),
                 said: BTreeSet::new(),
             },
+        }
+    }
+
+    /// Finds out who the person is. Without a certificate that takes a request which a dead webhook can hold
+    /// up, so nothing waits for it.
+    pub fn identify(&mut self) {
+        let (shared, user) = (self.driver.shared.clone(), self.user.clone());
+        user.replace(
+            shared
+                .env
+                .api()
+                .connection()
+                .and_then(|connection| connection.user),
+        );
+        if self.user().is_some() {
+            return;
+        }
+        self.tasks.push(Task::spawn(async move {
+            let found = retry(RETRY, async || {
+                match apply::review::own_user(shared.env.api()).await {
+                    Err(error) if error.is_transient() => None,
+                    answer => Some(answer.unwrap_or_default()),
+                }
+            });
+            user.replace(found.await);
+        }));
+    }
+
+    pub fn user(&self) -> Option<String> {
+        self.user.borrow().clone()
+    }
+
+    pub fn chronicle(&self) -> Chronicle {
+        self.driver.shared.chronicle.borrow().clone()
+    }
+
+    /// What the first step of an intent would find, with all that it wants read. It writes nothing.
+    pub async fn rehearse(&mut self, intent: &Intent) -> Vec<Finding> {
+        loop {
+            let plan = self.driver.step(intent);
+            let new = &plan.watch - &self.watched;
+            if new.is_empty() {
+                return plan.findings;
+            }
+            self.read(&new).await;
+            self.watched.extend(new);
         }
     }
 
@@ -196,17 +250,31 @@ impl<E: Environment> Command<E> {
         Nudger::new(&*self.output.env).perform(nudge).await
     }
 
-    /// A command cannot wait for Events to work again, so they get one short try.
-    pub async fn finish(self) {
-        let Output { env, unsent, .. } = self.output;
+    /// A command cannot wait for Events or the history to work again, so each gets one short try.
+    pub async fn finish(mut self) {
+        self.tasks.clear();
+        let Output {
+            env,
+            shared,
+            unsent,
+            ..
+        } = self.output;
+        if let Some(user) = self.user.take() {
+            shared.chronicle.borrow_mut().sign(&user);
+        }
         let send_all = async {
             for event in &unsent {
                 apply::event::send(env.api(), event).await?;
             }
             Ok::<(), ApiError>(())
         };
-        if !matches!(timeout(EVENT_LIMIT, send_all).await, Ok(Ok(()))) {
+        let (sent, is_recorded) =
+            tokio::join!(timeout(EVENT_LIMIT, send_all), historian::flush(&shared));
+        if !matches!(sent, Ok(Ok(()))) {
             env.line(words::NO_EVENTS);
+        }
+        if !is_recorded {
+            env.line(words::NO_HISTORY);
         }
     }
 
@@ -246,6 +314,7 @@ impl<E: Environment> Command<E> {
 
 impl<E: Environment> Output<E> {
     fn event(&mut self, event: &Event, world: &World) {
+        historian::record(&self.shared, event, &[], world);
         if event.author() == Author::Us {
             self.env.line(&events::line(event, world).text);
             self.unsent

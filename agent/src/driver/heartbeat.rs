@@ -90,11 +90,7 @@ fn compose<E: Environment>(shared: &Shared<E>, policy: &Policy) -> Option<Heartb
 
 /// A reply that contradicts the last permission test calls for another.
 fn report<E: Environment>(shared: &Shared<E>, result: &Result<(), ApiError>) {
-    let missing = shared.missing.borrow().clone().unwrap_or_default();
-    let was_forbidden = missing
-        .optional
-        .iter()
-        .any(|(ability, _)| *ability == Ability::Report);
+    let was_forbidden = !shared.has(Ability::Report);
     let (is_forbidden, problem) = match result {
         Ok(()) => (false, None),
         Err(ApiError::Forbidden(_)) => (true, None),

@@ -11,11 +11,14 @@ pub mod agent;
 pub mod command;
 mod executor;
 mod heartbeat;
+pub mod historian;
+pub mod inquiry;
 mod nudges;
 mod reporter;
 mod self_test;
 mod shared;
 mod sources;
+mod verdicts;
 mod watches;
 
 pub use executor::Driver;

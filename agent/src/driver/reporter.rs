@@ -1,19 +1,23 @@
 //! Sends what the agent has to say to its log, its metrics and Kubernetes Events.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
 use serde_json::Value;
 use tokio::sync::mpsc;
 use unwedge_core::{
     Plan, drill,
     event::{Author, Change, Event},
-    model::{Tick, World},
+    lifecycle::Next,
+    model::{Tick, WebhookId, World},
     policy::Policy,
     timing::{RETRY, WARM_UP},
 };
 use unwedge_kube::ApiError;
 
-use super::shared::{Shared, Task, retry};
+use super::{
+    historian,
+    shared::{Shared, Task, retry},
+};
 use crate::{
     apply,
     environment::Environment,
@@ -35,6 +39,8 @@ pub struct Reporter<E> {
     started: Tick,
     journal: Journal,
     recorder: Recorder,
+    /// What the last step had against each webhook that it is opening.
+    evidence: BTreeMap<WebhookId, Vec<String>>,
     outbox: mpsc::Sender<Value>,
     _sender: Task,
 }
@@ -50,6 +56,7 @@ impl<E: Environment> Reporter<E> {
             node: node.to_owned(),
             journal: Journal::default(),
             recorder: Recorder::new(node),
+            evidence: BTreeMap::new(),
             outbox,
         }
     }
@@ -61,6 +68,16 @@ impl<E: Environment> Reporter<E> {
 
     pub fn event(&mut self, event: &Event, world: &World) {
         self.say(events::line(event, world));
+        let evidence = match event {
+            Event::Changed { webhook, .. } => self.evidence.get(webhook),
+            _ => None,
+        };
+        historian::record(
+            &self.shared,
+            event,
+            evidence.map_or(&[], Vec::as_slice),
+            world,
+        );
         if let Some(recorded) = self.recorder.record(event, world, self.shared.env.now()) {
             // The log has it even if the queue is full.
             let _ = self.outbox.try_send(recorded);
@@ -89,6 +106,16 @@ impl<E: Environment> Reporter<E> {
         for event in &plan.events {
             self.event(event, &world);
         }
+        for finding in plan
+            .findings
+            .iter()
+            .filter(|one| matches!(one.next, Next::Open(_)))
+        {
+            let lines = conditions::against(finding, &plan.conditions, policy, &world);
+            self.evidence.insert(finding.id.clone(), lines);
+        }
+        self.evidence
+            .retain(|id, _| plan.findings.iter().any(|finding| finding.id == *id));
         let mut notices = Vec::new();
         for condition in &plan.conditions {
             if let Some(line) = conditions::line(condition, &plan.findings, policy, &world) {
@@ -113,6 +140,7 @@ impl<E: Environment> Reporter<E> {
         metrics.api_up = true;
         metrics.webhooks = self.shared.world.borrow().webhooks().count();
         metrics.stopped = plan.stopped;
+        metrics.paused_until = plan.pause.map(|pause| pause.until);
         metrics.findings = plan.findings;
     }
 

@@ -52,6 +52,7 @@ pub async fn repeat<E: Environment>(
             if is_news {
                 shared.missing.replace(Some(missing.clone()));
                 shared.has_news.notify_one();
+                shared.chronicled.notify_one();
             }
             let Missing {
                 optional: lacks,

@@ -13,6 +13,7 @@ use tokio::{
 };
 use unwedge_core::{
     attempts::Backoff,
+    history::Chronicle,
     model::{Drilled, Kind, Observed, Tick, World},
     timing::{FASTEST_READ, SLOWEST_READ, Schedule},
 };
@@ -21,7 +22,7 @@ use unwedge_kube::ApiError;
 use crate::{
     environment::Environment,
     observe::evidence::{self, Evidence, Origin},
-    permissions::Missing,
+    permissions::{Ability, Missing},
     render::{
         line::Line,
         metrics::Metrics,
@@ -43,6 +44,9 @@ pub struct Shared<E> {
     pub drilled: RefCell<Option<Drilled>>,
     /// One of those two has changed, so the Lease is worth renewing.
     pub has_news: Notify,
+    pub chronicle: RefCell<Chronicle>,
+    /// The history may be behind it.
+    pub chronicled: Notify,
     /// Asks for another pass.
     pub wake: Notify,
     /// A request was forbidden, so the permissions are worth testing again.
@@ -96,6 +100,8 @@ impl<E: Environment> Shared<E> {
             missing: RefCell::default(),
             drilled: RefCell::default(),
             has_news: Notify::new(),
+            chronicle: RefCell::default(),
+            chronicled: Notify::new(),
             wake: Notify::new(),
             forbidden: Notify::new(),
             updated: Notify::new(),
@@ -126,6 +132,17 @@ impl<E: Environment> Shared<E> {
             self.updated.notify_waiters();
         }
         Some(before?.value)
+    }
+
+    /// Whether the last permission test found nothing missing for it.
+    pub fn has(&self, wanted: Ability) -> bool {
+        let missing = self.missing.borrow();
+        missing.as_ref().is_some_and(|missing| {
+            missing
+                .optional
+                .iter()
+                .all(|(ability, _)| *ability != wanted)
+        })
     }
 
     pub fn note(&self, evidence: Evidence, origin: Origin, at: Tick) {

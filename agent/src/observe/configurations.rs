@@ -1,6 +1,6 @@
 //! Listing webhook configurations, with our backups and the ledger.
 
-use unwedge_core::model::{Kind, Tick, World};
+use unwedge_core::model::{Kind, LEDGER_NAME, Pause, Tick, World};
 use unwedge_kube::{Api, ApiError, Request};
 
 use crate::resources::configurations::{LEDGER_KIND, Listed, Wire, list_path, resource};
@@ -60,4 +60,19 @@ impl Listing {
         world.configurations.sort_by_key(|config| config.id.kind);
         world.listed = now;
     }
+}
+
+/// The pause that is in force at this Unix time.
+pub async fn pause(api: &impl Api, now: i64) -> Result<Option<Pause>, ApiError> {
+    let found = api
+        .find::<Wire>(&format!("{}/{LEDGER_NAME}", list_path(LEDGER_KIND)))
+        .await?;
+    let Some(Listed::Ledger(ledger)) = found.map(|wire| wire.classify(LEDGER_KIND)) else {
+        return Ok(None);
+    };
+    Ok(ledger
+        .contents
+        .valid()
+        .and_then(|ledger| ledger.pause_at(now))
+        .cloned())
 }

@@ -1,13 +1,17 @@
-//! What `check` and `close` read beyond the agent's own sources.
+//! What `check` reads beyond the agent's own sources.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::Value;
 use unwedge_core::model::Namespace;
-use unwedge_kube::{Api, ApiError, Request, Stream, encode, text::parse_rfc3339};
+use unwedge_kube::{Api, ApiError, Request, Stream};
 
-use super::{cluster::DNS_SELECTOR, evidence::denials_in_metric};
+use super::{
+    cluster::DNS_SELECTOR,
+    discovery::{self, Served},
+    evidence::denials_in_metric,
+};
 use crate::{
     lines::Lines,
     resources::objects::{Meta, Object, Workload},
@@ -77,10 +81,12 @@ pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
         status: Value,
     }
     let mut totals: Option<Kyverno> = None;
-    for path in policy_lists(api).await? {
+    for kind in policy_kinds(api).await? {
+        // No controller reports on these.
+        let has_no_readiness = kind.resource.ends_with("deletingpolicies");
         let totals = totals.get_or_insert_default();
         api.each(
-            Request::get(path),
+            Request::get(kind.list_path()),
             100,
             |KyvernoPolicy { metadata, status }| {
                 let mut conditions = status["conditions"].as_array().into_iter().flatten();
@@ -88,7 +94,9 @@ pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
                     .find(|condition| condition["type"] == "Ready")
                     .map(|ready| ready["status"] == "True");
                 let ready = by_condition.unwrap_or(
-                    status["ready"] == true || status["conditionStatus"]["ready"] == true,
+                    has_no_readiness
+                        || status["ready"] == true
+                        || status["conditionStatus"]["ready"] == true,
                 );
                 totals.policies += 1;
                 totals.not_ready += usize::from(!ready);
@@ -106,52 +114,16 @@ pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
     Ok(totals)
 }
 
-/// The paths of the classic kinds and of the CEL kinds, as far as they are served.
-async fn policy_lists(api: &impl Api) -> Result<Vec<String>, ApiError> {
-    let cel_group: Value = api
-        .find("/apis/policies.kyverno.io")
-        .await?
-        .unwrap_or_default();
-    let cel_version = cel_group["preferredVersion"]["version"]
-        .as_str()
-        .map(|version| format!("/apis/policies.kyverno.io/{}", encode(version)));
-    let mut paths = Vec::new();
-    for root in std::iter::once("/apis/kyverno.io/v1".to_owned()).chain(cel_version) {
-        let served: Value = api.find(&root).await?.unwrap_or_default();
-        let names = served["resources"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|resource| resource["name"].as_str());
-        paths.extend(
-            names
-                .filter(|name| name.ends_with("policies"))
-                .map(|name| format!("{root}/{}", encode(name))),
-        );
+/// The classic kinds and the CEL kinds, as far as they are served. Cleanup policies admit nothing.
+async fn policy_kinds(api: &impl Api) -> Result<Vec<Served>, ApiError> {
+    let mut kinds = Vec::new();
+    for group in discovery::groups(api).await? {
+        if matches!(group.name.as_str(), "kyverno.io" | "policies.kyverno.io") {
+            kinds.extend(discovery::resources(api, &group).await?);
+        }
     }
-    Ok(paths)
-}
-
-/// Each pod created since then, as `NAMESPACE/NAME`, with its creation time.
-pub async fn pods_created_since(
-    api: &impl Api,
-    since: i64,
-) -> Result<Vec<(String, i64)>, ApiError> {
-    let mut pods = Vec::new();
-    api.each(
-        Request::get("/api/v1/pods").metadata_only(),
-        250,
-        |Object { metadata }| {
-            if let Some(created) = metadata
-                .creation_timestamp
-                .as_deref()
-                .and_then(parse_rfc3339)
-                && created >= since
-            {
-                pods.push((format!("{}/{}", metadata.namespace, metadata.name), created));
-            }
-        },
-    )
-    .await?;
-    Ok(pods)
+    kinds.retain(|kind| {
+        kind.resource.ends_with("policies") && !kind.resource.ends_with("cleanuppolicies")
+    });
+    Ok(kinds)
 }

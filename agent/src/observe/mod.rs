@@ -3,16 +3,19 @@
 //! Nothing here writes. Whatever is read is bounded in size, and text that a tenant can write is kept for
 //! display only.
 
+pub mod audit;
 pub mod backend;
 pub mod bpf;
 pub mod cluster;
 pub mod configurations;
 pub mod deployments;
+pub mod discovery;
 pub mod drill;
 pub mod events;
 pub mod evidence;
 pub mod extras;
 pub mod guard;
+pub mod history;
 pub mod hosts;
 pub mod log_files;
 pub mod log_lines;
@@ -22,4 +25,5 @@ pub mod posts;
 pub mod probe;
 pub mod rbac;
 pub mod stuck;
+pub mod traces;
 pub mod workloads;

@@ -45,7 +45,12 @@ async fn missing_of(
 ) -> Result<Vec<(&'static str, &'static str)>, ApiError> {
     let mut missing = Vec::new();
     for resource in grant.resources {
-        for verb in grant.verbs {
+        // To create by name takes an apply, which would reach admission.
+        for verb in grant
+            .verbs
+            .iter()
+            .filter(|verb| **verb != "create" || grant.name.is_none())
+        {
             match api.call(test(grant, resource, verb)).await {
                 Err(ApiError::Forbidden(_)) => missing.push((*verb, *resource)),
                 Ok(_)
@@ -75,7 +80,7 @@ fn test(grant: &Grant, resource: &str, verb: &str) -> Request {
         resource,
     );
     let object = match grant.name {
-        // No webhook sees a write to the guard, and these are dry runs.
+        // It may exist, but no webhook sees the guard, and a malformed patch ends before admission.
         Some(name) => format!("{list}/{name}?test={SELF_TEST_NAME}"),
         None => format!("{list}/{SELF_TEST_NAME}{status}"),
     };
@@ -92,6 +97,6 @@ fn test(grant: &Grant, resource: &str, verb: &str) -> Request {
             &json!({"metadata": 0}),
         ),
         "delete" => Request::delete(&object, &json!({"dryRun": ["All"]})).with("dryRun", "All"),
-        _ => Request::merge_patch(&object, &json!({})).with("dryRun", "All"),
+        _ => Request::merge_patch(&object, &json!({"metadata": 0})).with("dryRun", "All"),
     }
 }

@@ -3,9 +3,9 @@
 use unwedge_core::finding::State;
 
 use super::{
+    assessment::{Report, Risk, Row},
     names,
     output::table,
-    report::{Report, Risk, Row},
     text::{plural, some_of},
 };
 

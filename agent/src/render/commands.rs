@@ -1,27 +1,31 @@
-//! What `open`, `close` and `bounce` say.
+//! What `open`, `close`, `bounce`, `pause` and `resume` say.
 
 use std::path::Path;
 
 use unwedge_core::{
+    finding::Finding,
     intent::SelectError,
-    model::{Address, Backup, REMEDY_ANNOTATION, World},
+    model::{Backup, Pause, REMEDY_ANNOTATION, Stop, World},
+    predict::Reopening,
     progress::{Awaited, Failure, Pending},
     write::{Object, WriteError},
 };
 use unwedge_kube::{ApiError, text::rfc3339};
 
 use super::{
+    events,
     names::{self, UNDO},
-    text::{plural, some_of},
+    text::{escape, some_of},
 };
 
-pub const QUESTION: &str = "Go ahead? [y/N] ";
-pub const NO_TERMINAL: &str =
-    "there is no terminal to ask at, so nothing was changed; pass --yes to go ahead";
 pub const NOT_CONFIRMED: &str = "not confirmed; nothing was changed";
 pub const TOO_SHORT: &str = "--for must be at least 1s";
 pub const NOTHING_TO_CLOSE: &str = "nothing is open or stopped";
 pub const NO_EVENTS: &str = "note: the cluster takes no Events now, so none records this";
+pub const NO_HISTORY: &str =
+    "note: the history cannot be written now; a running agent will record this";
+pub const NOT_PAUSED: &str = "the agents are not paused";
+pub const RESUMED: &str = "resumed: the agents may open webhooks again";
 pub const BOUNCE_STOPPING: &str = "[1/2] opening the webhooks and deleting the backend's pods";
 pub const BOUNCE_STARTING: &str = "[2/2] waiting for new pods and closing the webhooks";
 pub const BOUNCED: &str = "bounced: the backend is ready and its webhooks are closed";
@@ -175,32 +179,82 @@ pub fn not_recreated(backup: &Backup) -> String {
     )
 }
 
-pub fn still_down(address: &Address) -> String {
+pub fn question(cluster: &str) -> String {
+    format!("Go ahead in {}? [y/N] ", escape(cluster))
+}
+
+pub fn going_ahead(cluster: &str) -> String {
+    format!("Going ahead in {cluster}.")
+}
+
+pub fn no_terminal(cluster: &str) -> String {
     format!(
-        "warning: {address} has no ready endpoints. An agent opens its webhooks again if they block vital writes"
+        "there is no terminal to ask at, so nothing was changed in {cluster}; pass --yes to go ahead"
     )
+}
+
+pub fn dry_run(cluster: &str) -> String {
+    format!("This was a dry run: nothing was changed in {cluster}.")
+}
+
+pub fn would_open(finding: &Finding) -> Option<String> {
+    let opening = finding.next.wanted().filter(|opening| !opening.is_wide())?;
+    Some(format!(
+        "would exempt from {}: {}",
+        finding.id.name,
+        events::exempted(opening)
+    ))
+}
+
+pub fn would_close(webhook: &str) -> String {
+    format!("would close {webhook}")
+}
+
+pub fn would_scale_back(stop: &Stop) -> String {
+    format!("would scale {} back to {}", stop.deployment, stop.replicas)
+}
+
+pub fn reopening(webhook: &str, when: &Reopening) -> String {
+    const PAUSE: &str = "To keep it closed: unwedge pause --for 1h, then close it again";
+    match when {
+        Reopening::AtOnce => format!(
+            "warning: a running agent opens {webhook} again within seconds, unless its backend is back. {PAUSE}"
+        ),
+        Reopening::AfterHold => format!(
+            "warning: the backend of {webhook} is down, so a running agent opens it again once calls have failed for its --hold, 30s by default. {PAUSE}"
+        ),
+        Reopening::AfterPause { until } => format!(
+            "note: the agents are paused until {}. Then one opens {webhook} again, unless its backend is back",
+            rfc3339(*until)
+        ),
+        Reopening::Never => format!(
+            "warning: the backend of {webhook} is down. No agent will open it again, as it blocks nothing vital"
+        ),
+    }
+}
+
+pub fn paused(pause: &Pause, cluster: &str) -> String {
+    format!(
+        "paused: no agent in {cluster} opens anything until {}. What is open stays open; to close it: unwedge close --all. Undo: unwedge resume",
+        rfc3339(pause.until)
+    )
+}
+
+pub fn may_ignore_pause(nodes: &[String]) -> String {
+    format!(
+        "warning: an agent of the first release ignores a pause, and the one on {} has never reported",
+        some_of(nodes)
+    )
+}
+
+pub fn gave_up(pending: &Pending) -> String {
+    format!("gave up waiting for {}", awaited(pending))
 }
 
 pub fn not_woken(error: &ApiError) -> String {
     format!("note: some controllers could not be woken, and will retry by themselves: {error}")
 }
 
-pub fn new_pods(listed: Result<Vec<(String, i64)>, ApiError>, since: i64) -> Vec<String> {
-    let pods = match listed {
-        Ok(pods) => pods,
-        Err(error) => {
-            return vec![format!(
-                "note: cannot list the pods created meanwhile: {error}"
-            )];
-        }
-    };
-    let heading = format!(
-        "{} created since {} may have missed a check or a mutation",
-        plural(pods.len(), "pod"),
-        rfc3339(since)
-    );
-    let rows = pods
-        .iter()
-        .map(|(name, created)| format!("  {name}  {}", rfc3339(*created)));
-    std::iter::once(heading).chain(rows).collect()
+pub fn no_summary(cause: &dyn std::fmt::Display) -> String {
+    format!("note: cannot tell what went through: {cause}. Next: unwedge report")
 }

@@ -11,6 +11,8 @@ use unwedge_core::{
     policy::Policy,
 };
 
+use unwedge_kube::text::rfc3339;
+
 use super::{
     findings,
     line::{Level, Line},
@@ -42,6 +44,10 @@ pub fn line(
         Condition::Unenforced { .. } | Condition::GaveWay(..) | Condition::AbsentNamespace(_) => {
             Line::warn(for_a_person(condition)?)
         }
+        Condition::Paused { until } => Line::warn(format!(
+            "paused: no agent opens anything until {}. Undo: unwedge resume",
+            rfc3339(*until)
+        )),
         Condition::LeftClosed { webhook, why } => {
             about(finding(webhook)?, level(*why), policy, world)
         }
@@ -94,6 +100,30 @@ pub fn line(
             Line::info(format!("leaving: {}", unproven(deployments)))
         }
     })
+}
+
+/// The lines that explain why a webhook is being opened.
+pub fn against(
+    finding: &Finding,
+    conditions: &[Condition],
+    policy: &Policy,
+    world: &World,
+) -> Vec<String> {
+    let is_about_it = |condition: &&Condition| match condition {
+        Condition::Failing(name) => *name == finding.id.name,
+        Condition::Deadlock { backend, .. } => *backend == finding.backend,
+        Condition::Unrouted(_) => true,
+        _ => false,
+    };
+    let said = conditions
+        .iter()
+        .filter(is_about_it)
+        .filter_map(|one| line(one, &[], policy, world));
+    let mut lines: Vec<String> = said.map(|line| line.text).collect();
+    if !finding.is_in_cycle {
+        lines.push(findings::trouble(finding));
+    }
+    lines
 }
 
 /// The conditions that a command prints too.
@@ -152,6 +182,7 @@ fn level(why: Restraint) -> Level {
         Restraint::FailsOpen | Restraint::NothingVital => Level::Warn,
         Restraint::Protected
         | Restraint::RemedyNone
+        | Restraint::Paused
         | Restraint::LaterRelease
         | Restraint::Refused
         | Restraint::Contested => Level::Error,

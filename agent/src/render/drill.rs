@@ -13,7 +13,7 @@ pub const PROPOSAL: &str = "This makes a Service in kube-system and a webhook th
 pub const NO_API: &str =
     "default/kubernetes has no endpoints, so this is no time for a drill. Next: unwedge check";
 pub const NOBODY_ARMED: &str =
-    "No agent reports that it is armed, so this will probably run out of time.";
+    "No agent reports that it is armed, or all are paused, so this will probably run out of time.";
 pub const STUCK: &str = "the canary is deadlocked: its slice is refused";
 pub const PUBLISHED: &str = "its slice went through the opening";
 pub const CLOSED: &str = "closed";

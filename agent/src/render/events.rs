@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 use unwedge_core::{
-    blocking::exemption::Exemption,
     event::{Author, Change, Event, Recovered},
     model::{Address, GUARD_NAME, Now, WebhookId, World},
     phase::{Extent, Holder, Opening},
@@ -112,8 +111,8 @@ fn colon(by: Author) -> &'static str {
 fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) -> Line {
     let name = names::webhook(id, world);
     let fails_open = world
-        .webhooks()
-        .any(|placed| !placed.webhook.fails_closed() && placed.id() == *id);
+        .webhook(id)
+        .is_some_and(|placed| !placed.webhook.fails_closed());
     // A person may be about to stop its backend, which may then delete it.
     let tenants = if fails_open || opening.is_manual() {
         "sent to it"
@@ -136,7 +135,10 @@ fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) ->
             format!("opened {name} for everyone; it is not enforced{also}. {UNDO}")
         }
         (Change::Opened, Extent::Exempt(_)) => {
-            format!("opened {name} for recovery writes only; tenants are still {tenants}. {UNDO}")
+            format!(
+                "opened {name} for recovery writes only; tenants are still {tenants}. Exempt: {}. {UNDO}",
+                exempted(opening)
+            )
         }
         (Change::Widened, _) => {
             format!(
@@ -144,7 +146,10 @@ fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) ->
             )
         }
         (Change::Narrowed, _) => {
-            format!("narrowed {name} to recovery writes; tenants are {tenants} again")
+            format!(
+                "narrowed {name} to recovery writes; tenants are {tenants} again. Exempt: {}",
+                exempted(opening)
+            )
         }
         (
             Change::TookOver {
@@ -159,40 +164,27 @@ fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) ->
             _,
         ) => format!("took over {name}: its time is up, but its backend is still down"),
         (Change::TookOver { .. }, _) => format!("took over {name}, which was open with no holder"),
-        (Change::Rescoped, extent) => {
-            let exemption = extent
-                .condition()
-                .and_then(Exemption::parse)
-                .unwrap_or_default();
-            let reached = exemption.reached();
-            let namespaces: Vec<&str> = reached.iter().map(|name| name.as_str()).collect();
-            let drain = if exemption.drain { ", and a drain" } else { "" };
-            format!(
-                "rewrote the exemption of {name}; it covers {}{drain}",
-                namespaces.join(", ")
-            )
-        }
+        (Change::Rescoped, _) => format!(
+            "rewrote the exemption of {name}; it covers {}",
+            exempted(opening)
+        ),
     })
 }
 
+pub fn exempted(opening: &Opening) -> String {
+    names::exemption(&opening.exemption().unwrap_or_default())
+}
+
 fn close_reason(reason: CloseReason) -> String {
-    let text = match reason {
+    match reason {
         CloseReason::NeedStaysUnmet(need) => {
-            return format!(
+            format!(
                 "its backend answers, although {}. Next: look into that",
                 names::unmet(need)
-            );
+            )
         }
-        CloseReason::BackendAnswers => "its backend answers",
-        CloseReason::NothingVital => "it blocks nothing vital",
-        CloseReason::Protected => "it is protected",
-        CloseReason::TimeUp => "its time is up",
-        CloseReason::Requested => "as asked",
-        CloseReason::WithNeighbour => "its configuration is back",
-        CloseReason::Elsewhere => "by a person, its owner or another agent",
-        CloseReason::Removed => "it no longer exists, and so enforces nothing",
-    };
-    text.into()
+        other => names::ending(other.into()).into(),
+    }
 }
 
 fn recovered(summary: &Recovered) -> String {

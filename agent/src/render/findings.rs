@@ -58,7 +58,7 @@ pub fn open(opening: &Opening) -> String {
     }
 }
 
-fn trouble(finding: &Finding) -> String {
+pub fn trouble(finding: &Finding) -> String {
     let backend = &finding.backend;
     let down = match finding.health {
         Some(Health::Down) => format!(
@@ -133,6 +133,9 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
         }
         Restraint::RemedyNone => {
             format!("{trouble}; would open it, but the remedy is none. Next: unwedge open {name}")
+        }
+        Restraint::Paused => {
+            format!("{trouble}; would open it, but the agents are paused. Next: unwedge resume")
         }
         Restraint::LaterRelease => {
             "a later release of unwedge manages it. Next: upgrade this agent".into()

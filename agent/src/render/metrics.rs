@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use unwedge_core::finding::Finding;
+use unwedge_core::{finding::Finding, history::Span};
 
 use super::{names, text::escape};
 
@@ -19,6 +19,9 @@ pub struct Metrics {
     pub openings: u64,
     pub closings: u64,
     pub drills: u64,
+    pub is_shadow: bool,
+    pub paused_until: Option<i64>,
+    last_opening: Option<i64>,
 }
 
 #[derive(Default)]
@@ -51,6 +54,14 @@ impl Page {
 }
 
 impl Metrics {
+    pub fn note_openings<'a>(&mut self, spans: impl Iterator<Item = &'a Span>, now: i64) {
+        let incidents = spans.filter(|span| !span.key.is_drill());
+        let latest = incidents
+            .map(|span| span.end.map_or(span.start, |end| end.at) / 1000)
+            .max();
+        self.last_opening = self.last_opening.max(latest.map(|latest| latest.min(now)));
+    }
+
     pub fn page(&self) -> String {
         let mut page = Page::default();
         let version = format!("{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"));
@@ -84,6 +95,21 @@ impl Metrics {
             "drills_total",
             "Canaries that this agent closed. They count as neither openings nor closings.",
             Some(self.drills),
+        );
+        page.plain(
+            "shadow",
+            "Whether the agent runs under --remedy none.",
+            Some(u8::from(self.is_shadow)),
+        );
+        page.plain(
+            "paused_until_timestamp_seconds",
+            "When the pause ends, or 0.",
+            Some(self.paused_until.unwrap_or(0)),
+        );
+        page.plain(
+            "last_opening_timestamp_seconds",
+            "When anyone last opened or closed a webhook, or 0. Drills do not count.",
+            Some(self.last_opening.unwrap_or(0)),
         );
         page.plain("webhooks", "Webhooks in the cluster.", Some(self.webhooks));
         page.plain(

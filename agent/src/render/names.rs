@@ -2,16 +2,21 @@
 
 use unwedge_core::{
     blocking::{
+        exemption::Exemption,
         needs::Need,
         writes::{Scope, VitalWrite},
     },
     finding::State,
+    history::Ending,
     model::{
-        ConfigurationId, GUARD_NAME, Kind, LEDGER_NAME, Probe, Remedy, Undialable, WebhookId, World,
+        Attribution, ConfigurationId, GUARD_NAME, Kind, LEDGER_NAME, Probe, Remedy, Undialable,
+        WebhookId, World,
     },
     timing::PROBE_TIMEOUT,
     write::{Object, WriteError},
 };
+
+use unwedge_kube::Connection;
 
 use crate::resources::configurations::{LEDGER_KIND, resource};
 
@@ -157,5 +162,46 @@ pub fn probe(probe: Option<&Probe>) -> String {
             has_endpoints: false,
         } => "not probed; no ready endpoints".into(),
         Probe::SkippedOutside => "not probed; it is outside the cluster".into(),
+    }
+}
+
+pub fn exemption(exemption: &Exemption) -> String {
+    let reached = exemption.reached();
+    let namespaces: Vec<&str> = reached.iter().map(|name| name.as_str()).collect();
+    let drain = if exemption.drain { ", and a drain" } else { "" };
+    format!("{}{drain}", namespaces.join(", "))
+}
+
+pub fn ending(ending: Ending) -> &'static str {
+    match ending {
+        Ending::BackendAnswers => "its backend answers",
+        Ending::NeedStaysUnmet => "its backend answers, although it lacks something",
+        Ending::NothingVital => "it blocks nothing vital",
+        Ending::Protected => "it is protected",
+        Ending::TimeUp => "its time is up",
+        Ending::Requested => "as asked",
+        Ending::WithNeighbour => "its configuration is back",
+        Ending::Elsewhere => "by a person, its owner or another agent",
+        Ending::Removed => "it no longer exists, and so enforces nothing",
+        Ending::Changed => "it stayed open in another way",
+        Ending::Unseen => "it was found closed, and may have been for some time",
+    }
+}
+
+/// As in ` by alice (an upgrade)`. Empty if nothing is known.
+pub fn attribution(Attribution { by, reason }: &Attribution) -> String {
+    let by = by.iter().map(|by| format!(" by {by}"));
+    by.chain(reason.iter().map(|reason| format!(" ({reason})")))
+        .collect()
+}
+
+/// Where a command is about to act.
+pub fn cluster(connection: Option<Connection>) -> String {
+    let Connection {
+        server, context, ..
+    } = connection.unwrap_or_default();
+    match context {
+        Some((context, cluster)) => format!("cluster {cluster} (context {context}, {server})"),
+        None => format!("the cluster at {server}"),
     }
 }

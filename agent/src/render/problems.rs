@@ -28,6 +28,7 @@ pub enum Job {
     Events,
     Guard,
     Heartbeat,
+    History,
     Log,
     Maps,
     Metrics,
@@ -63,6 +64,7 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
                 "cannot renew its Lease: {cause}; unwedge status will show it as silent"
             ));
         }
+        Job::History => return Line::info(format!("cannot write the history: {cause}; retrying")),
         Job::Backend => "read a backend",
         Job::Cluster => "read the cluster's state",
         Job::Credential => "read the credential",
@@ -103,6 +105,7 @@ pub fn missing_abilities(lacks: &[(Ability, String)]) -> Line {
             Ability::ReadRbac => "find a CNI outside kube-system",
             Ability::ReadPods => "see pods",
             Ability::Report => "show itself to unwedge status",
+            Ability::History => "keep the history",
             Ability::WakeDeployments => "wake Deployments",
             Ability::RestartPods => "replace crash-looping pods",
             Ability::Guard => "hold an opening against its owner",

@@ -3,7 +3,7 @@
 use humantime::format_duration;
 use serde_json::{Value, json};
 use unwedge_core::{
-    model::seconds_between,
+    model::{Pause, seconds_between},
     policy::Policy,
     presence::{self, Post, Presence},
 };
@@ -43,7 +43,7 @@ pub fn flags(policy: &Policy) -> Vec<String> {
     flags
 }
 
-pub fn json(posts: &[Post], now: i64) -> Value {
+pub fn json(posts: &[Post], pause: Option<&Pause>, now: i64) -> Value {
     let agent = |post: &Post| {
         let heartbeat = post.heartbeat.valid();
         json!({
@@ -58,11 +58,12 @@ pub fn json(posts: &[Post], now: i64) -> Value {
             "lacks": heartbeat.map(|heartbeat| [&heartbeat.missing[..], &heartbeat.lacks].concat()),
         })
     };
-    json!({"armed": presence::is_armed(posts, now), "agents": posts.iter().map(agent).collect::<Value>()})
+    let paused = pause.map(|pause| json!({"until": rfc3339(pause.until), "by": pause.attribution.by, "reason": pause.attribution.reason}));
+    json!({"armed": pause.is_none() && presence::is_armed(posts, now), "paused": paused, "agents": posts.iter().map(agent).collect::<Value>()})
 }
 
-pub fn lines(posts: &[Post], now: i64) -> Vec<String> {
-    if posts.is_empty() {
+pub fn lines(posts: &[Post], pause: Option<&Pause>, now: i64) -> Vec<String> {
+    if posts.is_empty() && pause.is_none() {
         return vec![
             "not armed: no agent has reported, and no node is labelled as control plane".into(),
         ];
@@ -71,15 +72,17 @@ pub fn lines(posts: &[Post], now: i64) -> Vec<String> {
         .iter()
         .filter(|post| post.presence(now) == Presence::Armed)
         .count();
-    let verdict = if presence::is_armed(posts, now) {
-        "armed"
-    } else {
-        "not armed"
+    let count = format!("{armed} of {} nodes", posts.len());
+    let verdict = match pause {
+        Some(pause) => format!(
+            "paused until {}{}; then {count} can act. Undo: unwedge resume",
+            rfc3339(pause.until),
+            names::attribution(&pause.attribution)
+        ),
+        None if presence::is_armed(posts, now) => format!("armed: {count} can act"),
+        None => format!("not armed: {count} can act"),
     };
-    let mut lines = vec![
-        format!("{verdict}: {armed} of {} nodes can act", posts.len()),
-        String::new(),
-    ];
+    let mut lines = vec![verdict, String::new()];
     let heading = [
         "NODE",
         "STATE",

@@ -29,6 +29,13 @@ pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// One word of a shell command, whatever it holds.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(&escape(text))
+        .unwrap_or_default()
+        .into_owned()
+}
+
 /// The first few items, and how many more there are.
 pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();

@@ -4,5 +4,6 @@ pub mod cilium;
 pub mod configurations;
 pub mod drill;
 pub mod guard;
+pub mod history;
 pub mod lease;
 pub mod objects;

@@ -3,8 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use serde::Deserialize;
-use unwedge_core::model::{Labels, PodSet, WorkloadKind};
-use unwedge_kube::{Request, collection, encode};
+use unwedge_core::{
+    model::{Labels, PodSet, WorkloadKind},
+    report::ObjectId,
+};
+use unwedge_kube::{Request, collection, collection_under, encode, root};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -266,6 +269,15 @@ pub fn pod_list(pods: &PodSet) -> Request {
         .collect();
     Request::get(collection("", Some(pods.namespace.as_str()), "pods"))
         .with("labelSelector", &terms.join(","))
+}
+
+/// The collection that holds an object of any kind.
+pub fn collection_of(object: &ObjectId, version: &str) -> String {
+    collection_under(
+        &root(&object.group, version),
+        object.namespace.as_deref(),
+        &encode(&object.resource),
+    )
 }
 
 /// The annotation that wakes a Service's controllers.

@@ -8,7 +8,7 @@ use std::{
     io::{self, BufRead, IsTerminal, Write},
     net::SocketAddr,
     path::PathBuf,
-    time::{Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -43,11 +43,10 @@ impl System {
         }
     }
 
-    fn unix_now() -> i64 {
-        let since_epoch = SystemTime::now()
+    fn since_epoch() -> Duration {
+        SystemTime::now()
             .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
-        since_epoch.as_secs().try_into().unwrap_or(i64::MAX)
+            .unwrap_or_default()
     }
 }
 
@@ -61,9 +60,11 @@ impl Environment for System {
 
 impl Clock for System {
     fn now(&self) -> Now {
+        let wall = Self::since_epoch();
         Now {
             tick: Tick(0).plus(self.started.elapsed()),
-            unix: Self::unix_now(),
+            unix: wall.as_secs().try_into().unwrap_or(i64::MAX),
+            millis: wall.subsec_millis().try_into().unwrap_or(0),
         }
     }
 }
@@ -78,7 +79,7 @@ impl Node for System {
 
     fn booted(&self) -> Option<i64> {
         let uptime = nix::sys::sysinfo::sysinfo().ok()?.uptime();
-        Some(Self::unix_now().saturating_sub_unsigned(uptime.as_secs()))
+        Some(self.now().unix.saturating_sub_unsigned(uptime.as_secs()))
     }
 
     async fn probe(&self, target: &Target, wiring: &Wiring) -> Probe {

@@ -14,7 +14,7 @@ use unwedge::{
         evidence::{self, Evidence},
         log_lines::LogParser,
     },
-    render::{report::Risk, text},
+    render::{assessment::Risk, text},
     resources::{
         cilium,
         configurations::{Listed, Wire},

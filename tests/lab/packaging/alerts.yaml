@@ -2,11 +2,15 @@
 rule_files: [../../../manifests/alerts.yaml]
 evaluation_interval: 1m
 tests:
-- name: a healthy cluster with a brief opening and no Kyverno
+- name: a healthy cluster with brief trouble, a short pause and no Kyverno
   interval: 1m
   input_series:
   - {series: 'unwedge_build_info', values: 1x60}
   - {series: 'up{job="unwedge"}', values: 1x60}
+  - {series: 'unwedge_last_opening_timestamp_seconds', values: 0x60}
+  - {series: 'unwedge_paused_until_timestamp_seconds', values: 0 600x9 0x50}
+  - {series: 'unwedge_shadow', values: 0x60}
+  - {series: 'apiserver_resource_objects{group="policies.kyverno.io",resource="validatingpolicies"}', values: 0x60}
   - {series: 'unwedge_api_up', values: 0 0 1x58}
   - {series: 'unwedge_credential_expiry_timestamp_seconds', values: 31536000x60}
   - {series: 'unwedge_webhook_state{name="w",state="failing"}', values: 1 1 stale}
@@ -63,6 +67,7 @@ tests:
   input_series:
   - {series: 'unwedge_build_info', values: 1x90}
   - {series: 'kyverno_info', values: 1x90}
+  - {series: 'apiserver_storage_objects{resource="validatingpolicies.policies.kyverno.io"}', values: 0x90}
   - {series: 'kyverno_policy_rule_info_total{policy_name="a",rule_name="x",status_ready="true"}', values: 1x50 stale}
   - {series: 'kyverno_policy_rule_info_total{policy_name="a",rule_name="y",status_ready="true"}', values: 1x50 stale}
   - {series: 'kyverno_policy_rule_info_total{policy_name="b",status_ready="true"}', values: 1x20 stale}
@@ -71,3 +76,66 @@ tests:
   - {eval_time: 15m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoPoliciesNotReady"}', value: 1}]}
   - {eval_time: 40m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoHasFewPolicies"}', value: 1}]}
   - {eval_time: 70m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoHasNoPolicies"}', value: 1}]}
+
+- name: an opening between two scrapes, while Prometheus was down and the agent restarted
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x90}
+  - {series: 'unwedge_openings_total', values: 0x4 _x10 0x76}
+  - {series: 'unwedge_last_opening_timestamp_seconds', values: 0x4 _x10 420x76}
+  promql_expr_test:
+  - {eval_time: 4m, expr: *firing, exp_samples: []}
+  - {eval_time: 15m, expr: *firing, exp_samples: [{labels: '{alertname="UnwedgeWebhookWasOpened"}', value: 1}]}
+  - {eval_time: 70m, expr: *firing, exp_samples: []}
+
+- name: an opening by the first release
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x90}
+  - {series: 'unwedge_openings_total', values: 0x9 1x80}
+  promql_expr_test:
+  - {eval_time: 9m, expr: *firing, exp_samples: []}
+  - {eval_time: 10m, expr: *firing, exp_samples: [{labels: '{alertname="UnwedgeWebhookWasOpened"}', value: 1}]}
+  - {eval_time: 80m, expr: *firing, exp_samples: []}
+
+- name: an agent left paused, and in shadow mode
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x1500}
+  - {series: 'unwedge_shadow', values: 1x1500}
+  - {series: 'unwedge_paused_until_timestamp_seconds', values: 3600x59 0x1440}
+  promql_expr_test:
+  - {eval_time: 20m, expr: *firing, exp_samples: [{labels: '{alertname="UnwedgePaused"}', value: 1}]}
+  - {eval_time: 23h, expr: *firing, exp_samples: []}
+  - {eval_time: 25h, expr: *firing, exp_samples: [{labels: '{alertname="UnwedgeAgentInShadowMode"}', value: 1}]}
+
+- name: Kyverno 1.13 loses its policies
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x90}
+  - {series: 'kyverno_client_queries_total', values: 5x90}
+  - {series: 'kyverno_policy_rule_info_total{policy_name="a",status_ready="true"}', values: 1x20 stale}
+  promql_expr_test:
+  - {eval_time: 15m, expr: *firing, exp_samples: []}
+  - {eval_time: 30m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoHasNoPolicies"}', value: 1}]}
+
+- name: Kyverno 1.19 has CEL policies only, and loses all that admit anything
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x90}
+  - {series: 'kyverno_info', values: 1x90}
+  - {series: 'apiserver_resource_objects{group="policies.kyverno.io",resource="validatingpolicies",instance="cp1"}', values: 11x40 0x50}
+  - {series: 'apiserver_resource_objects{group="policies.kyverno.io",resource="validatingpolicies",instance="cp2"}', values: 11x10 -1x80}
+  - {series: 'apiserver_resource_objects{group="policies.kyverno.io",resource="deletingpolicies",instance="cp1"}', values: 1x90}
+  promql_expr_test:
+  - {eval_time: 35m, expr: *firing, exp_samples: []}
+  - {eval_time: 50m, expr: *firing, exp_samples: [{labels: '{alertname="KyvernoHasNoPolicies"}', value: 1}]}
+
+- name: Kyverno 1.19 without the API server's metrics may have CEL policies
+  interval: 1m
+  input_series:
+  - {series: 'unwedge_build_info', values: 1x90}
+  - {series: 'kyverno_info', values: 1x90}
+  - {series: 'kyverno_client_queries_total', values: 5x90}
+  promql_expr_test:
+  - {eval_time: 30m, expr: *firing, exp_samples: []}

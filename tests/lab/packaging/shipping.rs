@@ -1,6 +1,6 @@
 //! Generated files, Talos patches, alert rules and the image.
 
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
 use lab::{
     api::{items, text},
@@ -29,6 +29,55 @@ fn promtool_passes_the_alert_rules() {
         .arg(repository().join("tests/lab/packaging/alerts.yaml")))
     .exits(0)
     .says("SUCCESS");
+}
+
+/// The targets are made by hand, with the labels that Prometheus gives a pod's containers.
+#[test]
+fn the_pod_monitor_selects_the_static_pod_and_leads_to_its_agent() {
+    let shipped = |file: &str| documents(&read(repository().join(file))).remove(0);
+    let monitor = &shipped("manifests/monitoring/pod-monitor.yaml")["spec"];
+    let pod = &shipped("talos-patches/static-pod.yaml")["machine"]["pods"][0];
+    assert_eq!(
+        monitor["selector"]["matchLabels"],
+        pod["metadata"]["labels"]
+    );
+    assert_eq!(
+        monitor["namespaceSelector"]["matchNames"][0],
+        pod["metadata"]["namespace"]
+    );
+    let mut targets = Vec::new();
+    for ip in ["10.5.0.1", "fd00:5::1"] {
+        for container in items(pod, "/spec/containers") {
+            let labels = json!({"__meta_kubernetes_pod_ip": ip, "__meta_kubernetes_pod_container_name": container["name"]});
+            targets.push(json!({"targets": ["unset"], "labels": labels}));
+        }
+    }
+    let relabelings = monitor["podMetricsEndpoints"][0]["relabelings"].to_string();
+    let relabelings = relabelings
+        .replace("sourceLabels", "source_labels")
+        .replace("targetLabel", "target_label");
+    let job = json!({"job_name": "monitor", "static_configs": targets, "relabel_configs": relabelings.parse::<Value>().unwrap()});
+    let config = write(
+        scratch().join("prometheus.yaml"),
+        json!({"scrape_configs": [job]}).to_string(),
+    );
+    let mut promtool = Command::new(tool("promtool"));
+    promtool
+        .args(["check", "service-discovery", "--timeout=5s"])
+        .arg(config)
+        .arg("monitor");
+    let found = run(&mut promtool).exits(0).json();
+    let scraped = items(&found, "")
+        .iter()
+        .filter(|target| target["labels"]["job"] == "unwedge");
+    let addresses: BTreeSet<&str> = scraped
+        .clone()
+        .map(|target| text(target, "/labels/__address__"))
+        .collect();
+    assert_eq!(
+        (scraped.count(), addresses),
+        (2, ["10.5.0.1:9772", "[fd00:5::1]:9772"].into())
+    );
 }
 
 #[test]
@@ -125,15 +174,24 @@ fn the_default_patch_is_public_and_sized_to_its_flags() {
     for (flag, expected) in [
         (
             "--hold=1m",
-            &["unwedge", "unwedge-restart", "unwedge-heartbeat"][..],
+            &[
+                "unwedge",
+                "unwedge-restart",
+                "unwedge-heartbeat",
+                "unwedge-history",
+            ][..],
         ),
-        ("--no-restart", &["unwedge", "unwedge-heartbeat"]),
+        (
+            "--no-restart",
+            &["unwedge", "unwedge-heartbeat", "unwedge-history"],
+        ),
         (
             "--uncordon",
             &[
                 "unwedge",
                 "unwedge-restart",
                 "unwedge-heartbeat",
+                "unwedge-history",
                 "unwedge-uncordon",
             ],
         ),

@@ -209,6 +209,12 @@ fn it_counts_thousands_of_kyverno_policies(lab: &mut Lab) {
             "ValidatingPolicy",
             "Cluster",
         ),
+        (
+            "policies.kyverno.io",
+            "deletingpolicies",
+            "DeletingPolicy",
+            "Cluster",
+        ),
     ] {
         let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
         let spec = json!({"spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": versions}});
@@ -233,6 +239,12 @@ fn it_counts_thousands_of_kyverno_policies(lab: &mut Lab) {
         "cel",
         json!({"status": {"conditionStatus": {"ready": true}}}),
     ));
+    lab.admin.ensure(&object(
+        "policies.kyverno.io/v1",
+        "DeletingPolicy",
+        "sweeper",
+        json!({}),
+    ));
     lab.admin.ensure(&objects::namespace("tools"));
     lab.create_many(3100, |number| {
         object(
@@ -244,11 +256,11 @@ fn it_counts_thousands_of_kyverno_policies(lab: &mut Lab) {
     });
     assert_eq!(
         report(lab, &[])["kyverno"],
-        json!({"policies": 3102, "notReady": 1, "notReadyNames": ["broken"]})
+        json!({"policies": 3103, "notReady": 1, "notReadyNames": ["broken"]})
     );
     lab.unwedge(&["check", "--strict"])
         .exits(1)
-        .says("Kyverno policies: 3102, of which 1 not Ready (broken)");
+        .says("Kyverno policies: 3103, of which 1 not Ready (broken)");
 }
 
 lab::share_a_lab!(on_one_control_plane:

@@ -1,5 +1,6 @@
 //! Scenarios on a real control plane. Each cluster has its own namespaces; see docs/testing.md.
 
+mod accounting;
 mod agents;
 mod armed;
 mod bpf;

@@ -12,10 +12,11 @@ use lab::{
 use serde_json::{Value, json};
 use unwedge_core::{
     blocking::{
+        admission::Admission,
         exemption::Exemption,
         rules::{Match, Place, Request, certainty, may_match},
     },
-    model::{Labels, Webhook},
+    model::{Labels, MatchCondition, User, Webhook},
 };
 
 const NAMESPACES: [&str; 4] = ["plain", "red", "blue", "kube-public"];
@@ -31,7 +32,33 @@ struct Trial {
     body: Value,
 }
 
+fn cel_says(expression: &str, admission: &Admission) -> Option<bool> {
+    admission.meets(&[MatchCondition {
+        name: "any".into(),
+        expression: expression.into(),
+    }])
+}
+
 impl Trial {
+    fn admission<'a>(&'a self, user: &'a User) -> Admission<'a> {
+        let request = Request {
+            operation: self.operation,
+            group: self.group,
+            version: Some("v1"),
+            resource: self.resource,
+            place: self
+                .namespace
+                .map_or(Place::Cluster, |_| Place::AnyNamespace),
+        };
+        Admission {
+            request,
+            user: Some(user),
+            namespace: self.namespace,
+            name: None,
+            labels: None,
+        }
+    }
+
     fn send(&self, api: &Api) -> Reply {
         let content_type = if self.method == "PATCH" {
             "application/merge-patch+json"
@@ -338,6 +365,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         ],
     ));
 
+    let exemptions = [usual, draining, networked];
     let identities: [(&str, &[&str], &str); 11] = [
         ("tenant", &[], "nobody"),
         ("system:anonymous", &[], "nobody"),
@@ -389,6 +417,43 @@ fn the_condition_spares_recovery_writes_and_never_errors(
             ("draining", draining),
             ("networked", networked),
         ];
+        let account = user
+            .strip_prefix("system:serviceaccount:")
+            .and_then(|rest| rest.split_once(':'));
+        let implied = account.map(|(namespace, _)| format!("system:serviceaccounts:{namespace}"));
+        let user_info = User {
+            name: user.to_string(),
+            groups: groups
+                .iter()
+                .map(ToString::to_string)
+                .chain(implied)
+                .collect(),
+        };
+        let admission = trial.admission(&user_info);
+        let ours = exemptions
+            .each_ref()
+            .map(|exemption| exemption.spares(&admission));
+        assert_eq!(
+            ours,
+            [usual, draining, networked].map(Some),
+            "{admission:?}"
+        );
+        for (exemption, is_spared) in exemptions.iter().zip(ours) {
+            let is_called = cel_says(&exemption.expression(), &admission);
+            assert_eq!(
+                is_called,
+                is_spared.map(|is_spared| !is_spared),
+                "{admission:?}"
+            );
+            let for_anyone = exemption.spares(&Admission {
+                user: None,
+                ..admission
+            });
+            assert!(
+                for_anyone.is_none() || for_anyone == is_spared || *role == "always",
+                "{admission:?}"
+            );
+        }
         let expected = expected
             .iter()
             .filter(|(_, spared)| !spared)

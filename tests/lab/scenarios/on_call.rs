@@ -184,6 +184,8 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
             );
         }
     }
+    // An apply is logged as a patch, even where it creates.
+    assert!(granted.remove("create configmaps"));
     let calls = lab.agent_calls();
     let used = calls
         .iter()
@@ -198,5 +200,6 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
 
 lab::share_a_lab!(on_one_control_plane:
     metrics_events_and_json_logs_tell_of_an_opening,
+
     every_shipped_permission_is_used,
 );

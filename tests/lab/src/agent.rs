@@ -105,17 +105,8 @@ impl Agent {
         self.process.0.wait().unwrap().code()
     }
 
-    /// A line of `/proc/PID/status`, such as `VmHWM`, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
-        let status = read(format!("/proc/{}/status", self.pid()));
-        let kib = status.lines().find_map(|line| {
-            line.strip_prefix(field)?
-                .split_whitespace()
-                .nth(1)?
-                .parse::<f64>()
-                .ok()
-        });
-        kib.unwrap() / 1024.0
+        crate::process::memory(self.process.0.id(), field).unwrap()
     }
 }
 

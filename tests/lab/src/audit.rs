@@ -64,11 +64,11 @@ impl Lab {
         calls
     }
 
-    /// All but the renewals of its Lease.
+    /// All but those to its Lease and the history.
     pub fn agent_writes(&self) -> Vec<Call> {
         self.agent_calls()
             .into_iter()
-            .filter(|call| call.is_write() && call.resource != "leases")
+            .filter(|call| call.is_write() && !matches!(&*call.resource, "leases" | "configmaps"))
             .collect()
     }
 

@@ -38,6 +38,8 @@ pub struct Setup {
     pub leader_election: bool,
     /// Install the shipped RBAC.
     pub rbac: bool,
+    /// As Talos does. Otherwise the audit log has only the agent.
+    pub audits_everyone: bool,
     pub api_flags: &'static [&'static str],
     /// Each after a comma.
     pub more_controllers: &'static str,
@@ -54,6 +56,7 @@ impl Default for Setup {
             leader_election: false,
 
             rbac: true,
+            audits_everyone: false,
             api_flags: &[],
             more_controllers: "",
             ca: None,

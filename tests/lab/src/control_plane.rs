@@ -99,10 +99,14 @@ impl ControlPlane {
             file("ca.crt", &ca.certificate),
             file("sa.key", &accounts.key),
         );
-        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
+        let mut audited = json!([
             {"level": "None", "userGroups": ["system:masters", "system:serviceaccounts:kube-system", "system:nodes"]},
             {"level": "Metadata", "users": ["unwedge"], "omitStages": ["RequestReceived"]},
-        ]});
+        ]);
+        if setup.audits_everyone {
+            audited = json!([{"level": "Metadata"}]);
+        }
+        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": audited});
         let common = [
             format!("--etcd-servers={ETCD}"),
             format!("--client-ca-file={ca_file}"),

@@ -1,4 +1,5 @@
-//! The simulated policy engine: an admission webhook that denies pods labelled as forbidden.
+//! The simulated policy engine: an admission webhook that denies what is labelled as forbidden, and on
+//! the path `/inject` adds a label to what asks for it.
 
 use std::{
     io::Write,
@@ -154,17 +155,25 @@ impl Engine {
             return respond(stream, 500, "", b"not synced");
         }
         let review: Value = serde_json::from_slice(&request.body)?;
-        let is_pod = text(&review, "/request/resource/resource") == "pods";
-        let forbidden = review
-            .pointer("/request/object/metadata/labels/forbidden")
-            .is_some();
-        let denial = if broken {
-            Some(BROKEN)
-        } else {
-            forbidden.then_some(FORBIDDEN)
+        let asked = &review["request"];
+        let labels = &asked["object"]["metadata"]["labels"];
+        // A user's name as its value forbids that user alone.
+        let is_forbidden = labels["forbidden"].as_str().is_some_and(|whom| {
+            whom.strip_prefix("for-")
+                .is_none_or(|user| asked["userInfo"]["username"] == user)
+        });
+        let denial = match text(asked, "/resource/resource") {
+            "pods" if broken => Some(BROKEN.to_owned()),
+            "pods" if is_forbidden => Some(FORBIDDEN.to_owned()),
+            _ if is_forbidden => Some(format!("not allowed to hold {}", asked["object"]["data"])),
+            _ => None,
+        };
+        let mut response = json!({"uid": asked["uid"], "allowed": denial.is_none(), "status": {"message": denial}});
+        if request.path.starts_with("/inject") && labels["inject"] == "please" {
+            let patch = json!([{"op": "add", "path": "/metadata/labels/injected", "value": "yes"}]);
+            response["patchType"] = json!("JSONPatch");
+            response["patch"] = json!(unwedge_kube::file::to_base64(patch.to_string().as_bytes()));
         }
-        .filter(|_| is_pod);
-        let response = json!({"uid": review["request"]["uid"], "allowed": denial.is_none(), "status": {"message": denial}});
         let reply = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         respond(stream, 200, "", reply.to_string().as_bytes())
     }

@@ -9,7 +9,11 @@ use unwedge::deploy::{
 };
 use unwedge::{commands::talos_patch, permissions::Powers};
 
-use crate::objects::object;
+use crate::{
+    objects::object,
+    talos::documents,
+    tools::{read, repository},
+};
 
 /// No image is published, so the files hold a name that can never resolve.
 pub const IMAGE: &str = "example.invalid/unwedge:replace-me";
@@ -52,7 +56,7 @@ pub fn files() -> Vec<(&'static str, String)> {
         ),
         (
             "manifests/rbac-view.yaml",
-            "For people who run check and status. Bind it as you see fit.",
+            "For people who run check, status and history. Bind it as you see fit.",
             yaml(&[rbac::for_viewers()]),
         ),
         (
@@ -64,6 +68,11 @@ pub fn files() -> Vec<(&'static str, String)> {
             "manifests/daemonset.yaml",
             "Replace the image. It needs rbac.yaml; docs/install.md says when this form works.",
             yaml(&daemon_set(&portable)),
+        ),
+        (
+            "manifests/monitoring/prometheus-rule.yaml",
+            "The rules of alerts.yaml, for the Prometheus Operator.",
+            yaml(&[prometheus_rule()]),
         ),
         (
             "manifests/static-pod.yaml",
@@ -108,6 +117,16 @@ pub fn files() -> Vec<(&'static str, String)> {
             )
         })
         .collect()
+}
+
+fn prometheus_rule() -> Value {
+    let rules = documents(&read(repository().join("manifests/alerts.yaml"))).remove(0);
+    object(
+        "monitoring.coreos.com/v1",
+        "PrometheusRule",
+        "kube-system/unwedge",
+        json!({"spec": rules}),
+    )
 }
 
 /// Its token is in a Secret, which a kubelet only reads. A projected token takes a write that a dead

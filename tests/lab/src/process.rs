@@ -146,3 +146,10 @@ impl Supervised {
         self.restarts.load(Ordering::Relaxed)
     }
 }
+
+/// A line of `/proc/PID/status`, such as `VmHWM`, in MiB. `None` once the process has ended.
+pub fn memory(pid: u32, field: &str) -> Option<f64> {
+    let status = crate::tools::read(format!("/proc/{pid}/status"));
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+}

@@ -118,6 +118,7 @@ impl Lab {
     /// Leaves the next agent no evidence, and the next scenario none of this one's requests.
     fn forget_the_past(&mut self) {
         self.admin.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?labelSelector=app.kubernetes.io/name").unwrap();
+        let _ = self.admin.delete(&unwedge::resources::history::path());
         for namespace in self.admin.list("/api/v1/namespaces").unwrap() {
             self.admin
                 .delete(&format!(

@@ -228,12 +228,13 @@ impl Running {
     }
 
     /// When it sent each write to a resource whose name holds this text, and to which object. Its Lease
-    /// counts only by name.
+    /// and the history count only by name.
     pub fn writes(&self, resource: &str) -> Vec<(Duration, String)> {
         let all = self.process.writes.borrow();
         let matching = all.iter().filter(|(_, call)| {
             call.resource().contains(resource)
-                && (call.key.resource != "leases" || resource == "leases")
+                && (!matches!(&*call.key.resource, "leases" | "configmaps")
+                    || call.key.resource == resource)
         });
         matching
             .map(|(at, call)| (*at, call.key.name.clone()))
@@ -283,6 +284,15 @@ impl Api for Process {
     fn connection(&self) -> Option<Connection> {
         Some(Connection {
             server: "127.0.0.1:6443".into(),
+            context: Some(("admin@lab".into(), "lab".into())),
+            user: Some(
+                if self.node.is_some() {
+                    "unwedge"
+                } else {
+                    "alice"
+                }
+                .into(),
+            ),
             expiry: Some(self.cluster.epoch.get() + 365 * 86_400),
             valid_from: Some(self.cluster.epoch.get()),
         })
@@ -355,6 +365,7 @@ impl Clock for Process {
         Now {
             tick: Tick(0).plus(self.started.elapsed()),
             unix: self.cluster.unix() + error,
+            millis: self.cluster.elapsed().subsec_millis() as u16,
         }
     }
 }

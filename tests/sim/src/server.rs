@@ -180,6 +180,9 @@ impl Cluster {
             "list" => Ok(self.page(&call)),
             "get" => Ok(existing()?.json.clone()),
             "create" => self.create(caller, call, body),
+            "patch" if content_type == "application/apply-patch+yaml" && existing().is_err() => {
+                self.create(caller, call, body)
+            }
             "patch" => {
                 let patched = patched(&existing()?.value, &call, content_type, body)?;
                 self.commit(caller, &call, patched)

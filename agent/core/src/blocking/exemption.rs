@@ -3,14 +3,17 @@
 
 use std::collections::BTreeSet;
 
-use super::writes::infrastructure_resources;
-use crate::model::Namespace;
+use serde::{Deserialize, Serialize};
+
+use super::{admission::Admission, rules::split, writes::infrastructure_resources};
+use crate::model::{Namespace, User};
 
 pub const DROP: &str = "false";
 /// The user name in the agent's minted certificate.
 pub const AGENT_USER: &str = "unwedge";
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Exemption {
     /// Anyone may write there.
     pub namespaces: BTreeSet<Namespace>,
@@ -54,6 +57,74 @@ impl Exemption {
         }
     }
 
+    /// Whether a request skips the webhook: the negation of [`Self::expression`]. `None` if that depends on
+    /// a user who is unknown. The API server and the pod garbage collector are not among those.
+    pub fn spares(&self, admission: &Admission) -> Option<bool> {
+        if let Some(user) = admission.user {
+            return Some(self.spares_user(user, admission));
+        }
+        if self.spares_user(&User::default(), admission) {
+            return Some(true);
+        }
+        let anyone = User {
+            name: String::new(),
+            groups: vec!["system:masters".into(), "system:nodes".into()],
+        };
+        (!self.spares_user(&anyone, admission)).then_some(false)
+    }
+
+    fn spares_user(&self, user: &User, admission: &Admission) -> bool {
+        let Admission {
+            request, namespace, ..
+        } = admission;
+        let (resource, subresource) = split(request.resource);
+        let is_within = |names: &BTreeSet<Namespace>| {
+            names.iter().any(|name| Some(name.as_str()) == *namespace)
+        };
+        let is_account_of = |names: &BTreeSet<Namespace>| {
+            names
+                .iter()
+                .any(|name| user.is_in(&format!("{ACCOUNTS}{name}")))
+        };
+        let is_agent = user.name == AGENT_USER;
+        let is_admin = user.is_in("system:masters");
+        let is_node = user.is_in("system:nodes");
+        let is_component = is_node
+            || ["system:kube-controller-manager", "system:kube-scheduler"].contains(&&*user.name);
+
+        if request.operation == "CONNECT" {
+            return false;
+        }
+        if ["system:apiserver", POD_COLLECTOR].contains(&&*user.name) || is_within(&self.namespaces)
+        {
+            return true;
+        }
+        if is_admin && (namespace.is_none() || resource == "namespaces") {
+            return true;
+        }
+        let builds_the_cluster = is_component
+            || is_agent && self.uncordon
+            || user.is_in("system:bootstrappers")
+            || is_account_of(&self.reached());
+        if builds_the_cluster && infrastructure_resources().contains(resource) {
+            return true;
+        }
+        let ends_a_pod = (is_admin || is_node) && subresource == "eviction"
+            || is_node && (request.operation == "DELETE" || subresource == "status");
+        if self.drain && resource == "pods" && ends_a_pod {
+            return true;
+        }
+        let runs_the_network = is_component
+            || is_agent
+            || user.is_in("system:serviceaccounts:kube-system")
+            || is_account_of(&self.network);
+        if runs_the_network && is_within(&self.network) {
+            return true;
+        }
+        let is_custom = request.group.contains('.') && !request.group.ends_with(".k8s.io");
+        namespace.is_none() && is_custom && is_account_of(&self.operators)
+    }
+
     /// Fields that may be absent are guarded by `has()`: an error would refuse the request, or skip a
     /// fail-open webhook.
     pub fn expression(&self) -> String {
@@ -71,7 +142,7 @@ impl Exemption {
         let operators = self.operators_clause();
         format!(
             "request.operation == 'CONNECT' || !(\
-             request.userInfo.username in ['system:apiserver', 'system:serviceaccount:kube-system:pod-garbage-collector'] \
+             request.userInfo.username in ['system:apiserver', '{POD_COLLECTOR}'] \
              || has(request.namespace) && request.namespace in {namespaces} \
              || has(request.userInfo.groups) && (\
              'system:masters' in request.userInfo.groups \
@@ -106,6 +177,7 @@ impl Exemption {
     }
 }
 
+const POD_COLLECTOR: &str = "system:serviceaccount:kube-system:pod-garbage-collector";
 const IN_NAMESPACES: &str = "request.namespace in ";
 const ACCOUNTS: &str = "system:serviceaccounts:";
 const CUSTOM_KINDS_BY: &str = " || !has(request.namespace) \

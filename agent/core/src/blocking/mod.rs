@@ -8,7 +8,9 @@
 //! What cannot be known of a request may match, which never skips the hold. No namespace is exempted that
 //! does not exist, or, unless a flag names it, that tenants share.
 
+pub mod admission;
 pub mod blockage;
+pub mod cel;
 pub mod exemption;
 pub mod namespaces;
 pub mod needs;

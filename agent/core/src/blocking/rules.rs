@@ -64,7 +64,7 @@ pub fn may_match(webhook: &Webhook, request: &Request) -> bool {
     selected && webhook.rules.iter().any(|rule| rule_matches(rule, request))
 }
 
-fn rule_matches(rule: &Rule, request: &Request) -> bool {
+pub fn rule_matches(rule: &Rule, request: &Request) -> bool {
     let (resource, subresource) = split(request.resource);
     let cluster_scoped = matches!(request.place, Place::Cluster) || resource == "namespaces";
     let in_scope = match rule.scope.as_str() {
@@ -92,11 +92,11 @@ pub fn lists(values: &[String], value: &str) -> bool {
     values.iter().any(|listed| listed == "*" || listed == value)
 }
 
-fn split(resource: &str) -> (&str, &str) {
+pub fn split(resource: &str) -> (&str, &str) {
     resource.split_once('/').unwrap_or((resource, ""))
 }
 
-fn selects(selector: &Selector, labels: &Labels) -> bool {
+pub fn selects(selector: &Selector, labels: &Labels) -> bool {
     has_labels(labels, &selector.match_labels)
         && selector.match_expressions.iter().all(|requirement| {
             let value = labels.get(&requirement.key);

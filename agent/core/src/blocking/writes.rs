@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::rules::{Place, Request};
+use super::rules::{Place, Request, split};
 use crate::model::Namespace;
 
 /// Operations, API group, resource.
@@ -130,7 +130,7 @@ pub fn has_no_labels(resource: &str) -> bool {
 
 /// Whether a rule's resource may be something that a backend writes in its own namespace as it starts.
 pub fn may_be_start_up(pattern: &str) -> bool {
-    let resource = without_subresource(pattern);
+    let (resource, _) = split(pattern);
     !NOT_START_UP.contains(&resource)
         && !is_among(
             &[NODES, JOINING, INFRASTRUCTURE, NETWORK_KINDS, SERVER_START],
@@ -140,16 +140,12 @@ pub fn may_be_start_up(pattern: &str) -> bool {
 
 /// Whether the needs account for this resource. Any other may be a custom one.
 pub fn is_known(pattern: &str) -> bool {
-    let resource = without_subresource(pattern);
+    let (resource, _) = split(pattern);
     !may_be_start_up(resource)
         || is_among(
             &[ENDPOINTS, LEASES_AND_SECRETS, SUPPORT, ROLES, SERVICES],
             resource,
         )
-}
-
-fn without_subresource(pattern: &str) -> &str {
-    pattern.split_once('/').map_or(pattern, |(main, _)| main)
 }
 
 fn is_among(tables: &[&Table], resource: &str) -> bool {

@@ -11,13 +11,15 @@ mod selection;
 
 pub use selection::SelectError;
 
-use crate::model::{ConfigurationId, WebhookId};
+use crate::model::{ConfigurationId, Pause, WebhookId};
 
 #[derive(Clone, Debug)]
 pub enum Intent {
     Heal,
     Open(open::OpenIntent),
     Close(close::CloseIntent),
+    /// `None` resumes.
+    Pause(Option<Pause>),
 }
 
 impl Intent {
@@ -28,7 +30,7 @@ impl Intent {
     /// Whether a person chose this webhook.
     pub fn names(&self, webhook: &WebhookId) -> bool {
         match self {
-            Self::Heal => false,
+            Self::Heal | Self::Pause(_) => false,
             Self::Open(open) => open.selection.webhooks.contains(webhook),
             Self::Close(close) => {
                 close.webhooks.contains(webhook) || close.scales_back(&webhook.name)
@@ -40,6 +42,7 @@ impl Intent {
     pub fn reaches(&self, config: &ConfigurationId) -> bool {
         match self {
             Self::Heal => true,
+            Self::Pause(_) => false,
             Self::Open(open) => open.selection.reaches(config),
             Self::Close(close) => {
                 close.configurations.contains(config) || close.scales_back(&config.name)

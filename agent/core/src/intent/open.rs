@@ -8,8 +8,8 @@ use std::{
 use super::selection::{SelectError, require_deployments, require_matches, was_stopped_for};
 use crate::{
     model::{
-        Address, ConfigurationId, Deployment, DeploymentId, Glob, Now, Placed, Pod, PodSet, Remedy,
-        Source, Stored, WebhookId, World, picks,
+        Address, Attribution, ConfigurationId, Deployment, DeploymentId, Glob, Now, Placed, Pod,
+        PodSet, Remedy, Source, Stored, WebhookId, World, picks,
     },
     phase::Opening,
     policy::Policy,
@@ -23,6 +23,7 @@ pub struct OpenIntent {
     /// When the person said yes.
     pub began: Now,
     pub length: Duration,
+    pub attribution: Attribution,
     /// Also wait for an agent to sign.
     pub awaits_agent: bool,
 }

@@ -5,7 +5,7 @@ use crate::{
     blocking::exemption::Exemption,
     diagnose::Diagnosis,
     event::Restraint,
-    model::{Placed, Remedy, Stored, Wiring},
+    model::{Attribution, Placed, Remedy, Stored, Wiring},
     phase::{Extent, Holder, Opening, Phase},
     situation::Situation,
     stops::StopPhase,
@@ -71,8 +71,11 @@ fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
     if !diagnosis.is_stuck {
         return Some(Restraint::NotYetStuck);
     }
-    if !policy.may_open() {
+    if policy.remedy == Remedy::None {
         return Some(Restraint::RemedyNone);
+    }
+    if policy.is_paused {
+        return Some(Restraint::Paused);
     }
     if diagnosis.placed.config.record == Stored::Newer {
         return Some(Restraint::LaterRelease);
@@ -246,15 +249,13 @@ fn own_opening(diagnosis: &Diagnosis, situation: Situation) -> Opening {
         since: Some(now),
         asked: None,
         wide_since,
+        attribution: Attribution::default(),
     }
 }
 
 /// An agent that has just come to an opening must not narrow it for want of having read why it is so.
 fn exemption(diagnosis: &Diagnosis) -> Exemption {
-    let condition = diagnosis
-        .opening()
-        .and_then(|opening| opening.extent.condition());
-    match condition.and_then(Exemption::parse) {
+    match diagnosis.opening().and_then(Opening::exemption) {
         Some(present) if !diagnosis.is_explained => present.union(&diagnosis.exemption),
         _ => diagnosis.exemption.clone(),
     }

@@ -59,6 +59,7 @@ pub(crate) fn next(diagnosis: &Diagnosis, situation: Situation) -> Next {
         Intent::Open(open) => person::open(diagnosis, open, situation),
         _ if !is_restorable => Next::Respect,
         Intent::Close(close) => person::close(diagnosis, close, situation),
+        Intent::Pause(_) => person::unchanged(diagnosis, Restraint::NotAsked),
         Intent::Heal => agent::next(diagnosis, situation),
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     diagnose::Diagnosis,
     event::Restraint,
     intent::{close::CloseIntent, open::OpenIntent},
-    model::{Now, Remedy, Stored},
+    model::{Attribution, Now, Remedy, Stored},
     phase::{Extent, Holder, Opening},
     situation::Situation,
     stops::StopPhase,
@@ -15,7 +15,7 @@ use crate::{
     write::CloseReason,
 };
 
-fn unchanged(diagnosis: &Diagnosis, why: Restraint) -> Next {
+pub fn unchanged(diagnosis: &Diagnosis, why: Restraint) -> Next {
     if diagnosis.is_open() {
         Next::Respect
     } else {
@@ -66,12 +66,10 @@ pub fn open(diagnosis: &Diagnosis, intent: &OpenIntent, situation: Situation) ->
             return Next::Leave(Restraint::AwaitsGuard);
         }
     }
-    Next::Open(by_hand(
-        diagnosis,
-        intent.remedy,
-        intent.began.unix,
-        intent.until(),
-    ))
+    Next::Open(Opening {
+        attribution: intent.attribution.clone(),
+        ..by_hand(diagnosis, intent.remedy, intent.began.unix, intent.until())
+    })
 }
 
 fn by_hand(diagnosis: &Diagnosis, remedy: Remedy, began: i64, until: i64) -> Opening {
@@ -93,6 +91,7 @@ fn by_hand(diagnosis: &Diagnosis, remedy: Remedy, began: i64, until: i64) -> Ope
         since: earlier.or(Some(began)),
         asked: earlier.and(Some(began)),
         wide_since: None,
+        attribution: Attribution::default(),
     }
 }
 

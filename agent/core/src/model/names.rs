@@ -7,6 +7,9 @@ use wildmatch::WildMatch;
 
 pub type Labels = BTreeMap<String, String>;
 
+/// The one label of a namespace that nobody can change.
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
 pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
     wanted
         .iter()

@@ -126,6 +126,17 @@ pub struct Entry {
     pub asked: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wide_since: Option<i64>,
+    #[serde(flatten)]
+    pub attribution: Attribution,
+}
+
+/// Who asked for something, and why. It is their own word, and for display only.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attribution {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// What `--stop-backend` leaves on a Deployment. Anyone who can edit the Deployment can write one.
@@ -151,6 +162,8 @@ pub struct Ledger {
     pub stops: Vec<Stop>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outages: Vec<Outage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
 }
 
 impl Ledger {
@@ -158,10 +171,15 @@ impl Ledger {
         version: FORMAT_VERSION,
         stops: Vec::new(),
         outages: Vec::new(),
+        pause: None,
     };
 
     pub fn is_empty(&self) -> bool {
-        self.stops.is_empty() && self.outages.is_empty()
+        self.stops.is_empty() && self.outages.is_empty() && self.pause.is_none()
+    }
+
+    pub fn pause_at(&self, unix: i64) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| unix < pause.until)
     }
 
     pub fn outage(&self, webhook: &WebhookId) -> Option<&Outage> {
@@ -169,6 +187,15 @@ impl Ledger {
             .iter()
             .find(|outage| outage.webhook == *webhook)
     }
+}
+
+/// No agent opens anything meanwhile.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub since: i64,
+    pub until: i64,
+    #[serde(flatten)]
+    pub attribution: Attribution,
 }
 
 /// Says that we stopped a Deployment. It vouches for the [`Mark`] with the same `since` on that object.

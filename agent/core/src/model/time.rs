@@ -25,9 +25,17 @@ pub struct Now {
     pub tick: Tick,
     /// Wall-clock seconds. They may jump, and differ between nodes.
     pub unix: i64,
+    /// Past that second.
+    pub millis: u16,
 }
 
 impl Now {
+    pub fn unix_millis(self) -> i64 {
+        self.unix
+            .saturating_mul(1000)
+            .saturating_add(self.millis.into())
+    }
+
     pub fn since(self, earlier: Tick) -> Duration {
         self.tick.since(earlier)
     }
@@ -50,6 +58,7 @@ impl Now {
         Self {
             tick: self.tick.plus(duration),
             unix: self.unix.saturating_add(millis / 1000),
+            ..self
         }
     }
 
@@ -64,7 +73,7 @@ pub fn seconds_between(from: i64, to: i64) -> Duration {
     Duration::from_secs(to.saturating_sub(from).try_into().unwrap_or(0))
 }
 
-fn millis(duration: Duration) -> i64 {
+pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, rc::Rc};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::names::{Labels, Namespace};
 
@@ -17,6 +17,7 @@ pub struct Webhook {
     pub target: Target,
     pub rules: Vec<Rule>,
     pub failure_policy: String,
+    pub match_policy: String,
     pub namespace_selector: Selector,
     pub object_selector: Selector,
     pub match_conditions: Vec<MatchCondition>,
@@ -28,8 +29,7 @@ impl Webhook {
     }
 
     pub fn selects_objects(&self) -> bool {
-        let selector = &self.object_selector;
-        !selector.match_labels.is_empty() || !selector.match_expressions.is_empty()
+        !self.object_selector.is_empty()
     }
 
     /// Our condition's expression, if the webhook is open.
@@ -41,14 +41,14 @@ impl Webhook {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MatchCondition {
     pub name: String,
     pub expression: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rule {
     pub operations: Vec<String>,
@@ -58,14 +58,26 @@ pub struct Rule {
     pub scope: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Selector {
     pub match_labels: Labels,
     pub match_expressions: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+impl Selector {
+    pub fn is_empty(&self) -> bool {
+        self.keys().next().is_none()
+    }
+
+    /// The labels that it looks at.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        let in_expressions = self.match_expressions.iter().map(|one| &one.key);
+        self.match_labels.keys().chain(in_expressions)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Requirement {
     pub key: String,

@@ -12,7 +12,7 @@ use super::{
     guard::Guard,
     host::Claim,
     names::{Labels, Namespace, picks},
-    stored::{DeploymentId, Ledger, Stored},
+    stored::{DeploymentId, Ledger, Stored, WebhookId},
     time::{Observed, Tick},
     webhook::{Address, Target},
     workload::{Pod, PodPhase, PodSet, Workload, WorkloadKind},
@@ -91,6 +91,11 @@ impl World {
 
     pub fn live(&self, id: &ConfigurationId) -> Option<&Rc<Configuration>> {
         self.configurations.iter().find(|config| config.id == *id)
+    }
+
+    pub fn webhook(&self, id: &WebhookId) -> Option<Placed<'_>> {
+        self.webhooks()
+            .find(|placed| placed.webhook.name == id.name && placed.config.id == id.parent())
     }
 
     pub fn has_webhook(&self, name: &str) -> bool {

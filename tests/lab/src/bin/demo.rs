@@ -26,7 +26,13 @@ fn demonstrate(sandbox: &Sandbox) {
         "1. Starting etcd, kube-apiserver, the controller manager and the scheduler in a private network."
     );
     println!("   They are real. The kubelet, the CNI agent and Kyverno are simulated.");
-    let mut lab = Lab::inside(sandbox, &Setup::default());
+    let mut lab = Lab::inside(
+        sandbox,
+        &Setup {
+            audits_everyone: true,
+            ..Setup::default()
+        },
+    );
     if !lab.has_maps {
         println!(
             "   Left out without root: the BPF maps, the connect hook and bpftool. A proxy stands in for them."
@@ -99,6 +105,18 @@ fn demonstrate(sandbox: &Sandbox) {
     println!("Agent's peak memory       {:.1} MiB", agent.memory("VmHWM"));
     println!("The webhook configuration is as it was, but for resourceVersion and generation.");
     intruder.assert_kept_out();
+
+    println!("\n4. What went through, by unwedge report and the API server's audit log.");
+    wait::until("the history", || {
+        lab.unwedge(&["history"]).stdout.contains("recovered")
+    });
+    let audit_log = lab.plane.hosts[0].directory.join("audit.log");
+    let report = lab.unwedge(&["report", "--audit-log", audit_log.to_str().unwrap()]);
+    report
+        .exits(0)
+        .stdout
+        .lines()
+        .for_each(|line| println!("   {line}"));
 }
 
 fn state(lab: &Lab) -> Vec<String> {

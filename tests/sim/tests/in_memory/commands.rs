@@ -137,10 +137,7 @@ fn close_undoes_an_agents_opening_once_and_warns_that_it_will_return() {
         pass(20).await;
         let printed = cluster.unwedge("close --all", 0).await;
         assert_eq!(printed.matches("closed validate").count(), 1);
-        assert!(
-            printed.contains("An agent opens its webhooks again"),
-            "{printed}"
-        );
+        assert!(printed.contains("again within seconds"), "{printed}");
         within(2, "open again", || cluster.extent(&original) == Exempt).await;
     });
 }
@@ -243,7 +240,7 @@ fn force_scales_back_and_closes_without_waiting() {
             cluster
                 .unwedge("close --all --force", 0)
                 .await
-                .contains("has no ready endpoints")
+                .contains("again within seconds")
         );
         assert_eq!(
             (

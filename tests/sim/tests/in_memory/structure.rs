@@ -127,7 +127,7 @@ fn imports_run_only_downwards() {
         &["deploy", "driver"],
         &["environment"],
         &["apply", "observe", "render"],
-        &["lines", "permissions", "resources"],
+        &["inputs", "lines", "permissions", "resources"],
     ];
     let layer = |module: &str| {
         layers
@@ -153,7 +153,7 @@ fn only_apply_writes() {
             &code(&repository().join("agent/src/observe/permissions.rs")),
             "",
         );
-        let writes = ["create", "json_patch", "merge_patch", "delete"]
+        let writes = ["apply", "create", "json_patch", "merge_patch", "delete"]
             .iter()
             .any(|verb| code.contains(&format!("Request::{verb}(")));
         assert_eq!(writes, path.ends_with("apply"), "{}", path.display());

@@ -1,8 +1,9 @@
 //! The benchmark. Each trial is a cluster of its own; docs/measurements.md has the method.
 //!
-//! Arguments choose the parts to run: `recovery`, `idle` and `load`. With none, all run.
+//! Arguments choose the parts to run: `recovery`, `idle`, `load` and `report`. With none, all run.
 
 mod plot;
+mod report;
 mod trials;
 
 use std::{thread, time::Duration};
@@ -58,6 +59,14 @@ fn main() {
     }
     if wanted("load") {
         load();
+    }
+    if wanted("report") {
+        let result = start(&["report"], Duration::ZERO).join().unwrap();
+        let [seconds, memory, listed] =
+            ["seconds", "memory", "listed"].map(|field| result[field].as_f64().unwrap());
+        println!(
+            "\nA report from 1 GB of audit log: {seconds:.1} s, {memory:.1} MiB at peak, {listed} writes listed"
+        );
     }
 }
 

@@ -27,7 +27,13 @@ use crate::RUNS;
 const LIMIT: Duration = Duration::from_secs(1100);
 
 pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
-    let mut lab = Lab::inside(sandbox, &Setup::default());
+    let mut lab = Lab::inside(
+        sandbox,
+        &Setup {
+            audits_everyone: arguments[0] == "report",
+            ..Setup::default()
+        },
+    );
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["recovery", remedy, exclusions, outage, run] => {
             let hook = |engine: &Engine| match exclusions {
@@ -46,6 +52,7 @@ pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
         }
         ["running"] => running(&mut lab),
         ["idle"] => idle(&lab),
+        ["report"] => crate::report::run(&lab),
         ["load", percent] => load(&mut lab, percent.parse().unwrap()),
         _ => panic!("no such trial"),
     }

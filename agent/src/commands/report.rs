@@ -1,0 +1,181 @@
+//! `unwedge report`, and the summary that `close` and `bounce` end with.
+
+use std::{collections::BTreeSet, path::PathBuf, rc::Rc};
+
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use unwedge_core::{
+    causes,
+    history::Episode,
+    model::{Namespace, Now, Source, World},
+    policy::Policy,
+    report::Account,
+    timing::SUMMARY_LIMIT,
+};
+use unwedge_kube::ApiError;
+
+use super::{
+    args::{self, ConnectionArgs},
+    exit::{CommandError, Exit, SUCCESS, print_document, print_json},
+    history,
+};
+use crate::{
+    driver::{
+        command::Command,
+        inquiry::{Inquiry, InquiryError},
+    },
+    environment::Environment,
+    inputs,
+    render::{
+        self,
+        output::{self, Format},
+        report as words,
+    },
+};
+
+/// A summary names this many objects.
+const SCREENFUL: usize = 5;
+
+#[derive(clap::Args)]
+pub struct ReportArgs {
+    /// An opening, as unwedge history names it [default: the latest]
+    id: Option<String>,
+    /// An API server's audit log, plain or gzipped; a folder of them; or - for standard input (repeatable)
+    #[arg(long = "audit-log", value_name = "FILE")]
+    audit_logs: Vec<PathBuf>,
+    /// Only the writes in this namespace
+    #[arg(short, long, value_name = "NS", value_parser = args::namespace)]
+    namespace: Option<Namespace>,
+    /// How to print
+    #[arg(short, long, value_enum, default_value = "table")]
+    output: Format,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+}
+
+pub async fn run<E: Environment>(env: Rc<E>, args: ReportArgs) -> Exit {
+    let audit_logs =
+        inputs::expand(&args.audit_logs, |_| true).map_err(CommandError::cannot_tell)?;
+    let mut command = Command::new(env.clone(), Policy::by_hand(Vec::new()), false);
+    let history = history::read(&*env, &mut command)
+        .await
+        .map_err(CommandError::cannot_tell)?;
+    let chosen = match &args.id {
+        Some(id) => {
+            let unknown = || CommandError::Usage(render::history::no_such_opening(id, &history));
+            Some(history.episodes.get_key_value(id).ok_or_else(unknown)?)
+        }
+        None => history
+            .episodes
+            .iter()
+            .max_by_key(|(_, episode)| episode.start()),
+    };
+    let Some((id, episode)) = chosen else {
+        match args.output {
+            Format::Table => env.line(render::history::EMPTY),
+            Format::Json => print_json(
+                &*env,
+                &json!({"opening": null, "warnings": [], "writes": []}),
+            )?,
+        }
+        return SUCCESS;
+    };
+    let inquiry = Inquiry {
+        spans: episode.spans.clone(),
+        audit_logs,
+        namespace: args.namespace.map(|name| name.to_string()),
+    };
+    let account = inquire(&*env, &mut command, inquiry)
+        .await
+        .map_err(CommandError::cannot_tell)?;
+    match args.output {
+        Format::Table => {
+            env.line(&render::history::heading(id, episode));
+            env.lines(words::lines(&account, usize::MAX));
+        }
+        Format::Json => print_account(&*env, &render::history::opening(id, episode), &account)?,
+    }
+    Ok(account.is_any_denied().map_or(3, u8::from))
+}
+
+/// One write at a time, since there may be thousands.
+fn print_account(
+    env: &impl Environment,
+    opening: &Value,
+    account: &Account,
+) -> Result<(), CommandError> {
+    let warnings = json!(words::warnings(account));
+    print_document(
+        env,
+        &output::json(&format!(
+            r#"{{"opening":{opening},"warnings":{warnings},"writes":["#
+        )),
+    )?;
+    for (index, entry) in account.entries.iter().enumerate() {
+        let comma = if index + 1 < account.entries.len() {
+            ","
+        } else {
+            ""
+        };
+        print_document(
+            env,
+            &output::json(&format!("{}{comma}", words::write_json(entry))),
+        )?;
+    }
+    print_document(env, "]}\n")
+}
+
+/// Of the openings that have ended since a command began.
+pub async fn summarize<E: Environment>(env: &E, command: &mut Command<E>, began: Now) {
+    let summary = async {
+        let history = match history::read(env, command).await {
+            Err(ApiError::Forbidden(_)) => history::recall(env, command),
+            read => read?,
+        };
+        let has_just_ended = |episode: &&Episode| {
+            let mut ends = episode.spans.iter().filter_map(|span| span.end);
+            ends.any(|end| end.at >= began.unix_millis())
+        };
+        let episodes = history.episodes.values().filter(has_just_ended);
+        let spans = episodes.flat_map(|episode| episode.spans.clone()).collect();
+        inquire(
+            env,
+            command,
+            Inquiry {
+                spans,
+                ..Inquiry::default()
+            },
+        )
+        .await
+    };
+    match timeout(SUMMARY_LIMIT, summary)
+        .await
+        .unwrap_or(Err(ApiError::Timeout.into()))
+    {
+        Ok(account) => env.lines(words::lines(&account, SCREENFUL)),
+        Err(error) => env.line(&render::commands::no_summary(&error)),
+    }
+}
+
+async fn inquire<E: Environment>(
+    env: &E,
+    command: &mut Command<E>,
+    inquiry: Inquiry,
+) -> Result<Account, InquiryError> {
+    let sources = |_: &Policy, world: &World| {
+        let mut sources = BTreeSet::from([Source::Cluster]);
+        for placed in inquiry
+            .spans
+            .iter()
+            .filter_map(|span| world.webhook(&span.key.webhook))
+        {
+            let address = &placed.webhook.target.address;
+            sources.insert(Source::Backend(address.clone()));
+            sources.extend(causes::ties(address, world));
+        }
+        sources
+    };
+    command.survey(sources).await?;
+    let world = command.driver.world().clone();
+    inquiry.carry_out(env, &world).await
+}
