@@ -1,8 +1,9 @@
 //! The command line.
 
-use std::{process::ExitCode, rc::Rc};
+use std::{ffi::OsString, path::Path, process::ExitCode, rc::Rc};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use unwedge_kube::kubeconfig::Overrides;
 
 use crate::{
     commands::{
@@ -36,10 +37,10 @@ pub enum Command {
         after_help = "Examples:\n  unwedge run --remedy none\n  unwedge run --recovery-namespace metallb-system --protect 'vault-*'"
     )]
     Run(run::RunArgs),
-    /// Show each webhook's state and risks, and what the agent would do. Read-only
+    /// Show what is failing and why, and what would deadlock. It changes nothing
     #[command(
         after_help = "Exits 0 if nothing is failing or open, 1 if something is, 2 on wrong usage, 3 if it cannot tell.\n\n\
-        Examples:\n  unwedge check\n  unwedge check --strict -o json"
+        Examples:\n  unwedge check\n  unwedge check 'kyverno-*' -o wide\n  helm template ./chart | unwedge check -f -"
     )]
     Check(check::CheckArgs),
     /// Show whether each control-plane node has an agent that would act. Read-only
@@ -121,10 +122,20 @@ impl Command {
                 nowhere
             }
         };
+        let agent = match self {
+            Self::Run(args) => Some(args),
+            _ => None,
+        };
+        // The agent's probe stands for the API server's own calls, so it must be beside that server.
+        let overrides = Overrides {
+            refuses_proxy: agent.is_some(),
+            ..connection.overrides()
+        };
         System::new(
-            connection.overrides(),
+            overrides,
             node.maps.maps(),
             node.pod_logs.clone(),
+            agent.and_then(|args| args.audit_log.clone()),
         )
     }
 
@@ -161,8 +172,39 @@ fn completions(terminal: &impl Terminal, shell: clap_complete::Shell) -> Exit {
     SUCCESS
 }
 
+/// kubectl takes its connection flags before the verb too, and runs a plugin under another name.
+fn as_kubectl_takes_them(mut words: Vec<OsString>) -> Vec<OsString> {
+    let connection = ConnectionArgs::augment_args(clap::Command::new(""));
+    let is_connection_flag = |flag: &str| {
+        connection.get_arguments().any(|known| {
+            flag.strip_prefix("--") == known.get_long()
+                || known
+                    .get_short()
+                    .is_some_and(|short| flag == format!("-{short}"))
+        })
+    };
+    let mut verb = 1;
+    while let Some(word) = words.get(verb).map(|word| word.to_string_lossy()) {
+        match word.split_once('=') {
+            Some((flag, _)) if is_connection_flag(flag) => verb += 1,
+            None if is_connection_flag(&word) => verb += 2,
+            _ => break,
+        }
+    }
+    if let Some(moved) = words.get_mut(1..=verb) {
+        moved.rotate_right(1);
+    }
+    if let Some(program) = words
+        .first_mut()
+        .filter(|path| Path::new(path).ends_with("kubectl-unwedge"))
+    {
+        *program = "kubectl unwedge".into();
+    }
+    words
+}
+
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(as_kubectl_takes_them(std::env::args_os().collect())).command;
     let system = Rc::new(command.system());
     let built = tokio::runtime::Builder::new_current_thread()
         .enable_all()

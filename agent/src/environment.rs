@@ -9,7 +9,7 @@ use unwedge_core::model::{Now, Probe, Route, Target, Tick, Wiring};
 use unwedge_kube::Api;
 
 use crate::{
-    observe::{bpf::BpfError, evidence::Evidence, log_files::LogError},
+    observe::{bpf::BpfError, evidence::Evidence, log_files::LogError, sightings::Origin},
     render::text::escape,
 };
 
@@ -40,8 +40,10 @@ pub trait Node {
     /// Picks up the API server's new log files. The error says why there is nothing to follow.
     fn scan_log(&self) -> Result<(), LogError>;
 
-    /// Reads a little more of them. Returns whether there was any.
-    fn read_log(&self, visit: impl FnMut(Evidence, Tick)) -> bool;
+    /// The same for its audit log, if one was asked for.
+    fn scan_audit_log(&self) -> Result<(), LogError>;
+    /// Reads a little more of both. Returns whether there was any.
+    fn read_log(&self, visit: impl FnMut(Evidence, Origin, Tick)) -> bool;
 
     /// Serves until that fails, and calls `listening` once it has the address.
     async fn serve_metrics(
@@ -65,6 +67,7 @@ pub trait Terminal {
     fn write_error(&self, text: &str);
 
     fn is_interactive(&self) -> bool;
+    fn takes_colour(&self) -> bool;
 
     async fn read_answer(&self) -> String;
 

@@ -70,3 +70,13 @@ pub fn open(path: &Path) -> io::Result<impl Read + use<>> {
         .strip_bom(true)
         .build(unpacked))
 }
+
+pub fn chunks(mut text: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut chunk = vec![0; 64 << 10];
+    loop {
+        match text.read(&mut chunk)? {
+            0 => return Ok(()),
+            size => visit(chunk.get(..size).unwrap_or_default()),
+        }
+    }
+}

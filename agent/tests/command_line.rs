@@ -23,7 +23,11 @@ fn unwedge(arguments: &[&str], code: i32) -> String {
     printed(Command::new(UNWEDGE).args(arguments), code)
 }
 
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 15] = [
+    "pause",
+    "resume",
+    "history",
+    "report",
     "run",
     "check",
     "status",
@@ -69,7 +73,7 @@ fn wrong_usage_exits_2_and_names_the_cause() {
         ),
         (&["run", "--protect=kyverno-.*"], "not a regular expression"),
         (&["run", "--metrics-addr=9772"], "like :9772"),
-        (&["check", "-o", "yaml"], "table, json"),
+        (&["check", "-o", "xml"], "table, wide, json, yaml"),
         (&["open", "x", "--remedy=none"], "exempt, drop, delete"),
         (&["open", "x", "--whole-namespace"], "--stop-backend"),
         (&["close"], "required"),

@@ -56,7 +56,7 @@ pub fn needs(webhook: &Webhook, policy: &Policy, world: &World) -> BTreeSet<Sour
     for cni in network::find(&trusted, world) {
         sources.insert(Source::Namespace(cni.namespace));
     }
-    if webhook.selects_objects() {
+    if webhook.reads_labels() {
         let inhabited = trusted.iter().filter(|namespace| namespace.runs_pods());
         sources.extend(inhabited.flat_map(workloads_in));
     }

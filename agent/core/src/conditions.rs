@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use crate::{
     attempts::Attempts,
     blocking::namespaces,
+    denials,
     diagnose::Diagnosis,
     event::{Condition, Restraint, Service},
     finding::Finding,
@@ -165,9 +166,19 @@ pub fn beyond_our_reach(situation: Situation) -> Vec<Condition> {
     } = situation;
     let absent = namespaces::absent(&policy.recovery_namespaces, world).cloned();
     let mut conditions: Vec<Condition> = absent.map(Condition::AbsentNamespace).collect();
-    for (name, seen) in &world.denials {
-        if now.since(seen.last) < RECENT && world.has_webhook(name) {
-            conditions.push(Condition::Denials(name.clone()));
+    for (name, all) in world
+        .denials
+        .iter()
+        .filter(|(name, _)| world.has_webhook(name))
+    {
+        match denials::concern(all, policy, world) {
+            Some((concern, seen)) if now.since(seen.last) < RECENT => {
+                conditions.push(Condition::Denials(name.clone(), concern))
+            }
+            Some((_, seen)) if now.since(seen.last) < RECENT * 2 => {
+                conditions.push(Condition::DenialsStopped(name.clone()))
+            }
+            _ => {}
         }
     }
     for (lookalike, seen) in &world.lookalikes {

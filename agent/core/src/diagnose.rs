@@ -15,12 +15,14 @@ use crate::{
         exemption::Exemption,
         namespaces,
         needs::{self, Need, State},
+        rules::Match,
         writes::VitalWrite,
     },
     causes,
     contest::{Defence, Guarded},
     facts::{self, Facts},
     foundations::ORDER,
+    gather::Gather,
     memory::Memory,
     model::{Address, Namespace, Now, Target},
     situation::Situation,
@@ -79,12 +81,12 @@ pub(crate) fn diagnose<'a>(
 ) -> Vec<Diagnosis<'a>> {
     let all = facts::gather(situation, memory, stops);
     let dead = dead_backends(&all, situation);
-    let awaited = blockage::awaited(&dead, situation.world);
+    let awaited = blockage::awaited(&dead, Match::Certain, situation.world);
     let mut diagnoses = Vec::new();
     for facts in all {
         let others = awaited.get(facts.address()).into_iter().flatten();
         let others: Vec<_> = others
-            .filter_map(|other| Some((*other, dead.get(other)?)))
+            .filter_map(|other| Some((*other, dead.get(*other)?)))
             .collect();
         diagnoses.push(examine(facts, &others, memory, situation));
     }
@@ -94,8 +96,8 @@ pub(crate) fn diagnose<'a>(
         .iter()
         .filter(|one| one.is_stuck)
         .map(|one| &one.placed.webhook.target)
-        .collect();
-    let stuck_backends: BTreeSet<&Address> = stuck.iter().map(|target| &target.address).collect();
+        .gather();
+    let stuck_backends: BTreeSet<&Address> = stuck.iter().map(|target| &target.address).gather();
     for one in &mut diagnoses {
         one.is_stuck |= stuck.contains(&one.placed.webhook.target);
         one.is_stuck |= one.is(Health::Down) && stuck_backends.contains(one.address());
@@ -103,15 +105,12 @@ pub(crate) fn diagnose<'a>(
     diagnoses
 }
 
-fn dead_backends<'a>(
-    all: &[Facts<'a>],
-    situation: Situation<'a>,
-) -> BTreeMap<&'a Address, Dead<'a>> {
+fn dead_backends<'a>(all: &[Facts<'a>], situation: Situation<'a>) -> BTreeMap<Address, Dead<'a>> {
     let world = situation.world;
     let mut dead = BTreeMap::new();
     for facts in all.iter().filter(|facts| facts.is_dead(situation)) {
         let Some(home) = &facts.home else { continue };
-        let backend = dead.entry(facts.address()).or_insert_with(|| Dead {
+        let backend = dead.entry(facts.address().clone()).or_insert_with(|| Dead {
             home: home.clone(),
             requirements: needs::at_home(home, facts.serving, facts.symptoms(world), world),
             webhooks: Vec::new(),
@@ -164,7 +163,7 @@ fn examine<'a>(
     let mut diagnosis = Diagnosis {
         is_explained,
         exemption: exemption(&facts, awaited, trusted, &blockages, situation),
-        needs: blockages.iter().map(|one| one.need).collect(),
+        needs: blockages.iter().map(|one| one.need).gather(),
         blocks,
         unmet,
         cycle,
@@ -229,7 +228,7 @@ fn exemption(
     let mut recovery = trusted;
     recovery.extend(facts.home.clone());
     recovery.extend(awaited.iter().map(|(_, other)| other.home.clone()));
-    let cnis: BTreeSet<Namespace> = blockages.iter().filter_map(|one| one.cni.clone()).collect();
+    let cnis: BTreeSet<Namespace> = blockages.iter().filter_map(|one| one.cni.clone()).gather();
     let network = &cnis - &recovery;
     let mut operators = BTreeSet::new();
     if blockage::may_match_custom_cluster_kinds(facts.placed.webhook) {

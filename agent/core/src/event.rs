@@ -8,9 +8,10 @@ use std::{net::SocketAddr, time::Duration};
 use crate::{
     blocking::{blockage::Blockage, needs::Need},
     contest::Defence,
+    denials::Concern,
     model::{
-        Address, ConfigurationId, DeploymentId, Lookalike, Namespace, PodId, Route, Undialable,
-        WebhookId,
+        Address, ConfigurationId, DeploymentId, Lookalike, Namespace, PodId, Refused, Route,
+        Undialable, WebhookId,
     },
     phase::{Holder, Opening},
     write::{CloseReason, Object, WriteError},
@@ -151,8 +152,10 @@ pub enum Condition {
         object: Object,
         error: Option<WriteError>,
     },
-    /// The webhook of this name has denied writes.
-    Denials(String),
+    /// The webhook of this name denies writes, and not as a policy should.
+    Denials(String, Concern),
+    /// It did, and has not for a while.
+    DenialsStopped(String),
     Lookalike(Lookalike),
     /// The failing webhook of this name comes from a file, not from the API.
     FileBased(String),
@@ -165,6 +168,9 @@ impl Condition {
     pub fn identity(&self) -> Self {
         match self {
             Self::Unrouted(_) => Self::Unrouted(Vec::new()),
+            Self::Denials(name, Concern::Vital(_)) => {
+                Self::Denials(name.clone(), Concern::Vital(Refused::default()))
+            }
             Self::UnprovenStops(_) => Self::UnprovenStops(Vec::new()),
             Self::CannotWrite { object, .. } => Self::CannotWrite {
                 object: object.clone(),
@@ -216,6 +222,8 @@ pub enum Obstacle {
     Cordoned {
         node: String,
         is_only_node: bool,
+        /// The drain may still be going on, and then needs nobody.
+        is_recent: bool,
     },
     ScaledToZero,
     BackendInDefault,

@@ -9,11 +9,12 @@ use crate::{
     attempts::Setback,
     blocking::{namespaces, needs::Symptoms},
     causes,
+    gather::Gather,
     intent::Intent,
     memory::Memory,
     model::{
         Address, Backend, Failure, Namespace, Now, Placed, Pod, Probe, Route, Source, Tick,
-        WebhookId, World, picks,
+        WebhookId, World,
     },
     phase::Opening,
     proof,
@@ -132,11 +133,9 @@ impl<'a> Facts<'a> {
         if !namespaces::is_shared(home) {
             return Some(BTreeSet::new());
         }
-        let pods = self.serving?.pods.as_ref()?;
-        let mut workloads = world.workloads_in(home)?;
-        workloads.retain(|workload| picks(&pods.selector, &workload.pod_labels));
+        let workloads = world.makers_of(self.serving?.pods.as_ref()?)?;
         let accounts = workloads.iter().map(|workload| workload.account.clone());
-        (!workloads.is_empty()).then(|| accounts.collect())
+        (!workloads.is_empty()).then(|| accounts.gather())
     }
 
     pub fn symptoms(&self, world: &World) -> Symptoms {

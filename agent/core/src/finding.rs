@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use crate::{
-    blocking::writes::VitalWrite,
+    blocking::{blockage::Blockage, writes::VitalWrite},
     diagnose::Diagnosis,
     event::{Obstacle, Restraint},
     lifecycle::{Judged, Next},
-    model::{Address, ConfigurationId, Namespace, Probe, WebhookId},
+    model::{
+        Address, ConfigurationId, Failure, Fault, Namespace, Now, Probe, Undialable, WebhookId,
+    },
     obstacle,
     phase::Opening,
     situation::Situation,
     streak::Health,
-    timing::STILL_FAILING,
+    timing::{RECENT, SETTLE, STILL_FAILING},
     write::WriteError,
 };
 
@@ -37,8 +39,12 @@ pub struct Finding {
     /// Calls are reported to fail, and not just because it was still down as it was closed.
     pub calls_fail: bool,
     pub blocks: Option<VitalWrite>,
-    /// It blocks something that its backend lacks, so no hold applies.
-    pub is_in_cycle: bool,
+    /// What its backend lacks and it blocks. No hold applies then.
+    pub cycle: Option<Blockage>,
+    /// The latest failed call to it, or else to its backend.
+    pub failure: Option<Failure>,
+    /// What is wrong, as far as anything shows.
+    pub fault: Option<Fault>,
     pub refusal: Option<WriteError>,
     pub is_protected_by_annotation: bool,
     pub suspect: Suspect,
@@ -98,9 +104,19 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
         .track
         .closed_by_us
         .max(diagnosis.track.closed_by_other);
+    let own = world
+        .failures
+        .get(&diagnosis.id.name)
+        .filter(|_| diagnosis.failure.is_some());
+    let failure = own.or(diagnosis.failure);
+    let calls_fail = own.is_some_and(|own| is_current(own, diagnosis, now))
+        && !now.within(closed, STILL_FAILING);
+    // A tenant can forge an Event, and cause a timeout.
+    let is_proved = calls_fail
+        && own.is_some_and(|own| own.fault != Fault::Hang && now.within(own.attested, RECENT));
     Finding {
         id: diagnosis.id.clone(),
-        state: state(diagnosis, &next),
+        state: state(diagnosis, &next, is_proved),
         next,
         opening: diagnosis.opening().cloned(),
         carrier: diagnosis.placed.carrier().id.clone(),
@@ -111,15 +127,52 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
             .streak
             .map_or(Duration::ZERO, |streak| streak.length()),
         probe: diagnosis.probe.cloned(),
-        calls_fail: diagnosis.failed_within(STILL_FAILING, now)
-            && !now.within(closed, STILL_FAILING),
+        calls_fail,
         blocks: diagnosis.blocks.clone(),
-        is_in_cycle: diagnosis.cycle.is_some(),
+        cycle: diagnosis.cycle.clone(),
+        failure: failure.cloned(),
+        fault: fault(
+            diagnosis,
+            failure.filter(|_| calls_fail || diagnosis.is(Health::Down)),
+        ),
         refusal,
         is_protected_by_annotation: diagnosis.placed.config.forbids_opening,
         suspect,
         obstacle: obstacle::find(judged, situation),
     }
+}
+
+/// A failure that the probe would have met too is over once the probe passes.
+fn is_current(failure: &Failure, diagnosis: &Diagnosis, now: Now) -> bool {
+    let last = failure.calls.last;
+    if failure.fault.eludes_the_probe() {
+        return now.since(last) < RECENT;
+    }
+    let up = diagnosis
+        .streak
+        .filter(|streak| streak.health == Health::Up);
+    let is_mended = up.is_some_and(|up| now.since(last) + SETTLE > up.length());
+    now.since(last) < STILL_FAILING && !is_mended
+}
+
+/// The API's facts come first, then the server's own error, then the probe's.
+fn fault(diagnosis: &Diagnosis, failure: Option<&Failure>) -> Option<Fault> {
+    let by_probe = match diagnosis.probe {
+        Some(Probe::Undialable(Undialable::ServiceMissing)) => return Some(Fault::MissingService),
+        Some(Probe::Undialable(_)) => return Some(Fault::MissingPort),
+        _ if diagnosis.lacks_endpoints() => return Some(Fault::NoEndpoints),
+        Some(Probe::Hangs) => Some(Fault::Hang),
+        Some(Probe::ExpiredCertificate(_)) => Some(Fault::Expired),
+        _ => None,
+    };
+    let reported = failure.map(|failure| failure.fault);
+    let is_outdated = |fault: &Fault| {
+        matches!(
+            fault,
+            Fault::MissingService | Fault::MissingPort | Fault::NoEndpoints
+        )
+    };
+    reported.filter(|fault| !is_outdated(fault)).or(by_probe)
 }
 
 fn refusal(diagnosis: &Diagnosis) -> Option<WriteError> {
@@ -129,8 +182,9 @@ fn refusal(diagnosis: &Diagnosis) -> Option<WriteError> {
     (setback.error.is_refusal() || keeps_failing).then(|| setback.error.clone())
 }
 
-fn state(diagnosis: &Diagnosis, next: &Next) -> State {
+fn state(diagnosis: &Diagnosis, next: &Next, calls_fail: bool) -> State {
     let state = match next {
+        Next::Leave(Restraint::Answers) if calls_fail => State::Failing,
         Next::Leave(Restraint::Answers) if diagnosis.is(Health::Up) => State::Healthy,
         Next::Leave(Restraint::Answers | Restraint::Unobserved | Restraint::NotAsked) => {
             State::Unknown

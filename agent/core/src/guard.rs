@@ -12,7 +12,7 @@ use crate::{
     memory::Memory,
     model::Namespace,
     situation::Situation,
-    timing::{GUARD_IDLE, RBAC_READ},
+    timing::{GUARD_IDLE, RBAC_READ, TAKEOVER},
     write::Write,
 };
 
@@ -88,6 +88,8 @@ pub(crate) fn is_watched(judged: &[Judged], memory: &Memory, situation: Situatio
     };
     world.guard().is_some_and(|guard| guard.exists())
         || memory.guard.is_unsettled()
+// A request that its sender gave up on may still create it.
+|| now.within(memory.guard.last_active, TAKEOVER)
         || !now.within(read, RBAC_READ)
         || judged.iter().any(may_have_one)
 }

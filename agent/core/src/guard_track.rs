@@ -14,6 +14,8 @@ pub struct GuardTrack {
     /// When each owner that it lists was first seen there, or last had an open webhook.
     needed: BTreeMap<Namespace, Tick>,
     pub last_read: Option<Tick>,
+    /// When it was last seen to exist, or written by us.
+    pub last_active: Option<Tick>,
     /// Our last write, until a read shows what became of it.
     written: Option<Tick>,
 }
@@ -27,6 +29,7 @@ impl GuardTrack {
 
     pub fn note_write(&mut self, at: Tick) {
         self.written = Some(at);
+        self.last_active = Some(at);
     }
 
     pub fn is_unsettled(&self) -> bool {
@@ -47,6 +50,9 @@ impl GuardTrack {
             return;
         };
         self.last_read = world.guard.as_ref().map(|read| read.at);
+        if guard.exists() {
+            self.last_active = self.last_read;
+        }
         let by = match self.written.take() {
             Some(_) => Author::Us,
             None => Author::Other,

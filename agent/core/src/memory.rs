@@ -11,6 +11,7 @@ use crate::{
     enforcement::Enforcement,
     event::Event,
     foundations::Foundations,
+    gather::Gather,
     guard_track::GuardTrack,
     intent::Intent,
     model::{Address, Configuration, Now, PodPhase, Tick},
@@ -107,7 +108,7 @@ impl Memory {
             let since = self.versions.get(&version).copied().unwrap_or(now.tick);
             (version, since)
         };
-        self.versions = vaults.chain(ledger.clone()).map(first_seen).collect();
+        self.versions = vaults.chain(ledger.clone()).map(first_seen).gather();
         let has_ledger_changed = self.ledger != ledger;
         if has_ledger_changed {
             self.ledger = ledger;

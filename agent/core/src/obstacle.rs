@@ -5,10 +5,10 @@ use crate::{
     diagnose::Diagnosis,
     event::Obstacle,
     lifecycle::{Judged, Next},
-    model::{Wiring, World},
+    model::{Cordon, Wiring, World, seconds_between},
     situation::Situation,
     streak::Health,
-    timing::PATIENCE,
+    timing::{GIVE_UP, PATIENCE},
 };
 
 pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
@@ -28,10 +28,22 @@ pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
     }
     let has_no_pods = diagnosis.is(Health::Down) && backend.lacks_endpoints();
     if has_no_pods && cluster.nodes.is_draining() {
-        let node = cluster.nodes.cordoned.first()?.node.clone();
-        return Some(Obstacle::Cordoned {
+        let Cordon {
             node,
+            no_later_than,
+            ..
+        } = cluster.nodes.cordoned.first()?;
+        let is_over = |cordoned: i64| {
+            let has_rebooted = *node == policy.node && policy.booted > Some(cordoned);
+            has_rebooted || seconds_between(cordoned, now.unix) >= GIVE_UP
+        };
+        let has_lasted = diagnosis
+            .streak
+            .is_some_and(|streak| streak.length() >= GIVE_UP);
+        return Some(Obstacle::Cordoned {
+            node: node.clone(),
             is_only_node: cluster.nodes.total == 1,
+            is_recent: !has_lasted && !no_later_than.is_some_and(is_over),
         });
     }
     let opening = diagnosis.opening()?;
@@ -42,7 +54,13 @@ pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
     if has_no_pods && blocks_itself_in_default(diagnosis, world) {
         return Some(Obstacle::BackendInDefault);
     }
-    if now.since(diagnosis.track.opened) < PATIENCE || !opening.is_held_by(&policy.node) {
+    // A person's opening may have kept its backend stopped until just now.
+    let began = diagnosis
+        .track
+        .by_hand_until
+        .unwrap_or_default()
+        .max(diagnosis.track.opened);
+    if now.since(began) < PATIENCE || !opening.is_held_by(&policy.node) {
         return None;
     }
     Some(match diagnosis.backend?.wiring {

@@ -61,7 +61,7 @@ impl Reopening {
         Some(match world.ledger().pause_at(now.unix) {
             _ if finding.blocks.is_none() || finding.is_protected_by_annotation => Self::Never,
             Some(pause) => Self::AfterPause { until: pause.until },
-            None if was_automatic || finding.is_in_cycle => Self::AtOnce,
+            None if was_automatic || finding.cycle.is_some() => Self::AtOnce,
             None => Self::AfterHold,
         })
     }

@@ -8,6 +8,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
+    gather::Gather,
     model::{Deployment, DeploymentId, Mark, Namespace, Placed, Source, Stop, World},
     phase::{Opening, Phase},
     policy::Policy,
@@ -81,7 +82,7 @@ pub fn sources(policy: &Policy, world: &World) -> BTreeSet<Source> {
     let mut namespaces: BTreeSet<Namespace> = listed
         .iter()
         .map(|stop| stop.deployment.namespace.clone())
-        .collect();
+        .gather();
     namespaces.extend(
         world
             .webhooks()
@@ -102,7 +103,7 @@ pub fn sources(policy: &Policy, world: &World) -> BTreeSet<Source> {
             namespaces.insert(namespace.clone());
         }
     }
-    let mut sources: BTreeSet<Source> = namespaces.into_iter().map(Source::Deployments).collect();
+    let mut sources: BTreeSet<Source> = namespaces.into_iter().map(Source::Deployments).gather();
     if has_more || !unlisted.is_empty() {
         sources.insert(Source::Grants);
     }

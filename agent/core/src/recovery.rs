@@ -11,6 +11,7 @@ use crate::{
     blocking::{blockage, needs::State},
     diagnose::Diagnosis,
     event::{Condition, Event, Recovered, Service},
+    gather::Gather,
     intent::Intent,
     lifecycle::{Judged, Next},
     model::{Address, CoreService, Namespace, Route, Tick, World},
@@ -136,7 +137,7 @@ impl Underway {
         situation: Situation,
     ) -> Option<Nudge> {
         let Situation { world, now, .. } = situation;
-        let backends: BTreeSet<Address> = ours.iter().map(|one| one.address().clone()).collect();
+        let backends: BTreeSet<Address> = ours.iter().map(|one| one.address().clone()).gather();
         self.backends.extend(backends.iter().cloned());
         self.blind |= ours
             .iter()
@@ -168,15 +169,12 @@ impl Underway {
             return None;
         }
         self.next_nudge = now.tick.plus(self.nudges.advance(NUDGE));
-        let namespaces = ours
-            .iter()
-            .flat_map(|one| one.exemption.reached())
-            .collect();
+        let namespaces = ours.iter().flat_map(|one| one.exemption.reached()).gather();
         Some(Nudge::Recovery {
             backends: backends
                 .iter()
                 .map(|address| world.service_of(address))
-                .collect(),
+                .gather(),
             namespaces,
             blind: self.blind,
         })
@@ -192,11 +190,11 @@ impl Underway {
         let is_wide = ours
             .iter()
             .any(|one| one.opening().is_some_and(Opening::is_wide));
-        let missing: BTreeSet<_> = ours
+        let missing: BTreeSet<&(_, _)> = ours
             .iter()
             .flat_map(|one| &one.unmet)
             .filter(|(_, state)| *state == State::Missing)
-            .collect();
+            .gather();
         let is_progress = self.swept_with.is_none_or(|before| missing.len() < before);
         if situation.intent.is_by_hand() || !all_answer || is_wide || !is_progress {
             return false;

@@ -7,6 +7,7 @@ use crate::{
     diagnose::diagnose,
     event::{Condition, Event, Restraint},
     finding::{self, Finding},
+    gather::Gather,
     guard, ledger,
     lifecycle::{self, Judged, Next},
     memory::Memory,
@@ -138,7 +139,7 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
 
 /// The backends whose outage, if they had one, is over.
 fn well_backends<'a>(judged: &[Judged<'a>], now: Now) -> BTreeSet<&'a Address> {
-    let mut well: BTreeSet<&Address> = judged.iter().map(|one| one.diagnosis.address()).collect();
+    let mut well: BTreeSet<&Address> = judged.iter().map(|one| one.diagnosis.address()).gather();
     for Judged { diagnosis, next } in judged {
         if *next != Next::Leave(Restraint::Answers)
             || !diagnosis.answers(now)
@@ -186,6 +187,6 @@ fn remember(judged: &[Judged], well: &BTreeSet<&Address>, memory: &mut Memory, n
                 .insert(diagnosis.address().clone(), failure.calls.last);
         }
     }
-    let diagnosed: BTreeSet<_> = judged.iter().map(|one| &one.diagnosis.id).collect();
+    let diagnosed: BTreeSet<_> = judged.iter().map(|one| &one.diagnosis.id).gather();
     memory.tracks.prune(|id| diagnosed.contains(id), now);
 }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     event::{Author, Event},
+    gather::Gather,
     intent::{Intent, open::OpenIntent},
     model::{
         Deployment, DeploymentId, FORMAT_VERSION, Mark, Now, Placed, Stop, Stored, Tick,
@@ -180,7 +181,7 @@ impl Stops {
             .webhooks
             .iter()
             .flat_map(|id| [&id.configuration, &id.name]);
-        let names: BTreeSet<&String> = chosen.chain(&stop.names).collect();
+        let names: BTreeSet<&String> = chosen.chain(&stop.names).gather();
         Stop {
             names: names.into_iter().cloned().collect(),
             ..stop.clone()

@@ -42,6 +42,9 @@ pub const SILENCE: Duration = minutes(2);
 /// A webhook that fails again this soon after we closed it needs no hold.
 pub const RELAPSE: Duration = minutes(5);
 
+/// A leader election gives up on a request after this long, so a webhook that hangs for as long ends it.
+pub const ELECTION_TIMEOUT: Duration = seconds(5);
+
 // Holding an opening.
 
 pub const BEAT: Duration = seconds(30);
@@ -130,6 +133,9 @@ pub const ISSUER_READ: Duration = seconds(2);
 pub const EDGE: Duration = seconds(1);
 
 // Commands.
+
+/// How long `check` gives a dry run, before it counts as hanging.
+pub const TRIAL_TIMEOUT: Duration = seconds(4);
 
 /// A command looks at the cluster this often while it waits.
 pub const COMMAND_POLL: Schedule = doubling(millis(250), seconds(1));

@@ -32,6 +32,8 @@ pub struct Track {
     pub opened_by_us: Option<Tick>,
     pub closed_by_us: Option<Tick>,
     pub closed_by_other: Option<Tick>,
+    /// When it was last seen to be a person's.
+    pub by_hand_until: Option<Tick>,
     pub outage: OutageTimers,
     unconfirmed: Vec<Goal>,
 }
@@ -206,6 +208,9 @@ impl Track {
         events: &mut Vec<Event>,
     ) {
         let before = self.phase.opening();
+        if before.is_some_and(Opening::is_manual) {
+            self.by_hand_until = Some(now.tick);
+        }
         self.is_ours = match by {
             Author::Us => !opening.is_manual(),
             Author::Other => self.is_ours && before.is_some_and(|before| before.is_like(&opening)),

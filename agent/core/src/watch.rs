@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    causes,
+    causes, denials,
     diagnose::Diagnosis,
     event::Restraint,
     intent::Intent,
     lifecycle::{Judged, Next},
-    model::Source,
+    model::{Denials, Source},
     proof,
     recovery::Recovery,
     situation::Situation,
     stops::StopStatus,
     streak::Health,
+    timing::RECENT,
 };
 
 pub fn sources(
@@ -64,8 +65,15 @@ fn for_person(judged: &[Judged], situation: Situation) -> BTreeSet<Source> {
 }
 
 fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BTreeSet<Source> {
-    let Situation { policy, world, .. } = situation;
+    let Situation {
+        policy, world, now, ..
+    } = situation;
     let mut sources = proof::sources(policy, world);
+    let is_worth_a_look =
+        |all: &Denials| now.since(all.all.last) < RECENT && denials::depends_on_the_cluster(all);
+    if world.denials.values().any(is_worth_a_look) {
+        sources.extend([Source::Cluster, Source::Grants]);
+    }
     let mut is_urgent = recovery.is_underway();
     for Judged { diagnosis, next } in judged {
         let is_watched = diagnosis.failure.is_some()

@@ -31,8 +31,8 @@ pub struct Connection {
     pub server: String,
     /// The names of the kubeconfig's context, and of its cluster.
     pub context: Option<(String, String)>,
-    /// The name in its certificate, which is its user.
-    pub user: Option<String>,
+    /// The user and the groups in its certificate.
+    pub subject: Option<(String, Vec<String>)>,
     /// When the credential expires, if it says.
     pub expiry: Option<i64>,
     pub valid_from: Option<i64>,

@@ -29,6 +29,7 @@ use crate::{
     error::{ApiError, CredentialError},
     exec::Issued,
     kubeconfig::{Access, Overrides},
+    proxy::Proxy,
     request::Request,
     tls,
 };
@@ -75,7 +76,7 @@ impl Api for Client {
         Some(Connection {
             expiry: tls::credential_expiry(&access.credential),
             valid_from: tls::valid_from(&access.credential),
-            user: tls::common_name(&access.credential),
+            subject: tls::subject(&access.credential),
             server: access.server.authority,
             context: access.context,
         })
@@ -206,7 +207,12 @@ impl Client {
         // Whatever is wrong with a plugin's answer, its next one may be right.
         .inspect_err(|_| drop(self.issued.take()))
         .map_err(CredentialError::from)?;
-        let sender = limited(dial(&access.server, TlsConnector::from(config))).await?;
+        let sender = limited(dial(
+            &access.server,
+            access.proxy.as_ref(),
+            TlsConnector::from(config),
+        ))
+        .await?;
         Ok(Channel {
             sender,
             server: access.server,
@@ -218,6 +224,7 @@ impl Client {
 
 async fn dial(
     server: &Server,
+    proxy: Option<&Proxy>,
     connector: TlsConnector,
 ) -> Result<SendRequest<Full<Bytes>>, ApiError> {
     let failed = |error: std::io::Error| match tls::cause(&error) {
@@ -226,13 +233,17 @@ async fn dial(
             cause: tls::describe(cause),
         },
         None => ApiError::Connect {
-            server: server.authority.clone(),
+            server: proxy.map_or(server.authority.clone(), |proxy| {
+                format!("{} through the proxy {}", server.authority, proxy.address)
+            }),
             cause: error.to_string(),
         },
     };
-    let tcp = TcpStream::connect((server.host.as_str(), server.port))
-        .await
-        .map_err(failed)?;
+    let tcp = match proxy {
+        Some(proxy) => proxy.tunnel(server).await,
+        None => TcpStream::connect((server.host.as_str(), server.port)).await,
+    };
+    let tcp = tcp.map_err(failed)?;
     tcp.set_nodelay(true).map_err(failed)?;
     let stream = connector
         .connect(server.tls_name.clone(), tcp)

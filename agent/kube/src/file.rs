@@ -51,15 +51,25 @@ pub fn yaml_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlE
     if malformed {
         return Err(YamlError::NotText);
     }
+    // A kubeconfig has about 30 nodes for each cluster.
+    yaml_within(&text, 50_000, 16 << 20)
+}
+
+/// The limits count after aliases are expanded.
+pub fn yaml_within<T: DeserializeOwned>(
+    text: &str,
+    nodes: usize,
+    bytes: usize,
+) -> Result<Vec<T>, YamlError> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
     // As kubectl does.
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
-    // Counted after aliases are expanded. A kubeconfig has about 30 nodes for each cluster.
+
     let budget = options.budget.get_or_insert_default();
-    budget.max_nodes = 50_000;
-    budget.max_total_scalar_bytes = 16 << 20;
-    serde_saphyr::from_multiple_with_options(&text, options)
+    (budget.max_nodes, budget.max_events) = (nodes, nodes * 2);
+    budget.max_total_scalar_bytes = bytes;
+    serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| YamlError::Syntax(clip(&error.to_string(), 160)))
 }
 

@@ -11,6 +11,7 @@ use crate::{
     access::{Credential, Identity, Secret, Server, ServerError},
     exec::Plugin,
     file::{self, FileError, YamlError},
+    proxy::Proxy,
 };
 
 /// What the connection flags say.
@@ -24,10 +25,12 @@ pub struct Overrides {
     pub client_certificate: Option<PathBuf>,
     pub client_key: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
+    pub refuses_proxy: bool,
 }
 
 pub struct Access {
     pub server: Server,
+    pub proxy: Option<Proxy>,
     /// The names of the context and of its cluster, unless a flag leads elsewhere.
     pub context: Option<(String, String)>,
     /// `None` means the system's roots.
@@ -67,8 +70,12 @@ pub enum ResolveError {
     NoServer,
     #[error(transparent)]
     Server(#[from] ServerError),
-    #[error("proxy-url is not supported; pass a --kubeconfig that reaches the server directly")]
+    #[error(
+        "the agent does not use a proxy-url; pass a --kubeconfig that reaches its own node's server"
+    )]
     Proxy,
+    #[error("its proxy-url is not like http://HOST:PORT or socks5://HOST:PORT")]
+    BadProxy,
     #[error("insecure-skip-tls-verify is not supported; pass --certificate-authority")]
     Insecure,
     #[error("auth-provider is not supported; use an exec plugin such as kubelogin")]
@@ -213,9 +220,11 @@ impl Overrides {
             entry: cluster,
             directory,
         } = cluster;
-        if set(&cluster.proxy_url).is_some() {
-            return Err(ResolveError::Proxy);
-        }
+        let proxy = match set(&cluster.proxy_url) {
+            Some(_) if self.refuses_proxy => return Err(ResolveError::Proxy),
+            Some(url) => Some(Proxy::parse(url).ok_or(ResolveError::BadProxy)?),
+            None => None,
+        };
         if cluster.insecure_skip_tls_verify == Some(true) && self.certificate_authority.is_none() {
             return Err(ResolveError::Insecure);
         }
@@ -260,6 +269,7 @@ impl Overrides {
         }
         Ok(Access {
             server,
+            proxy,
             context: context.filter(|_| self.server.is_none()),
             authority,
             credential,

@@ -21,6 +21,7 @@ mod error;
 mod exec;
 pub mod file;
 pub mod kubeconfig;
+pub mod proxy;
 mod request;
 pub mod subprocess;
 pub mod text;

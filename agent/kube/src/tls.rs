@@ -161,11 +161,16 @@ pub fn valid_from(credential: &Credential) -> Option<i64> {
     Some(parse(chain.first()?)?.validity().not_before.timestamp())
 }
 
-pub fn common_name(credential: &Credential) -> Option<String> {
+/// The user and the groups that its certificate stands for.
+pub fn subject(credential: &Credential) -> Option<(String, Vec<String>)> {
     let chain = certificates(&credential.identity.as_ref()?.chain);
     let leaf = parse(chain.first()?)?;
-    let name = leaf.subject().iter_common_name().next()?;
-    name.as_str().ok().map(String::from)
+    let name = leaf.subject().iter_common_name().next()?.as_str().ok()?;
+    let groups = leaf
+        .subject()
+        .iter_organization()
+        .filter_map(|group| group.as_str().ok());
+    Some((name.into(), groups.map(String::from).collect()))
 }
 
 /// The TLS error inside an I/O error, if that is what it is.

@@ -5,7 +5,6 @@
 
 use std::hash::Hasher;
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use unwedge_core::{
     model::{
@@ -74,7 +73,7 @@ pub async fn restore(
             .await?
         }
     };
-    let live = Wire::deserialize(&object)
+    let live = serde_json::from_slice::<Wire>(object.to_string().as_bytes())
         .map_err(|error| WriteError::Failed(error.to_string()))?
         .read(original.id.kind);
     let managers = object["metadata"]["managedFields"].as_array();
@@ -118,7 +117,7 @@ async fn stored_original(api: &impl Api, vault: &Configuration) -> Result<Value,
     let text = vault["metadata"]["annotations"][BACKUP_ANNOTATION]
         .as_str()
         .unwrap_or_default();
-    serde_json::from_str(text)
+    serde_json::from_slice(text.as_bytes())
         .map(without_marks)
         .map_err(|_| WriteError::DamagedBackup)
 }

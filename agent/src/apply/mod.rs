@@ -19,6 +19,7 @@ pub mod pod;
 pub mod replay;
 mod request;
 pub mod review;
+pub mod trial;
 
 pub use backup::export;
 use serde_json::json;

@@ -85,7 +85,7 @@ impl Replay<'_> {
         };
         // Whatever was derived from the name is no mutation.
         let renamed = admitted.to_string().replace(&other, self.name());
-        let admitted = serde_json::from_str(&renamed).ok();
+        let admitted = serde_json::from_slice(renamed.as_bytes()).ok();
         Ok(admitted.map(|admitted| replay::differences(self.object, &admitted)))
     }
 

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use unwedge_core::{
-    model::{Attribution, Glob, InvalidGlob, Namespace, Remedy},
+    model::{Attribution, Glob, InvalidGlob, Namespace, Remedy, User},
     policy::Policy,
 };
 use unwedge_kube::kubeconfig::Overrides;
@@ -21,7 +21,7 @@ pub struct ConnectionArgs {
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
     /// The API server's URL, instead of the kubeconfig's
-    #[arg(long, value_name = "URL")]
+    #[arg(short, long, value_name = "URL")]
     server: Option<String>,
     /// The name to expect in the API server's certificate
     #[arg(long, value_name = "NAME")]
@@ -61,6 +61,7 @@ impl ConnectionArgs {
             client_certificate,
             client_key,
             token_file,
+            refuses_proxy: false,
         }
     }
 }
@@ -171,9 +172,9 @@ pub struct ReasonArgs {
 }
 
 impl ReasonArgs {
-    pub fn by(&self, user: Option<String>) -> Attribution {
+    pub fn by(&self, user: Option<User>) -> Attribution {
         Attribution {
-            by: user,
+            by: user.map(|user| user.name),
             reason: self.reason.clone(),
         }
     }

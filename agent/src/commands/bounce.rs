@@ -1,16 +1,12 @@
 //! `unwedge bounce`
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-};
+use std::rc::Rc;
 
 use unwedge_core::intent::{
-    bounce::{self, Hindrance},
+    bounce,
     close::Request,
     open::{Selection, Stopping},
 };
-use unwedge_kube::{ApiError, Refuser};
 
 use super::{
     args::ConnectionArgs,
@@ -20,10 +16,8 @@ use super::{
     report,
 };
 use crate::{
-    apply,
-    driver::command::Command,
+    driver::{command::Command, hindrances},
     environment::Environment,
-    observe::evidence::{Evidence, in_client_error},
     render::{commands as words, proposal},
 };
 
@@ -43,7 +37,8 @@ pub struct BounceArgs {
 pub async fn run<E: Environment>(env: Rc<E>, args: BounceArgs) -> Exit {
     let mut command = args.opening.command(env.clone());
     let selection = select(&args.opening, &mut command).await?;
-    let hindrances = hindrances(&*env, &command, &selection).await;
+    let world = command.driver.world().clone();
+    let hindrances = hindrances::find(&*env, &selection, command.driver.policy(), &world).await;
     if !hindrances.is_empty() && !args.force {
         return Err(CommandError::Failed(proposal::will_not_bounce(&hindrances)));
     }
@@ -81,43 +76,4 @@ async fn select<E: Environment>(
         .await?;
     bounce::select(&request, command.driver.policy(), &command.driver.world())
         .map_err(|error| CommandError::of_selection(&error, command))
-}
-
-async fn hindrances<E: Environment>(
-    env: &E,
-    command: &Command<E>,
-    selection: &Selection,
-) -> BTreeSet<Hindrance> {
-    let world = command.driver.world().clone();
-    let mut hindrances = bounce::hindrances(selection, command.driver.policy(), &world);
-    let mut controllers = BTreeMap::new();
-    for pod in selection.pods_in(&world) {
-        if let Some(workload) = world.controller_of(pod) {
-            controllers.insert(&workload.uid, (&pod.id.namespace, workload));
-        }
-    }
-    for (namespace, workload) in controllers.into_values() {
-        if let Err(error) = apply::pod::rehearse(env.api(), namespace, workload).await
-            && would_recur(&error, selection)
-        {
-            hindrances.insert(Hindrance::Refused(error.to_string()));
-        }
-    }
-    hindrances
-}
-
-/// Whether the real pod would meet the same, once the webhooks are open and the old pod has freed its quota.
-fn would_recur(error: &ApiError, selection: &Selection) -> bool {
-    match in_client_error(&error.to_string()) {
-        Some(Evidence::FailedCall { webhook, .. } | Evidence::Denial { webhook, .. }) => {
-            !selection.webhooks.iter().any(|id| id.name == webhook)
-        }
-        _ => matches!(
-            error,
-            ApiError::Refused {
-                by: Refuser::Policy(_) | Refuser::Plugin,
-                ..
-            }
-        ),
-    }
 }

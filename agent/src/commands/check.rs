@@ -1,53 +1,62 @@
 //! `unwedge check`: the agent's own step, without its writes, and the risks that lie ahead.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-};
+use std::{path::PathBuf, rc::Rc};
 
+use serde_json::json;
 use unwedge_core::{
     blocking::{namespaces, risk},
-    causes,
-    finding::Finding,
-    model::{Namespace, Now, Placed, Probe, Source, Wiring, World, seconds_between},
+    examined::Examined,
+    model::{Glob, Namespace, Now, Placed},
     policy::Policy,
-    predict::predict,
     proof,
-    timing::EXPIRES_SOON,
 };
-use unwedge_kube::{ApiError, file::from_base64, text::rfc3339, tls};
+use unwedge_kube::text::rfc3339;
 
 use super::{
-    args::{ConnectionArgs, NodeArgs, PolicyArgs},
-    exit::{CommandError, Exit, print_document},
+    args::{self, ConnectionArgs, NodeArgs, PolicyArgs},
+    exit::{CommandError, Exit, print_document, print_json},
 };
 use crate::{
-    driver::command::Command,
+    deploy::yaml::yaml,
+    driver::examination::Examination,
     environment::Environment,
-    observe::{
-        events,
-        evidence::{self, Origin},
-        extras,
-    },
+    inputs,
+    observe::manifests::{ManifestError, Manifests},
     render::{
-        self,
-        assessment::{self, Denials, Kyverno, Report, Row, Stopped},
-        conditions, findings,
-        output::{self, Format},
+        check::{
+            assessment::{self, Kyverno, Report, Row, Stopped},
+            text::{self, View},
+        },
+        commands as words, conditions, output,
     },
 };
 
 #[derive(clap::Args)]
 pub struct CheckArgs {
+    /// Only these configurations or webhooks; * and ? are wildcards
+    #[arg(value_name = "NAME", value_delimiter = ',', value_parser = args::glob)]
+    names: Vec<Glob>,
+    /// Judge manifests instead of a cluster: a file, a folder, or - for standard input (repeatable)
+    #[arg(short, long = "filename", value_name = "FILE", conflicts_with_all = ["audit_logs", "probe"])]
+    filenames: Vec<PathBuf>,
+    /// With -f, the namespace of objects that name none [default: that of their webhook's Service]
+    #[arg(short, long, value_name = "NS", value_parser = args::namespace, requires = "filenames")]
+    namespace: Option<Namespace>,
+    /// Accept the findings of configurations or webhooks with this name (repeatable)
+    #[arg(long, value_name = "GLOB", value_delimiter = ',', value_parser = args::glob)]
+    ignore: Vec<Glob>,
     /// How to print
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
-    /// Exit 1 on a latent risk too
+    /// Exit 1 on any known risk too
     #[arg(long)]
     strict: bool,
-    /// Whether to dial the backends; auto does so only where the API server's log is, on a control-plane node
+    /// Whether to dial the backends; auto does so only on a control-plane node, and never sends no dry run either
     #[arg(long, value_enum, default_value = "auto", value_name = "WHEN")]
     probe: Probing,
+    /// An API server's audit log, to name each refused write and who made it (repeatable)
+    #[arg(long = "audit-log", value_name = "FILE")]
+    audit_logs: Vec<PathBuf>,
     #[command(
         flatten,
         next_help_heading = "The agent's settings, to predict what it would do"
@@ -66,218 +75,159 @@ enum Probing {
     Never,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Wide,
+    Json,
+    Yaml,
+}
+
 pub async fn run<E: Environment>(env: Rc<E>, args: CheckArgs) -> Exit {
-    let policy = args.policy.for_node(&args.node, &*env);
-    let is_on_node = env.scan_log().is_ok();
-    let probed = args.probe == Probing::Always || args.probe == Probing::Auto && is_on_node;
-    let report = examine(&env, policy, probed)
-        .await
-        .map_err(CommandError::cannot_tell)?;
-    match args.output {
-        Format::Json => print_document(
-            &*env,
-            &output::pretty_json(&report).map_err(CommandError::failed)?,
-        )?,
-        Format::Table => env.lines(render::check::lines(&report)),
+    let policy = args.policy.clone().for_node(&args.node, &*env);
+    let is_live = args.filenames.is_empty();
+    let mut report = Report::default();
+    let examined = if is_live {
+        examine(&env, &args, &policy, &mut report).await?
+    } else {
+        read_manifests(&args, &policy).map_err(CommandError::cannot_tell)?
+    };
+    let is_used = |glob: &&Glob| {
+        examined
+            .world
+            .webhooks()
+            .any(|placed| placed.is_named(glob))
+    };
+    if let Some(unknown) = args.names.iter().find(|glob| !is_used(glob)) {
+        return Err(CommandError::Usage(words::no_such_name(
+            unknown,
+            &examined.world,
+        )));
     }
-    let is_troubled =
-        report.webhooks.iter().any(|row| row.state.is_trouble()) || !report.stopped.is_empty();
-    let is_at_risk = report
-        .webhooks
-        .iter()
-        .any(|row| row.cold_start.is_some() || row.drain.is_some() || row.expires_soon)
+    report.webhooks = rows(&args, &examined, &policy, env.now());
+
+    match args.output {
+        Format::Json => print_json(&*env, &report)?,
+        Format::Yaml => print_document(
+            &*env,
+            &output::yaml(&yaml(&[json!(report)]).map_err(CommandError::failed)?),
+        )?,
+        Format::Table | Format::Wide => {
+            let view = View {
+                is_wide: args.output == Format::Wide,
+                is_narrowed: !args.names.is_empty(),
+                is_live,
+                has_colour: env.takes_colour(),
+            };
+            print_document(&*env, &text::page(&report, &examined, view))?
+        }
+    }
+    let any = |test: fn(&Row) -> bool| report.webhooks.iter().any(|row| !row.ignored && test(row));
+    let is_troubled = any(|row| row.state.is_trouble()) || !report.stopped.is_empty();
+    let is_at_risk = any(Row::is_at_risk)
         || report
             .kyverno
             .as_ref()
             .is_some_and(|kyverno| kyverno.not_ready > 0);
-    Ok(u8::from(is_troubled || args.strict && is_at_risk))
+    // Manifests have no state, so there a deadlock is what fails.
+    Ok(u8::from(
+        is_troubled || !is_live && any(Row::would_deadlock) || args.strict && is_at_risk,
+    ))
 }
 
-/// What `check` reads beyond the agent's own sources.
-struct Extras {
-    /// Where the CNI and DNS run.
-    network: Vec<Namespace>,
-    /// Denials since the API server started, by webhook name.
-    rejections: BTreeMap<String, usize>,
+fn rows(args: &CheckArgs, examined: &Examined, policy: &Policy, now: Now) -> Vec<Row> {
+    let world = &examined.world;
+    let forecasts = risk::forecast(&policy.recovery_namespaces, &examined.guessed, world);
+    let is_among = |placed: Placed, globs: &[Glob]| globs.iter().any(|glob| placed.is_named(glob));
+    let row = |placed: Placed| {
+        let mut row = Row::of(placed, forecasts.get(&placed.id())?, examined, policy, now);
+        row.ignored = is_among(placed, &args.ignore);
+        Some(row)
+    };
+    let chosen = world
+        .webhooks()
+        .filter(|placed| args.names.is_empty() || is_among(*placed, &args.names));
+    chosen.filter_map(row).collect()
 }
 
+fn read_manifests(args: &CheckArgs, policy: &Policy) -> Result<Examined, ManifestError> {
+    let mut manifests = Manifests::default();
+    for path in inputs::expand(&args.filenames, Manifests::is_manifest)? {
+        manifests.read_file(&path)?;
+    }
+    let world = manifests.into_world(args.namespace.as_ref(), &policy.recovery_namespaces)?;
+    Ok(Examined {
+        world,
+        ..Examined::default()
+    })
+}
+
+/// Fills in all of the report but its webhooks.
 async fn examine<E: Environment>(
     env: &Rc<E>,
-    policy: Policy,
-    probed: bool,
-) -> Result<Report, ApiError> {
-    let api = env.api();
-    let mut warnings = Vec::new();
-    let network = match extras::network_namespaces(api).await {
-        Err(error) if error.is_disconnection() => return Err(error),
-        read => optional("DaemonSets", read, &mut warnings),
+    args: &CheckArgs,
+    policy: &Policy,
+    report: &mut Report,
+) -> Result<Examined, CommandError> {
+    let is_on_node = env.scan_log().is_ok();
+    let mut examination = Examination {
+        policy: policy.clone(),
+        dials: args.probe == Probing::Always || args.probe == Probing::Auto && is_on_node,
+        tries: args.probe != Probing::Never,
+        audit_logs: inputs::expand(&args.audit_logs, |_| true)
+            .map_err(CommandError::cannot_tell)?,
+        unread: Vec::new(),
     };
-    let mut command = Command::new(env.clone(), policy.clone(), probed);
-    command
-        .survey(|policy, world| sources(policy, world, &network, probed))
-        .await?;
-    let is_essential = |source: &Source| {
-        matches!(
-            source,
-            Source::Cluster | Source::Backend(_) | Source::Namespace(_)
-        )
-    };
-    if let Some((_, error)) = command.errors().find(|(source, _)| is_essential(source)) {
-        return Err(error.clone());
-    }
-    let mut world = command.driver.world().clone();
-    let now = env.now();
-    while env.read_log(|seen, at| _ = evidence::note(&mut world, seen, Origin::Log, at, now)) {}
-    let stored = events::backlog(api, |seen, count, last| {
-        evidence::note(
-            &mut world,
-            seen,
-            Origin::Event(count),
-            now.tick_at(last),
-            now,
-        );
-    });
-    optional("Events", stored.await, &mut warnings);
-    let rejections = optional(
-        "the API server's metrics",
-        extras::rejections(api).await,
-        &mut warnings,
-    );
-    let kyverno = optional(
-        "Kyverno's policies",
-        extras::kyverno(api).await,
-        &mut warnings,
-    );
+    let (examined, kyverno) = examination
+        .carry_out(env)
+        .await
+        .map_err(CommandError::cannot_tell)?;
+    let (world, flagged) = (&examined.world, &policy.recovery_namespaces);
 
-    let now = env.now();
-    let findings = predict(&policy, &mut world, now);
-    let extras = Extras {
-        network,
-        rejections,
-    };
-    let stops = proof::proven_stops(&policy, &world);
-    let unproven = proof::unproven(&stops, &world);
+    report.probed = examination.dials;
+    report.warnings.extend(
+        examination
+            .unread
+            .iter()
+            .map(|(what, error)| assessment::cannot_read(what, error)),
+    );
+    report
+        .warnings
+        .extend(namespaces::absent(flagged, world).map(conditions::absent));
+    report.warnings.extend(
+        world
+            .ledger()
+            .pause_at(env.now().unix)
+            .map(|pause| conditions::paused(pause.until)),
+    );
+    let stops = proof::proven_stops(policy, world);
+    let unproven = proof::unproven(&stops, world);
     if !unproven.is_empty() {
-        warnings.push(conditions::unproven(&unproven));
+        report.warnings.push(conditions::unproven(&unproven));
     }
-    warnings
-        .extend(namespaces::absent(&policy.recovery_namespaces, &world).map(conditions::absent));
-    let row = |placed: Placed| {
-        let finding = findings.iter().find(|finding| finding.id == placed.id())?;
-        row(placed, finding, &extras, &policy, &world, now)
-    };
-    let stopped = stops.iter().filter_map(|stop| {
-        let mark = proof::mark_of(stop, world.deployment(&stop.deployment)?)?;
-        Some(Stopped {
+    let is_named = |name: &String| args.names.iter().any(|glob| glob.matches(name));
+    for stop in stops
+        .iter()
+        .filter(|stop| args.names.is_empty() || stop.names.iter().any(is_named))
+    {
+        let mark = world
+            .deployment(&stop.deployment)
+            .and_then(|deployment| proof::mark_of(stop, deployment));
+        report.stopped.extend(mark.map(|mark| Stopped {
             deployment: stop.deployment.to_string(),
             replicas: stop.replicas,
             until: rfc3339(mark.until),
-        })
-    });
-    let suggestions = risk::suggestions(&policy.recovery_namespaces, &world, &extras.network);
-    Ok(Report {
-        webhooks: world.webhooks().filter_map(row).collect(),
-        probed,
-        stopped: stopped.collect(),
-        recovery_namespaces: suggestions.into_iter().map(Into::into).collect(),
-        kyverno: kyverno.map(|found| Kyverno {
-            policies: found.policies,
-            not_ready: found.not_ready,
-            not_ready_names: found.not_ready_names,
-        }),
-        warnings,
-    })
-}
-
-fn optional<T: Default>(what: &str, result: Result<T, ApiError>, warnings: &mut Vec<String>) -> T {
-    result
-        .inspect_err(|error| warnings.push(assessment::cannot_read(what, error)))
-        .unwrap_or_default()
-}
-
-/// All that the agent would read if every webhook were named.
-fn sources(
-    policy: &Policy,
-    world: &World,
-    network: &[Namespace],
-    probed: bool,
-) -> BTreeSet<Source> {
-    let mut sources = proof::sources(policy, world);
-    sources.insert(Source::Cluster);
-    sources.extend(network.iter().cloned().map(Source::Namespace));
-    for Placed { webhook, .. } in world.webhooks() {
-        sources.extend(causes::basics(webhook, policy, world));
-        sources.extend(causes::needs(webhook, policy, world));
-        let Some(backend) = world.serving(&webhook.target.address) else {
-            continue;
-        };
-        if probed {
-            sources.extend(backend.cluster_ip().map(Source::Route));
-        }
-        if backend.lacks_endpoints() {
-            sources.extend(backend.pods.clone().map(Source::Pods));
-        }
+        }));
     }
-    sources
-}
-
-fn row(
-    placed: Placed,
-    finding: &Finding,
-    extras: &Extras,
-    policy: &Policy,
-    world: &World,
-    now: Now,
-) -> Option<Row> {
-    let webhook = placed.webhook;
-    let backend = world.serving(&finding.backend)?;
-    let is_in_cluster = !matches!(backend.wiring, Wiring::Host { .. });
-    let shared_node = backend
-        .ready
-        .first()
-        .filter(|first| backend.ready.iter().all(|node| node == *first));
-    let certificate = match finding.probe {
-        Some(Probe::Passed { certificate_expiry }) => certificate_expiry,
-        _ => None,
-    };
-    // During a rotation a bundle holds the old CA and the new, and the later one counts.
-    let authorities =
-        tls::certificates(&from_base64(&webhook.target.ca_bundle).unwrap_or_default());
-    let bundle = authorities.iter().filter_map(tls::expiry).max();
-    let is_soon = |expiry: i64| seconds_between(now.unix, expiry) < EXPIRES_SOON;
-    let denials = world.denials.get(&webhook.name);
-    let count = denials
-        .map(|seen| seen.count)
-        .max(extras.rejections.get(&webhook.name).copied());
-    let can_be_drained = is_in_cluster && (shared_node.is_some() || backend.ready.is_empty());
-    let reason: Vec<String> = std::iter::once(findings::reason(finding, policy))
-        .chain(findings::obstacle(finding))
-        .collect();
-    Some(Row {
-        id: finding.id.clone(),
-        state: finding.state,
-        reason: reason.join("; "),
-        failure_policy: webhook.failure_policy.clone(),
-        backend: finding.backend.to_string(),
-        agent_would: assessment::agent_would(finding),
-        opening: finding
-            .opening
-            .as_ref()
-            .map(|opening| opening.entry(now.unix)),
-        ready_replicas: is_in_cluster.then_some(backend.ready.len()),
-        shared_node: shared_node.filter(|node| !node.is_empty()).cloned(),
-        certificate_expiry: certificate.map(rfc3339),
-        ca_bundle_expiry: bundle.map(rfc3339),
-        expires_soon: certificate.is_some_and(is_soon) || bundle.is_some_and(is_soon),
-        cold_start: risk::cold_start(webhook, &policy.recovery_namespaces, &extras.network, world)
-            .filter(|_| is_in_cluster)
+    report.recovery_namespaces.extend(
+        risk::suggestions(flagged, world, &examined.guessed)
+            .into_iter()
             .map(Into::into),
-        drain: risk::drain(webhook, world)
-            .filter(|_| can_be_drained)
-            .map(Into::into),
-        denials: count.map(|count| Denials {
-            count,
-            latest: denials.map(|seen| seen.text.clone()),
-        }),
-    })
+    );
+    report.kyverno = kyverno.map(|found| Kyverno {
+        policies: found.policies,
+        not_ready: found.not_ready,
+        not_ready_names: found.not_ready_names,
+    });
+    Ok(examined)
 }

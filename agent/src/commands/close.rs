@@ -8,6 +8,7 @@ use std::{
 
 use unwedge_core::{
     causes,
+    gather::Gather,
     intent::{
         Intent,
         close::{self, CloseIntent, Request},
@@ -171,7 +172,7 @@ fn open_webhooks(intent: &CloseIntent, world: &World) -> Open {
         .filter(|placed| intent.webhooks.contains(&placed.id()));
     chosen
         .filter_map(|placed| Some((placed.id(), !Phase::of(placed).opening()?.is_manual())))
-        .collect()
+        .gather()
 }
 
 async fn warn_of_reopening<E: Environment>(

@@ -7,7 +7,7 @@ use unwedge_core::{
         Intent,
         open::{self, OpenIntent, Selection, Stopping},
     },
-    model::{Glob, Namespace, Remedy},
+    model::{Glob, Namespace, Remedy, User},
     policy::Policy,
     progress::{self, Awaited},
     timing::{AGENT_ANSWER, COMMAND_LIMIT},
@@ -146,7 +146,13 @@ impl OpeningArgs {
     /// Says what will go unenforced.
     pub fn propose<E: Environment>(&self, env: &E, command: &Command<E>, selection: &Selection) {
         let world = command.driver.world();
-        env.lines(proposal::lines(selection, self.remedy, self.length, &world));
+        env.lines(proposal::lines(
+            selection,
+            self.remedy,
+            self.length,
+            command.user().as_ref(),
+            &world,
+        ));
     }
 
     pub async fn rehearse<E: Environment>(
@@ -181,7 +187,7 @@ impl OpeningArgs {
     fn intent(
         &self,
         env: &impl Environment,
-        user: Option<String>,
+        user: Option<User>,
         selection: Selection,
     ) -> OpenIntent {
         OpenIntent {

@@ -1,6 +1,6 @@
 //! `unwedge run`
 
-use std::{net::SocketAddr, rc::Rc};
+use std::{net::SocketAddr, path::PathBuf, rc::Rc};
 
 use super::{
     args::{self, ConnectionArgs, NodeArgs, PolicyArgs},
@@ -15,6 +15,9 @@ pub struct RunArgs {
     /// Serve Prometheus metrics on this address, such as :9772 or 127.0.0.1:9772 [default: off]
     #[arg(long, value_name = "ADDRESS", value_parser = args::listen_address)]
     metrics_addr: Option<SocketAddr>,
+    /// Follow the API server's audit log too, to name each refused write and who made it
+    #[arg(long, value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
     /// How to write the log
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,

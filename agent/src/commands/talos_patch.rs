@@ -1,6 +1,9 @@
 //! `unwedge talos-patch`
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::Parser;
 use unwedge_kube::{access::Server, file, text::rfc3339};
@@ -46,6 +49,9 @@ pub struct TalosPatchArgs {
     /// From 1.14 on, print the new documents instead of the v1alpha1 fields
     #[arg(long, value_name = "VERSION", default_value = "1.12")]
     talos_version: Dialect,
+    /// Mount the API server's audit log, so that the agent names each refused write. It adds CAP_DAC_OVERRIDE
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = talos::AUDIT_LOG, requires = "image")]
+    audit_log: Option<String>,
     /// Flags for `unwedge run`
     #[arg(
         trailing_var_arg = true,
@@ -56,10 +62,16 @@ pub struct TalosPatchArgs {
 }
 
 pub fn run(env: &(impl Clock + Terminal), args: &TalosPatchArgs) -> Exit {
+    let mut flags = args.agent_flags.clone();
+    flags.extend(
+        args.audit_log
+            .iter()
+            .map(|path| format!("--audit-log={path}")),
+    );
     let settings = args
         .image
         .as_ref()
-        .map(|image| settings(image, &args.agent_flags))
+        .map(|image| settings(image, &flags))
         .transpose()?;
     let secrets = args
         .secrets
@@ -144,6 +156,24 @@ pub fn settings(image: &str, flags: &[String]) -> Result<Settings, CommandError>
     if let Some(url) = &given.server {
         Server::parse(url, None).map_err(|error| CommandError::Usage(error.to_string()))?;
     }
-    Settings::new(image, flags, run.policy.powers())
-        .map_err(|error| CommandError::Usage(error.to_string()))
+    let mut settings = Settings::new(image, flags, run.policy.powers())
+        .map_err(|error| CommandError::Usage(error.to_string()))?;
+    if let Some(file) = &run.audit_log {
+        // Any other mount could hide the image's own files, or show the agent a key.
+        let directory = file.parent().filter(|path| {
+            path.starts_with("/var/log")
+                && path.components().count() > 3
+                && !file.iter().any(|part| part == "..")
+        });
+        let directory = directory
+            .filter(|path| !path.starts_with("/var/log/pods"))
+            .and_then(Path::to_str);
+        let misplaced = || {
+            CommandError::Usage(
+                "the audit log must be in a folder of its own under /var/log".into(),
+            )
+        };
+        settings.audit_directory = Some(directory.ok_or_else(misplaced)?.into());
+    }
+    Ok(settings)
 }

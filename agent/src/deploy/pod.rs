@@ -26,6 +26,7 @@ pub struct Settings {
     flags: Vec<String>,
     pub powers: Powers,
     pub api_port: u16,
+    pub audit_directory: Option<String>,
 }
 
 impl Settings {
@@ -37,6 +38,7 @@ impl Settings {
                 flags: flags.to_vec(),
                 powers,
                 api_port: API_PORT,
+                audit_directory: None,
             }),
             Err(why) => Err(InvalidImage { image, why }),
         }
@@ -154,6 +156,12 @@ pub fn spec(settings: &Settings, credential: Credential) -> Value {
         named("pod-logs", host_path("/var/log/pods")),
         named("bpffs", host_path("/sys/fs/bpf")),
     ];
+    volumes.extend(
+        settings
+            .audit_directory
+            .iter()
+            .map(|path| named("audit-log", host_path(path))),
+    );
     if let Some(wanted) = &credential.issuer {
         containers.push(issuer(settings, wanted));
         volumes.push(named("authority", host_path(wanted.authority)));
@@ -184,16 +192,23 @@ fn agent(settings: &Settings, credential_flags: &[String]) -> Value {
         0,
     );
     // The default seccomp profile allows bpf(2) only with CAP_BPF.
-    agent["securityContext"]["capabilities"]["add"] = json!(["BPF"]);
+    let mut capabilities = vec!["BPF"];
+    let mut mounts = vec![
+        read_only("credential", Credential::MOUNT),
+        read_only("pod-logs", "/var/log/pods"),
+        read_only("bpffs", "/sys/fs/bpf"),
+    ];
+    if let Some(directory) = &settings.audit_directory {
+        // It belongs to the API server's user alone.
+        capabilities.push("DAC_OVERRIDE");
+        mounts.push(read_only("audit-log", directory));
+    }
+    agent["securityContext"]["capabilities"]["add"] = json!(capabilities);
     agent["env"] =
         json!([{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]);
     agent["resources"] =
         json!({"requests": {"cpu": "5m", "memory": "12Mi"}, "limits": {"memory": "128Mi"}});
-    agent["volumeMounts"] = json!([
-        read_only("credential", Credential::MOUNT),
-        read_only("pod-logs", "/var/log/pods"),
-        read_only("bpffs", "/sys/fs/bpf"),
-    ]);
+    agent["volumeMounts"] = json!(mounts);
     agent
 }
 

@@ -53,6 +53,8 @@ pub struct Patch {
     pub kubeconfig: Option<String>,
 }
 
+pub const AUDIT_LOG: &str = "/var/log/audit/kube/kube-apiserver.log";
+
 /// The controller manager's directory has the issuing CA, and belongs to its user.
 const ISSUER: Issuer = Issuer {
     authority: "/system/secrets/kubernetes/kube-controller-manager",

@@ -16,7 +16,7 @@ use unwedge_core::{
     finding::Finding,
     history::Chronicle,
     intent::Intent,
-    model::{Kind, Source, World},
+    model::{Kind, Source, User, World},
     policy::Policy,
     progress::{Awaited, Failure, Pending},
     recovery::Nudge,
@@ -49,7 +49,7 @@ pub struct Command<E> {
     errors: BTreeMap<Source, ReadError>,
     output: Output<E>,
     /// The person's Kubernetes user, once it is known.
-    user: Rc<RefCell<Option<String>>>,
+    user: Rc<RefCell<Option<User>>>,
     tasks: Vec<Task>,
 }
 
@@ -94,13 +94,12 @@ impl<E: Environment> Command<E> {
     /// up, so nothing waits for it.
     pub fn identify(&mut self) {
         let (shared, user) = (self.driver.shared.clone(), self.user.clone());
-        user.replace(
-            shared
-                .env
-                .api()
-                .connection()
-                .and_then(|connection| connection.user),
-        );
+        let subject = shared
+            .env
+            .api()
+            .connection()
+            .and_then(|connection| connection.subject);
+        user.replace(subject.map(|(name, groups)| User { name, groups }));
         if self.user().is_some() {
             return;
         }
@@ -115,7 +114,7 @@ impl<E: Environment> Command<E> {
         }));
     }
 
-    pub fn user(&self) -> Option<String> {
+    pub fn user(&self) -> Option<User> {
         self.user.borrow().clone()
     }
 
@@ -260,7 +259,7 @@ impl<E: Environment> Command<E> {
             ..
         } = self.output;
         if let Some(user) = self.user.take() {
-            shared.chronicle.borrow_mut().sign(&user);
+            shared.chronicle.borrow_mut().sign(&user.name);
         }
         let send_all = async {
             for event in &unsent {

@@ -61,7 +61,7 @@ pub async fn sign_off<E: Environment>(shared: &Shared<E>, policy: &Policy) {
 fn compose<E: Environment>(shared: &Shared<E>, policy: &Policy) -> Option<Heartbeat> {
     let missing = shared.missing.borrow().clone()?;
     let problems = shared.problems.borrow();
-    let unread = [Job::Log, Job::Events, Job::Maps]
+    let unread = [Job::Log, Job::AuditLog, Job::Events, Job::Maps]
         .into_iter()
         .filter_map(|job| problems.get(&job));
     let optional = missing

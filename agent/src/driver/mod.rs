@@ -9,8 +9,10 @@
 
 pub mod agent;
 pub mod command;
+pub mod examination;
 mod executor;
 mod heartbeat;
+pub mod hindrances;
 pub mod historian;
 pub mod inquiry;
 mod nudges;
@@ -18,6 +20,7 @@ mod reporter;
 mod self_test;
 mod shared;
 mod sources;
+mod trials;
 mod verdicts;
 mod watches;
 

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use tokio::{sync::watch, time::sleep};
 use unwedge_core::{
+    gather::Gather,
     model::{Address, Namespace},
     recovery::Nudge,
     timing::{SLOW_RETRY, SWEEP_INTERVAL},
@@ -96,7 +97,7 @@ impl<'a, E: Environment> Nudger<'a, E> {
         let own: Vec<Sleeper> = backends.iter().filter_map(stuck::service_of).collect();
         // These are the point of it, so no newer nudge cuts them short.
         let mut result = Self::new(self.env).wake_all(&own, Duration::ZERO).await;
-        let first: BTreeSet<_> = backends.iter().filter_map(Address::namespace).collect();
+        let first: BTreeSet<_> = backends.iter().filter_map(Address::namespace).gather();
         for namespace in namespaces
             .intersection(&first)
             .chain(namespaces.difference(&first))

@@ -21,7 +21,10 @@ use unwedge_kube::ApiError;
 
 use crate::{
     environment::Environment,
-    observe::evidence::{self, Evidence, Origin},
+    observe::{
+        evidence::Evidence,
+        sightings::{self, Origin},
+    },
     permissions::{Ability, Missing},
     render::{
         line::Line,
@@ -146,7 +149,7 @@ impl<E: Environment> Shared<E> {
     }
 
     pub fn note(&self, evidence: Evidence, origin: Origin, at: Tick) {
-        if evidence::note(
+        if sightings::note(
             &mut self.world.borrow_mut(),
             evidence,
             origin,

@@ -7,10 +7,11 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use serde::Deserialize;
+
 use serde_json::Value;
 use unwedge_core::{
     blocking::rules::{Place, Request, rule_matches},
+    gather::Gather,
     model::{Backend, Kind, Labels, Placed, Tick, WebhookId, World},
     report::{Account, Doubt, Gap, Item, ObjectId, Outcome, Passage, Skip, Verdict, Window},
     timing::{RETRY, SETTLE},
@@ -54,7 +55,7 @@ pub async fn add(
             name: None,
             ..write.object.clone()
         })
-        .collect();
+        .gather();
     let mut by_object: BTreeMap<(ObjectId, Rc<str>), Vec<Passage>> = BTreeMap::new();
     for write in writes {
         let key = (write.object.clone(), write.subresource.clone());
@@ -126,7 +127,8 @@ impl<E: Environment> Judge<'_, E> {
         let created = meta["creationTimestamp"]
             .as_str()
             .and_then(parse_rfc3339_micros);
-        let labels = Labels::deserialize(&meta["labels"]).unwrap_or_default();
+        let labels: Labels =
+            serde_json::from_slice(meta["labels"].to_string().as_bytes()).unwrap_or_default();
         let has_survived = |write: &Passage| created.is_some_and(|created| created <= write.to);
         let labels_of = |write: &Passage| has_survived(write).then_some(&labels);
         // It is still there, so that was a dry run. One made in the same second may be its successor.
@@ -141,7 +143,7 @@ impl<E: Environment> Judge<'_, E> {
         let skipped: BTreeSet<&WebhookId> = writes
             .iter()
             .flat_map(|write| self.window.skipped(write, labels_of(write)))
-            .collect();
+            .gather();
         let is_live = |write: &Passage| {
             write.operation != "DELETE" && (has_survived(write) || found.is_err())
         };

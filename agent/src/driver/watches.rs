@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     environment::Environment,
-    observe::{deployments, events, evidence::Origin},
+    observe::{deployments, events},
     render::problems::{self, Job},
     resources::configurations::list_path,
 };
@@ -35,10 +35,15 @@ pub async fn log<E: Environment>(shared: Rc<Shared<E>>) {
                 .err()
                 .map(|error| problems::failed(Job::Log, &error));
             shared.set_problem(Job::Log, problem);
+            let error = shared.env.scan_audit_log().err();
+            shared.set_problem(
+                Job::AuditLog,
+                error.map(|error| problems::failed(Job::AuditLog, &error)),
+            );
         }
         if shared
             .env
-            .read_log(|evidence, at| shared.note(evidence, Origin::Log, at))
+            .read_log(|evidence, origin, at| shared.note(evidence, origin, at))
         {
             tokio::task::yield_now().await;
         } else {
@@ -138,8 +143,8 @@ pub async fn events<E: Environment>(shared: Rc<Shared<E>>) {
         let Some(version) = shared.check(Job::Events, events::current_version(api).await) else {
             return;
         };
-        let live = events::follow(api, &version, |seen| {
-            shared.note(seen, Origin::Event(1), shared.env.now().tick)
+        let live = events::follow(api, &version, |(seen, origin)| {
+            shared.note(seen, origin, shared.env.now().tick)
         });
         let ended = tokio::select! {
             biased;
@@ -166,10 +171,10 @@ async fn catch_up<E: Environment>(shared: &Shared<E>, coverage: &Coverage) -> In
         sleep(EVENT_BACKLOG.saturating_sub(since_last)).await;
         let read_at = retry(SLOW_RETRY, async || {
             let now = shared.env.now();
-            let read = events::backlog(shared.env.api(), |seen, count, last| {
+            let read = events::backlog(shared.env.api(), |seen, origin, last| {
                 let at = now.tick_at(last);
                 if Some(at) > coverage.until.get() {
-                    shared.note(seen, Origin::Event(count), at);
+                    shared.note(seen, origin, at);
                 }
             });
             shared.check(Job::Events, read.await)?;

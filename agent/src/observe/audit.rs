@@ -11,11 +11,12 @@ use std::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use unwedge_core::{
-    model::User,
+    model::{Refused, User},
     report::{Gap, ObjectId, Passage, Window, Writer},
 };
 use unwedge_kube::text::{clip, parse_rfc3339_micros};
 
+use super::evidence::{Evidence, in_client_error};
 use crate::{
     inputs::{self, InputError},
     lines::Lines,
@@ -23,7 +24,7 @@ use crate::{
 
 /// A line at the level RequestResponse holds an object twice.
 const LINE_LIMIT: usize = 4 << 20;
-const CHUNK: usize = 64 << 10;
+
 const NAME_LIMIT: usize = 512;
 const MOST_SERVERS: usize = 100;
 const CONNECTIONS: [&str; 4] = ["exec", "attach", "portforward", "proxy"];
@@ -62,12 +63,13 @@ struct Part {
     namespace: String,
     name: String,
     code: u16,
+    message: String,
     webhook: String,
     metadata: Option<Box<Part>>,
 }
 
 fn part(json: Option<&RawValue>) -> Part {
-    json.and_then(|json| serde_json::from_str(json.get()).ok())
+    json.and_then(|json| serde_json::from_slice(json.get().as_bytes()).ok())
         .unwrap_or_default()
 }
 
@@ -120,6 +122,35 @@ impl Line<'_> {
         })
     }
 
+    /// What a webhook did to it, if one refused it. Only the start of the message counts, since a tenant can
+    /// get text into the rest.
+    pub fn refusal(&self) -> Option<(Evidence, Refused)> {
+        let message = part(self.response_status).message;
+        let heads = [
+            "Internal error occurred: failed calling webhook ",
+            "admission webhook ",
+        ];
+        if !heads.iter().any(|head| message.starts_with(head)) || self.uri.contains("dryRun=All") {
+            return None;
+        }
+        let (target, by) = (
+            part(self.object_ref),
+            part(self.impersonated_user.or(Some(self.user))).username,
+        );
+        let text = |text: &str| (!text.is_empty()).then(|| clip(text, 253));
+        let refused = Refused {
+            verb: clip(&self.verb, 20),
+            resource: format!("{}/{}", target.resource, target.subresource)
+                .trim_end_matches('/')
+                .into(),
+            namespace: text(&target.namespace).filter(|_| target.resource != "namespaces"),
+            name: text(&target.name),
+            is_by_person: !by.starts_with("system:"),
+            by: clip(&by, 253),
+        };
+        Some((in_client_error(&message)?, refused))
+    }
+
     fn writer(&self) -> Writer {
         let Part {
             username, groups, ..
@@ -149,13 +180,19 @@ impl Line<'_> {
     pub fn seen_by(&self) -> Vec<String> {
         let parsed = self
             .annotations
-            .and_then(|json| serde_json::from_str(json.get()).ok());
+            .and_then(|json| serde_json::from_slice(json.get().as_bytes()).ok());
         let annotations: BTreeMap<String, String> = parsed.unwrap_or_default();
         let marks = annotations
             .iter()
             .filter(|(key, _)| key.starts_with(MUTATION));
         marks
-            .filter_map(|(_, mark)| Some(serde_json::from_str::<Part>(mark).ok()?.webhook))
+            .filter_map(|(_, mark)| {
+                Some(
+                    serde_json::from_slice::<Part>(mark.as_bytes())
+                        .ok()?
+                        .webhook,
+                )
+            })
             .collect()
     }
 }
@@ -187,7 +224,7 @@ impl Logs {
     pub fn read(
         &mut self,
         file: &str,
-        mut text: impl Read,
+        text: impl Read,
         window: &Window,
         mut visit: impl FnMut(Passage, &[String]),
     ) -> io::Result<()> {
@@ -201,14 +238,10 @@ impl Logs {
                 first.get_or_insert(number);
             }
         };
-        let (mut lines, mut chunk) = (Lines::new(LINE_LIMIT), vec![0; CHUNK]);
-        let is_cut = loop {
-            match text.read(&mut chunk) {
-                Ok(0) => break false,
-                Ok(size) => lines.feed(chunk.get(..size).unwrap_or_default(), &mut take),
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break true,
-                Err(error) => return Err(error),
-            }
+        let mut lines = Lines::new(LINE_LIMIT);
+        let is_cut = match inputs::chunks(text, |chunk| lines.feed(chunk, &mut take)) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => true,
+            read => read.map(|()| false)?,
         };
         take(&lines.finish());
         if events == 0 && unread > 0 {

@@ -12,20 +12,30 @@ pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError
             name,
             port,
         } => (namespace, name, *port),
-        Address::Url(authority) => {
-            let wiring = match Server::parse(authority, None) {
-                Ok(Server { host, port, .. }) => Wiring::Host { host, port },
-                Err(_) => Wiring::Undialable(Undialable::MalformedUrl),
-            };
-            return Ok(Backend {
-                wiring,
-                ..Backend::default()
-            });
-        }
+        Address::Url(authority) => return Ok(of_url(authority)),
     };
     let Some(service) = api.find::<Service>(&Service::path(namespace, name)).await? else {
         return Ok(Backend::default());
     };
+    Ok(of_service(
+        &service,
+        port,
+        ready_endpoints(api, &service).await?,
+    ))
+}
+
+pub fn of_url(authority: &str) -> Backend {
+    let wiring = match Server::parse(authority, None) {
+        Ok(Server { host, port, .. }) => Wiring::Host { host, port },
+        Err(_) => Wiring::Undialable(Undialable::MalformedUrl),
+    };
+    Backend {
+        wiring,
+        ..Backend::default()
+    }
+}
+
+pub fn of_service(service: &Service, port: u16, ready: Vec<String>) -> Backend {
     let has_port = service.spec.ports.iter().any(|listed| listed.port == port);
     let wiring = match service.address(port) {
         _ if !service.spec.external_name.is_empty() => Wiring::Host {
@@ -36,12 +46,12 @@ pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError
         Some(_) if !has_port => Wiring::Undialable(Undialable::PortMissing),
         Some(ip) => Wiring::ClusterIp(ip),
     };
-    Ok(Backend {
+    Backend {
         wiring,
-        ready: ready_endpoints(api, &service).await?,
+        ready,
         pods: service.pods(),
         slice_labels: service.slice_labels(),
-    })
+    }
 }
 
 /// The node of each ready endpoint, in the family of the ClusterIP.

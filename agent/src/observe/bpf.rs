@@ -187,7 +187,7 @@ struct Entry<'a> {
 
 /// Reads `["0x0a", ...]`.
 fn bytes(array: &RawValue) -> Option<Vec<u8>> {
-    let texts: Vec<&str> = serde_json::from_str(array.get()).ok()?;
+    let texts: Vec<&str> = serde_json::from_slice(array.get().as_bytes()).ok()?;
     texts
         .iter()
         .map(|text| u8::from_str_radix(text.strip_prefix("0x")?, 16).ok())

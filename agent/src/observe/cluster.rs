@@ -10,7 +10,7 @@ use unwedge_kube::{Api, ApiError, Request, collection, text::parse_rfc3339};
 use super::backend::ready_endpoints;
 use crate::resources::objects::{Object, Service, StatusCondition};
 
-pub const DNS_SELECTOR: &str = "k8s-app=kube-dns";
+const DNS_SELECTOR: &str = "k8s-app=kube-dns";
 
 /// After this many nodes without a ready one, the rest are taken to be no better.
 const MOST_UNREADY: usize = 200;

@@ -1,13 +1,8 @@
 //! The resources that the server has.
 
 use serde::Deserialize;
-use unwedge_kube::{Api, ApiError, encode, root};
-
-pub struct Served {
-    pub group: String,
-    pub version: String,
-    pub resource: String,
-}
+use unwedge_core::trial::Creatable;
+use unwedge_kube::{Api, ApiError, root};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -33,17 +28,9 @@ struct Listing {
 #[serde(default)]
 struct Resource {
     name: String,
+    kind: String,
+    namespaced: bool,
     verbs: Vec<String>,
-}
-
-impl Served {
-    pub fn list_path(&self) -> String {
-        format!(
-            "{}/{}",
-            root(&self.group, &self.version),
-            encode(&self.resource)
-        )
-    }
 }
 
 /// The core group first.
@@ -59,22 +46,30 @@ pub async fn groups(api: &impl Api) -> Result<Vec<Group>, ApiError> {
 }
 
 /// Each resource that stores objects, in the best version that has it.
-pub async fn resources(api: &impl Api, group: &Group) -> Result<Vec<Served>, ApiError> {
-    let mut found: Vec<Served> = Vec::new();
+pub async fn resources(api: &impl Api, group: &Group) -> Result<Vec<Creatable>, ApiError> {
+    let mut found: Vec<Creatable> = Vec::new();
     for Version { version } in &group.versions {
         let listing: Listing = api
             .find(&root(&group.name, version))
             .await?
             .unwrap_or_default();
-        for Resource { name, verbs } in listing.resources {
+        for Resource {
+            name,
+            kind,
+            namespaced,
+            verbs,
+        } in listing.resources
+        {
             let stores = ["create", "list"]
                 .iter()
                 .all(|verb| verbs.iter().any(|has| has == verb));
             if stores && !found.iter().any(|known| known.resource == name) {
-                found.push(Served {
+                found.push(Creatable {
                     group: group.name.clone(),
                     version: version.clone(),
                     resource: name,
+                    kind,
+                    is_namespaced: namespaced,
                 });
             }
         }

@@ -1,13 +1,16 @@
 //! Evidence from Warning Events.
 
 use serde::{Deserialize, de::IgnoredAny};
-use unwedge_core::timing::WATCH;
+use unwedge_core::{model::Refused, timing::WATCH};
 use unwedge_kube::{
     Api, ApiError, Page, Request, Stream,
     text::{clip, parse_rfc3339},
 };
 
-use super::evidence::{Evidence, in_client_error};
+use super::{
+    evidence::{Evidence, in_client_error},
+    sightings::Origin,
+};
 use crate::lines::Lines;
 
 const PAGE: usize = 250;
@@ -17,6 +20,9 @@ const LINE_LIMIT: usize = 256 << 10;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Event {
+    metadata: Named,
+    involved_object: Named,
+    reason: String,
     message: String,
     count: usize,
     last_timestamp: Option<String>,
@@ -31,16 +37,66 @@ struct Series {
     last_observed_time: Option<String>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    kind: String,
+    namespace: String,
+    name: String,
+}
+
+impl Event {
+    fn origin(&self, count: usize) -> Origin {
+        let Named { kind, name, .. } = &self.involved_object;
+        let refused = refused_by_controller(&self.reason, kind, &self.metadata.namespace, name);
+        Origin::Event { count, refused }
+    }
+}
+
+/// The write that a controller's reason, on an Event or a condition of this object, tells of.
+pub fn refused_by_controller(
+    reason: &str,
+    kind: &str,
+    namespace: &str,
+    name: &str,
+) -> Option<Refused> {
+    let (verb, resource) = match reason {
+        "FailedCreate" if kind == "CronJob" => ("create", "jobs"),
+        "FailedCreate" => ("create", "pods"),
+        "FailedDelete" => ("delete", "pods"),
+        "FailedScheduling" => ("create", "pods/binding"),
+        "FailedMount" => ("create", "serviceaccounts/token"),
+        "ReplicaSetCreateError" => ("create", "replicasets"),
+        "FailedToUpdateEndpointSlices" => ("write", "endpointslices"),
+        "FailedToCreateEndpoint" | "FailedToUpdateEndpoint" => ("write", "endpoints"),
+        _ => ("write", "something"),
+    };
+    (!kind.is_empty()).then(|| Refused {
+        verb: verb.into(),
+        resource: resource.into(),
+        namespace: Some(namespace.into()),
+        name: None,
+        by: clip(&format!("the controller of {kind} {name}"), 120),
+        is_by_person: false,
+    })
+}
+
 fn warnings() -> Request {
     Request::get("/api/v1/events").with("fieldSelector", "type=Warning")
 }
 
-/// Visits the stored evidence, with its count and its last time.
+/// Visits the stored evidence, with its last time.
 pub async fn backlog(
     api: &impl Api,
-    mut visit: impl FnMut(Evidence, usize, i64),
+    mut visit: impl FnMut(Evidence, Origin, i64),
 ) -> Result<(), ApiError> {
     api.each(warnings(), PAGE, |event: Event| {
+        let origin = event.origin(
+            event
+                .count
+                .max(event.series.as_ref().map_or(1, |series| series.count))
+                .max(1),
+        );
         let series = event.series.unwrap_or_default();
         let times = [
             series.last_observed_time,
@@ -54,7 +110,7 @@ pub async fn backlog(
                 .filter_map(|time| parse_rfc3339(time))
                 .max()
         {
-            visit(evidence, event.count.max(series.count).max(1), last);
+            visit(evidence, origin, last);
         }
     })
     .await
@@ -72,7 +128,7 @@ pub async fn current_version(api: &impl Api) -> Result<String, ApiError> {
 pub async fn follow(
     api: &impl Api,
     version: &str,
-    mut visit: impl FnMut(Evidence),
+    mut visit: impl FnMut((Evidence, Origin)),
 ) -> Result<(), ApiError> {
     let request = warnings()
         .with("watch", "true")
@@ -93,7 +149,7 @@ pub async fn follow(
     Ok(())
 }
 
-pub fn read_watch_line(line: &[u8]) -> Result<Option<Evidence>, ApiError> {
+pub fn read_watch_line(line: &[u8]) -> Result<Option<(Evidence, Origin)>, ApiError> {
     #[derive(Deserialize)]
     struct Change {
         r#type: String,
@@ -103,7 +159,9 @@ pub fn read_watch_line(line: &[u8]) -> Result<Option<Evidence>, ApiError> {
         return Ok(None);
     };
     match r#type.as_str() {
-        "ADDED" | "MODIFIED" => Ok(in_client_error(&object.message)),
+        "ADDED" | "MODIFIED" => {
+            Ok(in_client_error(&object.message).map(|evidence| (evidence, object.origin(1))))
+        }
         "ERROR" => Err(ApiError::Broken(clip(&object.message, 200))),
         _ => Ok(None),
     }

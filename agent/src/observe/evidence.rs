@@ -1,27 +1,15 @@
 //! What the API server's error messages mean, in the wordings of all its versions.
 
-use unwedge_core::{
-    model::{Lookalike, Now, Sighting, Tick, World},
-    timing::LOOKBACK,
-};
+use unwedge_core::model::Lookalike;
 use unwedge_kube::text::clip;
 
 const TEXT_LIMIT: usize = 200;
-/// Names that no configuration is known to hold are kept only up to this number.
-const MOST_STRANGERS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
     FailedCall { webhook: String, cause: String },
     Denial { webhook: String, message: String },
     Lookalike(Lookalike, String),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
-    Log,
-    /// An Event that stands for this many occurrences.
-    Event(usize),
 }
 
 /// Reads an error as a client received it, wherever it sits in `text`.
@@ -88,11 +76,18 @@ pub fn in_dispatcher_message(message: &str) -> Option<Evidence> {
     })
 }
 
-/// Reads a line of the API server's metrics: a webhook's name and a count of its denials.
-pub fn denials_in_metric(line: &str) -> Option<(&str, usize)> {
-    let (labels, value) = line
-        .strip_prefix("apiserver_admission_webhook_rejection_count{")?
-        .split_once("} ")?;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Counted {
+    Denials,
+    FailedCalls,
+}
+
+/// Reads a line of the API server's metrics: a webhook's name, and a count.
+pub fn in_metric(line: &str) -> Option<(&str, Counted, usize)> {
+    let (family, rest) = line
+        .strip_prefix("apiserver_admission_webhook_")?
+        .split_once('{')?;
+    let (labels, value) = rest.split_once("} ")?;
     let label = |key: &str| {
         labels.split(',').find_map(|pair| {
             pair.strip_prefix(key)?
@@ -100,9 +95,13 @@ pub fn denials_in_metric(line: &str) -> Option<(&str, usize)> {
                 .strip_suffix('"')
         })
     };
+    let counted = match (family, label("error_type")) {
+        ("rejection_count", Some("no_error")) => Counted::Denials,
+        ("rejection_count", _) | ("fail_open_count", _) => Counted::FailedCalls,
+        _ => return None,
+    };
     // Large counts are printed with an exponent.
-    (label("error_type")? == "no_error")
-        .then_some((label("name")?, value.parse::<f64>().ok()? as usize))
+    Some((label("name")?, counted, value.parse::<f64>().ok()? as usize))
 }
 
 pub const LOOKALIKES: [(&str, Lookalike); 6] = [
@@ -164,83 +163,6 @@ fn leading_name(text: &str) -> Option<(String, &str)> {
         .strip_suffix(rest)
         .filter(|name| (1..=253).contains(&name.len()))?;
     Some((name.to_owned(), rest.trim_start_matches(['"', '\\'])))
-}
-
-/// Adds evidence to the world. Returns whether it is news, as opposed to one more of the same.
-pub fn note(world: &mut World, evidence: Evidence, origin: Origin, at: Tick, now: Now) -> bool {
-    if now.since(at) >= LOOKBACK {
-        return false;
-    }
-    let occurrences = if let Origin::Event(count) = origin {
-        count
-    } else {
-        1
-    };
-    match evidence {
-        Evidence::FailedCall { webhook, cause } => {
-            if !world.failures.contains_key(&webhook) && !has_room(world, &webhook, origin, now) {
-                return false;
-            }
-            let failure = world.failures.entry(webhook).or_default();
-            failure.is_in_events |= origin != Origin::Log;
-            if origin == Origin::Log {
-                let is_certificate = ["x509: ", "tls: failed to verify certificate"]
-                    .iter()
-                    .any(|head| cause.starts_with(head));
-                let is_timeout = ["deadline exceeded", "context canceled", "imeout"]
-                    .iter()
-                    .any(|part| cause.contains(part));
-                failure.logged = failure.logged.max(Some(at));
-                failure.logged_certificate_error = failure
-                    .logged_certificate_error
-                    .max(is_certificate.then_some(at));
-                failure.logged_timeout = failure.logged_timeout.max(is_timeout.then_some(at));
-            } else if now.within(failure.logged, LOOKBACK) {
-                // The log has already counted this call, and its text is the more trustworthy.
-                let cause = failure.calls.text.clone();
-                return sight(&mut failure.calls, cause, 0, at);
-            }
-            sight(&mut failure.calls, cause, occurrences, at)
-        }
-        Evidence::Denial { webhook, message } => {
-            (world.denials.contains_key(&webhook) || world.has_webhook(&webhook))
-                && sight(
-                    world.denials.entry(webhook).or_default(),
-                    message,
-                    occurrences,
-                    at,
-                )
-        }
-        Evidence::Lookalike(kind, text) => sight(
-            world.lookalikes.entry(kind).or_default(),
-            text,
-            occurrences,
-            at,
-        ),
-    }
-}
-
-/// Anyone can write an Event, so it must name a real webhook. The log is read before any is known.
-fn has_room(world: &mut World, webhook: &str, origin: Origin, now: Now) -> bool {
-    world
-        .failures
-        .retain(|_, failure| now.since(failure.calls.last) < LOOKBACK);
-    world.has_webhook(webhook) || origin == Origin::Log && world.failures.len() < MOST_STRANGERS
-}
-
-fn sight(seen: &mut Sighting, text: String, occurrences: usize, at: Tick) -> bool {
-    let gap = at.since(seen.last);
-    let first = seen.count == 0 || gap >= LOOKBACK;
-    seen.count = if first {
-        occurrences
-    } else {
-        seen.count.saturating_add(occurrences)
-    };
-    if first || at >= seen.last {
-        seen.last = at;
-        seen.text = text;
-    }
-    first || gap.as_secs() >= 1
 }
 
 #[cfg(test)]

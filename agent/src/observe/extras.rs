@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::Value;
-use unwedge_core::model::Namespace;
+use unwedge_core::{model::Namespace, trial::Creatable};
 use unwedge_kube::{Api, ApiError, Request, Stream};
 
 use super::{
-    cluster::DNS_SELECTOR,
-    discovery::{self, Served},
-    evidence::denials_in_metric,
+    discovery,
+    events::refused_by_controller,
+    evidence::{Counted, Evidence, in_client_error, in_metric},
+    sightings::Origin,
 };
 use crate::{
     lines::Lines,
-    resources::objects::{Meta, Object, Workload},
+    resources::objects::{Meta, Workload, list_of},
 };
 
-/// The namespaces of all that looks like a CNI or cluster DNS. A tenant can be among them.
+/// The namespaces of all that looks like a CNI. A tenant can be among them.
 pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiError> {
     let mut names = BTreeSet::new();
     api.each(
@@ -30,18 +31,20 @@ pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiErr
         },
     )
     .await?;
-    let dns = Request::get("/api/v1/services").with("labelSelector", DNS_SELECTOR);
-    api.each(dns, 100, |service: Object| {
-        names.extend(service.metadata.namespace.parse())
-    })
-    .await?;
     Ok(names.into_iter().collect())
 }
 
-/// A denial of a person's request leaves no Event, but the API server counts it.
-pub async fn rejections(api: &impl Api) -> Result<BTreeMap<String, usize>, ApiError> {
+/// Since the API server started.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub denials: usize,
+    pub failed_calls: usize,
+}
+
+/// By webhook name. A person's refused request leaves no Event, but the API server counts it.
+pub async fn counts(api: &impl Api) -> Result<BTreeMap<String, Counts>, ApiError> {
     let read = async {
-        let mut counts = BTreeMap::<String, usize>::new();
+        let mut counts = BTreeMap::<String, Counts>::new();
         let mut lines = Lines::new(4096);
         let mut stream = api
             .stream(Request {
@@ -51,8 +54,17 @@ pub async fn rejections(api: &impl Api) -> Result<BTreeMap<String, usize>, ApiEr
             .await?;
         while let Some(chunk) = stream.next().await? {
             lines.feed(&chunk, |line| {
-                if let Some((name, count)) = str::from_utf8(line).ok().and_then(denials_in_metric) {
-                    let total = counts.entry(name.to_owned()).or_default();
+                if let Some((name, counted, count)) = str::from_utf8(line).ok().and_then(in_metric)
+                {
+                    let Counts {
+                        denials,
+                        failed_calls,
+                    } = counts.entry(name.to_owned()).or_default();
+                    let total = if counted == Counted::Denials {
+                        denials
+                    } else {
+                        failed_calls
+                    };
                     *total = total.saturating_add(count);
                 }
             });
@@ -62,6 +74,33 @@ pub async fn rejections(api: &impl Api) -> Result<BTreeMap<String, usize>, ApiEr
     tokio::time::timeout(std::time::Duration::from_secs(20), read)
         .await
         .unwrap_or(Err(ApiError::Timeout))
+}
+
+/// Unlike an Event, a Deployment's condition lasts until its controller has succeeded.
+pub async fn standing_failures(
+    api: &impl Api,
+    mut visit: impl FnMut(Evidence, Origin),
+) -> Result<(), ApiError> {
+    api.each(
+        Workload::list(None, "deployments"),
+        Workload::PAGE,
+        |Workload {
+             metadata, status, ..
+         }| {
+            for condition in status.conditions.iter().flatten() {
+                let refused = refused_by_controller(
+                    &condition.reason,
+                    "Deployment",
+                    &metadata.namespace,
+                    &metadata.name,
+                );
+                if let Some(evidence) = in_client_error(&condition.message) {
+                    visit(evidence, Origin::Event { count: 1, refused });
+                }
+            }
+        },
+    )
+    .await
 }
 
 #[derive(Default)]
@@ -86,7 +125,7 @@ pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
         let has_no_readiness = kind.resource.ends_with("deletingpolicies");
         let totals = totals.get_or_insert_default();
         api.each(
-            Request::get(kind.list_path()),
+            Request::get(list_of(&kind, None)),
             100,
             |KyvernoPolicy { metadata, status }| {
                 let mut conditions = status["conditions"].as_array().into_iter().flatten();
@@ -115,7 +154,7 @@ pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
 }
 
 /// The classic kinds and the CEL kinds, as far as they are served. Cleanup policies admit nothing.
-async fn policy_kinds(api: &impl Api) -> Result<Vec<Served>, ApiError> {
+async fn policy_kinds(api: &impl Api) -> Result<Vec<Creatable>, ApiError> {
     let mut kinds = Vec::new();
     for group in discovery::groups(api).await? {
         if matches!(group.name.as_str(), "kyverno.io" | "policies.kyverno.io") {

@@ -11,7 +11,9 @@ use unwedge_core::{
     timing::LOOKBACK,
 };
 
-use super::{evidence::Evidence, log_lines::LogParser};
+use super::{evidence::Evidence, log_lines::LogParser, sightings::Origin};
+
+use crate::inputs::{self, InputError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -121,7 +123,7 @@ impl LogFiles {
     }
 
     /// Reads one chunk of each file that has grown. Returns whether any had.
-    pub fn read(&mut self, now: Now, mut visit: impl FnMut(Evidence, Tick)) -> bool {
+    pub fn read(&mut self, now: Now, mut visit: impl FnMut(Evidence, Origin, Tick)) -> bool {
         let mut grown = false;
         self.followed.retain_mut(|followed| {
             let read = followed.read(now, &mut visit).unwrap_or(false);
@@ -132,8 +134,29 @@ impl LogFiles {
     }
 }
 
+/// Reads a copy of a log to its end.
+pub fn read_copy(
+    path: &Path,
+    now: Now,
+    mut visit: impl FnMut(Evidence, Origin, Tick),
+) -> Result<(), InputError> {
+    let mut parser = LogParser::default();
+    let mut feed = |chunk: &[u8]| {
+        parser.feed(chunk, |evidence, origin, time| {
+            visit(evidence, origin, now.tick_at(time.unwrap_or(now.unix)))
+        })
+    };
+    let read = inputs::open(path).and_then(|text| inputs::chunks(text, &mut feed));
+    feed(b"\n");
+    read.map_err(|error| InputError(path.to_owned(), error))
+}
+
 impl Followed {
-    fn read(&mut self, now: Now, visit: &mut impl FnMut(Evidence, Tick)) -> std::io::Result<bool> {
+    fn read(
+        &mut self,
+        now: Now,
+        visit: &mut impl FnMut(Evidence, Origin, Tick),
+    ) -> std::io::Result<bool> {
         let metadata = self.file.metadata()?;
         let length = metadata.len();
         let earliest = length.saturating_sub(BACKLOG_LIMIT);
@@ -154,8 +177,12 @@ impl Followed {
         chunk.truncate(size);
         self.offset += size as u64;
         // klog's own time has no year or zone, so a plain file is dated by its last write.
-        self.parser.feed(&chunk, |evidence, time| {
-            visit(evidence, now.tick_at(time.unwrap_or(metadata.mtime())))
+        self.parser.feed(&chunk, |evidence, origin, time| {
+            visit(
+                evidence,
+                origin,
+                now.tick_at(time.unwrap_or(metadata.mtime())),
+            )
         });
         Ok(size > 0)
     }

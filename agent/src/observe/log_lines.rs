@@ -1,15 +1,22 @@
-//! From the bytes of a container log to evidence: CRI, Docker or plain lines around klog text or JSON.
+//! From the bytes of a container log to evidence: CRI, Docker or plain lines around klog text or JSON,
+//! or around audit events.
 
 use encoding_rs::UTF_8;
 use memchr::memmem::Finder;
 use serde::Deserialize;
+use unwedge_core::model::Refused;
 use unwedge_kube::text::parse_rfc3339;
 
-use super::evidence::{Evidence, LOOKALIKES, in_dispatcher_message, lookalike};
+use super::{
+    audit,
+    evidence::{Evidence, LOOKALIKES, in_dispatcher_message, lookalike},
+    sightings::Origin,
+};
 use crate::lines::{Lines, append_within};
 
 /// Runtimes split lines at 16 KiB, and what we need is at the start.
 const LINE_LIMIT: usize = 64 << 10;
+const AUDIT_EVENT: &[u8] = br#"{"kind":"Event""#;
 const DISPATCHER: &str = "dispatcher.go:";
 
 pub struct LogParser {
@@ -37,7 +44,7 @@ impl Default for LogParser {
 
 impl LogParser {
     /// Visits each piece of evidence, with its Unix time where the runtime gave one.
-    pub fn feed(&mut self, chunk: &[u8], mut visit: impl FnMut(Evidence, Option<i64>)) {
+    pub fn feed(&mut self, chunk: &[u8], mut visit: impl FnMut(Evidence, Origin, Option<i64>)) {
         let Self {
             lines,
             fragments,
@@ -59,6 +66,12 @@ impl LogParser {
                 } else {
                     &joined
                 };
+                if whole.starts_with(AUDIT_EVENT) {
+                    if let Some((evidence, refused, time)) = read_audit_event(whole) {
+                        visit(evidence, Origin::Audit(refused), time);
+                    }
+                    return;
+                }
                 let wanted = !whole.starts_with(b"I")
                     && markers.iter().any(|marker| marker.find(whole).is_some());
                 if let Some(evidence) = wanted
@@ -67,6 +80,7 @@ impl LogParser {
                 {
                     visit(
                         evidence,
+                        Origin::Log,
                         str::from_utf8(piece.time).ok().and_then(parse_rfc3339),
                     );
                 }
@@ -93,7 +107,7 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
     let line = line.strip_suffix(b"\r").unwrap_or(line);
     let (line, _) = UTF_8.decode_with_bom_removal(line);
     if line.starts_with("{\"log\"")
-        && let Ok(Docker { log, stream, time }) = serde_json::from_str(&line)
+        && let Ok(Docker { log, stream, time }) = serde_json::from_slice(line.as_bytes())
     {
         let text = log.trim_end_matches('\n').as_bytes();
         return visit(Piece {
@@ -124,6 +138,17 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
     }
 }
 
+fn read_audit_event(line: &[u8]) -> Option<(Evidence, Refused, Option<i64>)> {
+    memchr::memmem::find(line, br#" webhook \""#)?;
+    let event: audit::Line = serde_json::from_slice(line).ok()?;
+    let (evidence, refused) = event.refusal()?;
+    Some((
+        evidence,
+        refused,
+        event.times().map(|(_, to)| to / 1_000_000),
+    ))
+}
+
 fn read_klog(line: &str) -> Option<Evidence> {
     #[derive(Deserialize)]
     struct Json {
@@ -136,7 +161,7 @@ fn read_klog(line: &str) -> Option<Evidence> {
         false => lookalike(message),
     };
     if line.starts_with('{') {
-        let Json { caller, msg, err } = serde_json::from_str(line).ok()?;
+        let Json { caller, msg, err } = serde_json::from_slice(line.as_bytes()).ok()?;
         return read(caller.rsplit('/').next()?, &msg).or_else(|| lookalike(&err?));
     }
     // As in `W1225 08:51:01.734840      97 dispatcher.go:217] message`.

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-use unwedge_core::model::{Address, WorkloadKind, is_dns_label};
+use unwedge_core::{
+    gather::Gather,
+    model::{Address, WorkloadKind, is_dns_label},
+};
 use unwedge_kube::{Api, ApiError, Request, collection};
 
 use crate::resources::objects::{
@@ -131,7 +134,7 @@ pub async fn everything(api: &impl Api) -> Result<BTreeSet<Sleeper>, ApiError> {
         .await?
         .into_iter()
         .chain(workloads(api, None, true).await?)
-        .collect())
+        .gather())
 }
 
 /// Services whose slices could not be written, and so may list pods that are gone. Only the controller's

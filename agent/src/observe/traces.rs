@@ -6,11 +6,12 @@ use serde::Deserialize;
 use unwedge_core::{
     model::Labels,
     report::{Gap, ObjectId, Passage, Window, Writer},
+    trial::Creatable,
 };
 use unwedge_kube::{Api, ApiError, Request, text::parse_rfc3339_micros};
 
-use super::discovery::{self, Served};
-use crate::resources::objects::Object;
+use super::discovery;
+use crate::resources::objects::{Object, list_of};
 
 const PAGE: usize = 100;
 /// It serves the core group's Events a second time.
@@ -77,7 +78,7 @@ pub async fn scan(
             .iter()
             .filter(|kind| window.may_cover(&kind.group, Some(&kind.resource)))
         {
-            let list = Request::get(kind.list_path()).metadata_only();
+            let list = Request::get(list_of(kind, None)).metadata_only();
             let listed = api.each(list, PAGE, |Wire { metadata }| {
                 for trace in traces(kind, &metadata) {
                     visit(trace, &metadata.labels, !metadata.generate_name.is_empty());
@@ -91,7 +92,7 @@ pub async fn scan(
     Ok(gaps)
 }
 
-fn traces(kind: &Served, meta: &Meta) -> Vec<Passage> {
+fn traces(kind: &Creatable, meta: &Meta) -> Vec<Passage> {
     const SECOND: i64 = 1_000_000;
     let time = |text: &Option<String>| parse_rfc3339_micros(text.as_deref()?);
     let Some(created) = time(&meta.creation_timestamp) else {

@@ -25,7 +25,7 @@ pub async fn in_namespace(
     Ok(workloads)
 }
 
-fn workload(wire: Workload, kind: WorkloadKind) -> model::Workload {
+pub fn workload(wire: Workload, kind: WorkloadKind) -> model::Workload {
     let wanted = wire.wanted();
     let looks_like_cni = wire.spec.template.spec.host_network && wire.mounts_cni_directory();
     let Workload {

@@ -5,7 +5,7 @@ use std::path::Path;
 use unwedge_core::{
     finding::Finding,
     intent::SelectError,
-    model::{Backup, Pause, REMEDY_ANNOTATION, Stop, World},
+    model::{Backup, Glob, Pause, REMEDY_ANNOTATION, Stop, World},
     predict::Reopening,
     progress::{Awaited, Failure, Pending},
     write::{Object, WriteError},
@@ -30,16 +30,18 @@ pub const BOUNCE_STOPPING: &str = "[1/2] opening the webhooks and deleting the b
 pub const BOUNCE_STARTING: &str = "[2/2] waiting for new pods and closing the webhooks";
 pub const BOUNCED: &str = "bounced: the backend is ready and its webhooks are closed";
 
+pub fn no_such_name(glob: &Glob, world: &World) -> String {
+    let known = some_of(
+        world
+            .all_configurations()
+            .map(|(config, _)| &config.id.name),
+    );
+    format!("no configuration or webhook is named {glob} (there are: {known})")
+}
+
 pub fn select_error(error: &SelectError, world: &World) -> String {
     let cause = match error {
-        SelectError::NoSuchName(glob) => {
-            let known = some_of(
-                world
-                    .all_configurations()
-                    .map(|(config, _)| &config.id.name),
-            );
-            format!("no configuration or webhook is named {glob} (there are: {known})")
-        }
+        SelectError::NoSuchName(glob) => no_such_name(glob, world),
         SelectError::Unread(_) => "the backend cannot be read".into(),
         SelectError::ForbiddenByAnnotation(id) => failure(&Failure::Protected(id.clone())),
         SelectError::LaterRelease(id) => {

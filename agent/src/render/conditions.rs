@@ -5,16 +5,19 @@ use std::net::SocketAddr;
 use unwedge_core::{
     blocking::{blockage::Blockage, needs::Need},
     contest::Defence,
-    event::{Condition, Restraint, Service},
+    denials::{self, Concern},
+    event::{Condition, Obstacle, Restraint, Service},
     finding::{Finding, State},
+    lifecycle::Next,
     model::{Address, DeploymentId, Lookalike, Namespace, Route, WebhookId, World},
     policy::Policy,
+    timing::RECENT,
 };
 
 use unwedge_kube::text::rfc3339;
 
 use super::{
-    findings,
+    advice, findings,
     line::{Level, Line},
     names,
     text::{plural, some_of, span},
@@ -29,25 +32,29 @@ pub fn line(
     let finding = |id: &WebhookId| findings.iter().find(|finding| finding.id == *id);
     Some(match condition {
         Condition::Failing(name) => {
-            let calls = &world.failures.get(name)?.calls;
+            let failure = world.failures.get(name)?;
+            let refused = failure
+                .refused
+                .iter()
+                .map(|write| format!(". Refused: {}", advice::refused(write)));
             Line::warn(format!(
-                "failing: {name}, {}: {}; the probe agrees",
-                plural(calls.count, "call"),
-                calls.text
+                "failing: {name}, {}: {}; the probe agrees{}",
+                plural(failure.calls.count, "call"),
+                failure.calls.text,
+                refused.collect::<String>()
             ))
         }
         Condition::Unrouted(services) => Line::warn(format!(
             "bpf: no backends for {}",
             some_of(services.iter().map(unrouted))
         )),
-        Condition::Deadlock { backend, cycle } => Line::warn(deadlock(backend, cycle)),
+        Condition::Deadlock { backend, cycle } => {
+            Line::warn(format!("deadlock: {}", deadlock(backend, cycle)))
+        }
         Condition::Unenforced { .. } | Condition::GaveWay(..) | Condition::AbsentNamespace(_) => {
             Line::warn(for_a_person(condition)?)
         }
-        Condition::Paused { until } => Line::warn(format!(
-            "paused: no agent opens anything until {}. Undo: unwedge resume",
-            rfc3339(*until)
-        )),
+        Condition::Paused { until } => Line::warn(paused(*until)),
         Condition::LeftClosed { webhook, why } => {
             about(finding(webhook)?, level(*why), policy, world)
         }
@@ -62,6 +69,15 @@ pub fn line(
             let finding = findings
                 .iter()
                 .find(|one| one.backend == *backend && one.obstacle.as_ref() == Some(why))?;
+            if let Obstacle::Cordoned {
+                is_recent: true, ..
+            } = why
+            {
+                return Some(Line::info(format!(
+                    "waiting: {}",
+                    findings::obstacle(finding)?
+                )));
+            }
             Line::error(format!(
                 "needs you ({}): {}",
                 span(finding.lasted),
@@ -78,14 +94,23 @@ pub fn line(
             names::object(object),
             names::write_error(error.as_ref()?)
         )),
-        Condition::Denials(name) => {
-            let seen = world.denials.get(name)?;
-            Line::info(format!(
-                "leaving: {name} denied {} ({}); a denial is no failure. Next, if it is broken: unwedge bounce {name}",
-                plural(seen.count, "write"),
+        Condition::Denials(name, _) => {
+            let (concern, seen) = denials::concern(world.denials.get(name)?, policy, world)?;
+            let next = match concern {
+                Concern::Broken => "unwedge check, which says whether a restart can mend it",
+                Concern::Vital(_) => advice::ALLOW_IT,
+                Concern::WithoutNodes => advice::FIND_THE_WRITE,
+            };
+            Line::warn(format!(
+                "denying: {name}: {} ({}). Next: {next}",
+                advice::concern(&concern),
                 seen.text
             ))
         }
+        Condition::DenialsStopped(name) => Line::info(format!(
+            "stopped denying: {name} has made no such denial for {}",
+            span(RECENT)
+        )),
         Condition::Lookalike(kind) => {
             let (what, next) = lookalike(*kind);
             Line::info(format!(
@@ -120,7 +145,7 @@ pub fn against(
         .filter(is_about_it)
         .filter_map(|one| line(one, &[], policy, world));
     let mut lines: Vec<String> = said.map(|line| line.text).collect();
-    if !finding.is_in_cycle {
+    if finding.cycle.is_none() {
         lines.push(findings::trouble(finding));
     }
     lines
@@ -150,6 +175,13 @@ pub fn for_a_person(condition: &Condition) -> Option<String> {
     })
 }
 
+pub fn paused(until: i64) -> String {
+    format!(
+        "paused: no agent opens anything until {}. Undo: unwedge resume",
+        rfc3339(until)
+    )
+}
+
 pub fn absent(namespace: &Namespace) -> String {
     format!(
         "--recovery-namespace {namespace} does not exist, so it is not exempted: a tenant could create it"
@@ -165,6 +197,12 @@ pub fn unproven(deployments: &[DeploymentId]) -> String {
 }
 
 fn about(finding: &Finding, level: Level, policy: &Policy, world: &World) -> Line {
+    let level =
+        if finding.state == State::Failing && finding.next == Next::Leave(Restraint::Answers) {
+            level.max(Level::Warn)
+        } else {
+            level
+        };
     let heading = match finding.state {
         State::Healthy | State::Unknown | State::Failing => "leaving",
         other => names::state(other),
@@ -207,9 +245,9 @@ fn unrouted((which, address, route): &(Service, SocketAddr, Route)) -> String {
     format!("{address} ({}{remark})", service(which))
 }
 
-fn deadlock(backend: &Address, cycle: &Blockage) -> String {
+pub fn deadlock(backend: &Address, cycle: &Blockage) -> String {
     let write = names::write(&cycle.write);
-    let cause = match (&cycle.of, cycle.need) {
+    match (&cycle.of, cycle.need) {
         (Some(other), _) => {
             format!("{backend} waits for {other}, and its webhook blocks what that needs: {write}")
         }
@@ -230,8 +268,7 @@ fn deadlock(backend: &Address, cycle: &Blockage) -> String {
         (None, _) => {
             format!("{backend} is down, and its own webhook blocks what it needs: {write}")
         }
-    };
-    format!("deadlock: {cause}")
+    }
 }
 
 /// What it is, and the next step.

@@ -3,19 +3,20 @@
 use unwedge_core::{
     Health,
     event::{Obstacle, Restraint},
-    finding::{Finding, Suspect},
+    finding::{Finding, State, Suspect},
     lifecycle::Next,
-    model::Remedy,
+    model::{Failure, Remedy},
     phase::{Extent, Holder, Opening},
     policy::Policy,
     write::WriteError,
 };
 use unwedge_kube::text::rfc3339;
 
-use super::{names, text::span};
-
-const IN_DEFAULT: &str =
-    "its backend is in default, which tenants share; move it, or pass --recovery-namespace default";
+use super::{
+    advice::{self, IN_DEFAULT, next_step},
+    names,
+    text::span,
+};
 
 pub fn reason(finding: &Finding, policy: &Policy) -> String {
     match (&finding.next, &finding.opening) {
@@ -32,7 +33,7 @@ pub fn reason(finding: &Finding, policy: &Policy) -> String {
         (next, None) => {
             let remedy = next.wanted().map_or(policy.remedy, Opening::remedy);
             format!(
-                "{}; opening it with remedy {}",
+                "{}; an agent would open it, with remedy {}",
                 trouble(finding),
                 names::remedy(remedy)
             )
@@ -76,21 +77,13 @@ pub fn trouble(finding: &Finding) -> String {
     }
 }
 
-/// The likeliest way to get its backend running.
-fn next_step(finding: &Finding) -> String {
-    match (finding.suspect, &finding.namespace) {
-        (Suspect::Uninstalled, _) => {
-            format!(
-                "if its product was uninstalled, kubectl delete {}",
-                names::configuration(&finding.carrier)
-            )
-        }
-        (Suspect::BackendInDefault, _) => IN_DEFAULT.to_owned(),
-        (_, Some(namespace)) => {
-            format!("kubectl -n {namespace} get pods,endpointslices")
-        }
-        (_, None) => format!("bring {} back", finding.backend),
-    }
+/// The server's own error, and the write that met it.
+pub fn quote(failure: &Failure) -> String {
+    let refused = failure
+        .refused
+        .iter()
+        .map(|write| format!(". Refused: {}", advice::refused(write)));
+    format!("{}{}", failure.calls.text, refused.collect::<String>())
 }
 
 fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
@@ -101,10 +94,18 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
     let config = names::configuration(&finding.id.parent());
     match why {
         Restraint::Unobserved | Restraint::NotAsked => "its backend has not been read".into(),
-        Restraint::Answers if finding.calls_fail => format!(
-            "calls are reported to fail, but its backend is not down ({probe}), and a tenant can cause such \
-             reports. Next, if writes really fail: unwedge bounce {name}"
-        ),
+        Restraint::Answers if finding.calls_fail => {
+            let error = finding.failure.as_ref().map(quote).unwrap_or_default();
+            if finding.state == State::Failing {
+                return format!(
+                    "{}. The API server says: {error}. Next: {next}",
+                    advice::meaning(finding.fault.unwrap_or_default())
+                );
+            }
+            format!(
+                "calls are reported to fail ({error}), but its backend is not down ({probe}), and a tenant can cause such reports. Next: unwedge check, which tries a call"
+            )
+        }
         Restraint::Answers => probe,
         Restraint::NoFailedCall => {
             format!("{trouble}, but no failed call has been seen. Next: {next}")
@@ -173,13 +174,22 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
 pub fn obstacle(finding: &Finding) -> Option<String> {
     let backend = &finding.backend;
     Some(match finding.obstacle.as_ref()? {
-        Obstacle::Cordoned { node, is_only_node } => {
+        Obstacle::Cordoned {
+            node,
+            is_only_node,
+            is_recent,
+        } => {
+            let when = if *is_recent {
+                ", once the drain or the upgrade is over"
+            } else {
+                ""
+            };
             let which = if *is_only_node {
                 ", the only node, is cordoned"
             } else {
                 " is cordoned and no other node is schedulable"
             };
-            format!("{node}{which}, so {backend} cannot start. Next: kubectl uncordon {node}")
+            format!("{node}{which}, so {backend} cannot start. Next{when}: kubectl uncordon {node}")
         }
         Obstacle::ScaledToZero => format!(
             "{backend} is scaled to 0. Next: unwedge close {} if unwedge stopped it, else kubectl -n {} scale",
@@ -202,10 +212,10 @@ pub fn obstacle(finding: &Finding) -> Option<String> {
             "{backend} stays open, as {}. Next: unwedge check",
             names::unmet(*need)
         ),
-        Obstacle::Unreachable => {
-            format!(
-                "{backend} still fails from this node. Next: check its certificate, the CNI and any firewall between them"
-            )
-        }
+        Obstacle::Unreachable => format!(
+            "{backend} still fails from this node: {}. Next: {}",
+            advice::meaning(finding.fault.unwrap_or_default()),
+            next_step(finding)
+        ),
     })
 }

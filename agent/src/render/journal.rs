@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use unwedge_core::{
     event::Condition,
     finding::{Finding, State},
+    gather::Gather,
     model::{Now, Tick},
     timing::{FLAPPING, REMINDER, SETTLE},
 };
@@ -51,6 +52,13 @@ impl Status {
         }
         let group = |(state, webhooks)| format!("{} {}", names::state(state), some_of(webhooks));
         let mut groups: Vec<String> = by_state.into_iter().rev().map(group).collect();
+        let denying = conditions.iter().filter_map(|condition| match condition {
+            Condition::Denials(name, _) => Some(name),
+            _ => None,
+        });
+        if denying.clone().next().is_some() {
+            groups.push(format!("denying {}", some_of(denying)));
+        }
         let mut unenforced = Vec::new();
         for condition in conditions {
             if let Condition::Unenforced { configuration, .. } = condition {
@@ -129,7 +137,7 @@ impl Journal {
                 self.unprinted += 1;
             }
         }
-        let current: BTreeSet<&Subject> = notices.iter().map(|notice| &notice.subject).collect();
+        let current: BTreeSet<&Subject> = notices.iter().map(|notice| &notice.subject).gather();
         self.seen.retain(|subject, seen| {
             seen.is_standing = current.contains(subject);
             seen.is_standing || now.since(seen.printed) < REMINDER

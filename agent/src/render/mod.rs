@@ -3,7 +3,7 @@
 //! These functions turn the core's types into text, and print nothing. No decision depends on what they
 //! return. Text from a cluster is escaped as it leaves, by `Terminal::line` or by [`output::json`].
 
-pub mod assessment;
+pub mod advice;
 pub mod check;
 pub mod commands;
 pub mod conditions;

@@ -18,6 +18,14 @@ pub fn json(serialized: &str) -> String {
     ascii + "\n"
 }
 
+/// YAML escapes most controls, but not all that can reorder a terminal's text.
+pub fn yaml(serialized: &str) -> String {
+    serialized
+        .lines()
+        .map(|line| super::text::escape(line) + "\n")
+        .collect()
+}
+
 pub fn pretty_json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     Ok(json(&serde_json::to_string_pretty(value)?))
 }

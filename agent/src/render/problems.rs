@@ -21,6 +21,7 @@ use crate::permissions::Ability;
 /// Each has at most one problem at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
+    AuditLog,
     Backend,
     Cluster,
     Credential,
@@ -65,6 +66,7 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
             ));
         }
         Job::History => return Line::info(format!("cannot write the history: {cause}; retrying")),
+        Job::AuditLog => "follow the audit log",
         Job::Backend => "read a backend",
         Job::Cluster => "read the cluster's state",
         Job::Credential => "read the credential",

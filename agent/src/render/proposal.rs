@@ -3,8 +3,10 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use unwedge_core::{
+    blocking::risk,
+    gather::Gather,
     intent::{bounce::Hindrance, open::Selection},
-    model::{Placed, Remedy, World},
+    model::{Placed, Remedy, User, World},
 };
 
 use super::{
@@ -16,13 +18,14 @@ pub fn lines(
     selection: &Selection,
     remedy: Remedy,
     length: Duration,
+    user: Option<&User>,
     world: &World,
 ) -> Vec<String> {
     let effect = match remedy {
         Remedy::Delete => "be deleted, after a backup, and enforce nothing for anyone",
         Remedy::Drop => "enforce nothing for anyone",
         Remedy::Exempt | Remedy::None => {
-            "not see system and recovery writes, or an administrator's evictions"
+            "not see system and recovery writes, or evictions by nodes and system:masters"
         }
     };
     let mut lines = vec![format!(
@@ -40,7 +43,7 @@ pub fn lines(
             .rules
             .iter()
             .flat_map(|rule| &rule.resources)
-            .collect();
+            .gather();
         lines.push(format!(
             "  {} {}: {} (on {})",
             names::kind(id.kind),
@@ -55,6 +58,13 @@ pub fn lines(
             .any(|one| one.webhook.name == names::GATEKEEPER)
     {
         lines.push("Gatekeeper may copy that into the admission policies that it generates, which then enforce nothing either.".into());
+    }
+    let blocks_evictions = |one: &Placed| risk::blocks_evictions(one.webhook, world);
+    if !remedy.is_wide()
+        && chosen.iter().any(blocks_evictions)
+        && !user.is_some_and(|user| user.is_in("system:masters"))
+    {
+        lines.push("Warning: you are not known to be in system:masters, so while the backend is down a drain under your name will be refused. For that, pass --remedy drop.".into());
     }
     lines.extend(stopping(selection, world));
     lines.extend(restarting(selection, world));
@@ -135,7 +145,7 @@ pub fn bouncing_despite(what: &Hindrance) -> String {
     format!("Warning: a new pod may not start: {}.", hindrance(what))
 }
 
-fn hindrance(hindrance: &Hindrance) -> String {
+pub fn hindrance(hindrance: &Hindrance) -> String {
     match hindrance {
         Hindrance::NoController(pod) => {
             format!("no ReplicaSet, DaemonSet or StatefulSet would replace {pod}")

@@ -3,7 +3,10 @@
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use serde_json::{Value, json};
-use unwedge_core::report::{Account, Doubt, Gap, Item, ObjectId, Passage, Verdict};
+use unwedge_core::{
+    gather::Gather,
+    report::{Account, Doubt, Gap, Item, ObjectId, Passage, Verdict},
+};
 use unwedge_kube::text::rfc3339;
 
 use super::text::{plural, shell_word, some_of};
@@ -152,7 +155,7 @@ fn routine(account: &Account) -> Vec<String> {
     let by_count: BTreeMap<_, _> = counts
         .iter()
         .map(|(row, count)| ((Reverse(*count), row), ()))
-        .collect();
+        .gather();
     for (Reverse(count), (resource, verb, writer)) in by_count.keys().take(MOST_ROUTINE_ROWS) {
         lines.push(format!("{count:8} {verb} {resource} by {writer}"));
     }

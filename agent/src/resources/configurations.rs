@@ -5,8 +5,8 @@ use std::rc::Rc;
 use serde::Deserialize;
 use unwedge_core::model::{
     BACKUP_ANNOTATION, BACKUP_PREFIX, Backup, Configuration, ConfigurationId, Kind,
-    LEDGER_ANNOTATION, LEDGER_NAME, LedgerObject, OPEN, RECORD_ANNOTATION, REMEDY_ANNOTATION,
-    Stored, Webhook,
+    LEDGER_ANNOTATION, LEDGER_NAME, LedgerObject, OPEN, Owner, RECORD_ANNOTATION,
+    REMEDY_ANNOTATION, Stored, Webhook,
 };
 use unwedge_kube::{collection, encode, text::parse_rfc3339};
 
@@ -54,6 +54,20 @@ impl Wire {
             annotations,
             ..
         } = self.metadata;
+        let owner = if labels.contains_key("webhook.kyverno.io/managed-by") {
+            Owner::Kyverno
+        } else if labels.contains_key("gatekeeper.sh/system") {
+            Owner::Gatekeeper
+        } else if name == "rancher.cattle.io" {
+            Owner::Rancher
+        } else if labels
+            .get("app.kubernetes.io/managed-by")
+            .is_some_and(|tool| tool == "Helm")
+        {
+            Owner::Helm(annotations.get("meta.helm.sh/release-name").cloned())
+        } else {
+            Owner::Unknown
+        };
         Configuration {
             id: ConfigurationId { kind, name },
             uid,
@@ -65,6 +79,7 @@ impl Wire {
             labelled_open: labels.contains_key(OPEN),
             // Any value forbids: a misspelt `none` must not read as permission.
             forbids_opening: annotations.contains_key(REMEDY_ANNOTATION),
+            owner,
             record: Stored::parse(annotations.get(RECORD_ANNOTATION)),
             webhooks: self.webhooks.unwrap_or_default(),
         }
@@ -85,7 +100,7 @@ impl Wire {
         if is_empty
             && name.starts_with(BACKUP_PREFIX)
             && let Some(text) = annotations.get(BACKUP_ANNOTATION)
-            && let Ok(original) = serde_json::from_str::<Self>(text)
+            && let Ok(original) = serde_json::from_slice::<Self>(text.as_bytes())
         {
             return Listed::Backup(Backup {
                 vault: Rc::new(self.read(kind)),

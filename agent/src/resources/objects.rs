@@ -6,6 +6,7 @@ use serde::Deserialize;
 use unwedge_core::{
     model::{Labels, PodSet, WorkloadKind},
     report::ObjectId,
+    trial::Creatable,
 };
 use unwedge_kube::{Request, collection, collection_under, encode, root};
 
@@ -23,40 +24,41 @@ pub struct Meta {
 }
 
 /// Any object, read for its metadata.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Object {
     pub metadata: Meta,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Service {
     pub metadata: Meta,
+    #[serde(default)]
     pub spec: ServiceSpec,
     #[serde(default)]
     pub status: ServiceStatus,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceStatus {
     pub load_balancer: LoadBalancer,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct LoadBalancer {
     pub ingress: Vec<Ingress>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Ingress {
     pub ip: String,
     pub hostname: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSpec {
     #[serde(rename = "clusterIP")]
@@ -70,7 +72,7 @@ pub struct ServiceSpec {
     pub selector: Labels,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Port {
     pub port: u16,
@@ -127,14 +129,14 @@ pub struct EndpointSlice {
     pub endpoints: Option<Vec<Endpoint>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Endpoint {
     pub node_name: String,
     conditions: EndpointConditions,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 struct EndpointConditions {
     ready: Option<bool>,
 }
@@ -156,7 +158,7 @@ impl EndpointSlice {
 }
 
 /// A Deployment, ReplicaSet, StatefulSet or DaemonSet.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Workload {
     pub metadata: Meta,
@@ -164,21 +166,21 @@ pub struct Workload {
     pub status: WorkloadStatus,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct WorkloadSpec {
     pub replicas: Option<u32>,
     pub template: Template,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Template {
     pub metadata: Meta,
     pub spec: PodSpec,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub host_network: bool,
@@ -186,19 +188,19 @@ pub struct PodSpec {
     volumes: Vec<Volume>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Volume {
     host_path: HostPath,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct HostPath {
     path: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct StatusCondition {
     pub r#type: String,
@@ -207,7 +209,7 @@ pub struct StatusCondition {
     pub message: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadStatus {
     #[serde(alias = "numberReady")]
@@ -269,6 +271,14 @@ pub fn pod_list(pods: &PodSet) -> Request {
         .collect();
     Request::get(collection("", Some(pods.namespace.as_str()), "pods"))
         .with("labelSelector", &terms.join(","))
+}
+
+pub fn list_of(kind: &Creatable, namespace: Option<&str>) -> String {
+    collection_under(
+        &root(&kind.group, &kind.version),
+        namespace,
+        &encode(&kind.resource),
+    )
 }
 
 /// The collection that holds an object of any kind.

@@ -22,6 +22,7 @@ use crate::{
         evidence::Evidence,
         log_files::{LogError, LogFiles},
         probe,
+        sightings::Origin,
     },
 };
 
@@ -29,16 +30,23 @@ pub struct System {
     client: Client,
     maps: Maps,
     log: RefCell<LogFiles>,
+    audit_log: Option<RefCell<LogFiles>>,
     started: Instant,
 }
 
 #[expect(clippy::disallowed_methods, reason = "this is the clock")]
 impl System {
-    pub fn new(overrides: Overrides, maps: Maps, pod_logs: PathBuf) -> Self {
+    pub fn new(
+        overrides: Overrides,
+        maps: Maps,
+        pod_logs: PathBuf,
+        audit_log: Option<PathBuf>,
+    ) -> Self {
         Self {
             client: Client::new(overrides),
             maps,
             log: RefCell::new(LogFiles::new(pod_logs)),
+            audit_log: audit_log.map(|path| RefCell::new(LogFiles::new(path))),
             started: Instant::now(),
         }
     }
@@ -94,8 +102,18 @@ impl Node for System {
         self.log.borrow_mut().rescan(self.now())
     }
 
-    fn read_log(&self, visit: impl FnMut(Evidence, Tick)) -> bool {
-        self.log.borrow_mut().read(self.now(), visit)
+    fn scan_audit_log(&self) -> Result<(), LogError> {
+        self.audit_log
+            .iter()
+            .try_for_each(|log| log.borrow_mut().rescan(self.now()))
+    }
+
+    fn read_log(&self, mut visit: impl FnMut(Evidence, Origin, Tick)) -> bool {
+        let mut has_grown = false;
+        for log in self.audit_log.iter().chain([&self.log]) {
+            has_grown |= log.borrow_mut().read(self.now(), &mut visit);
+        }
+        has_grown
     }
 
     async fn serve_metrics(
@@ -135,6 +153,12 @@ impl Terminal for System {
 
     fn is_interactive(&self) -> bool {
         io::stdin().is_terminal()
+    }
+
+    fn takes_colour(&self) -> bool {
+        io::stdout().is_terminal()
+            && anstyle_query::term_supports_color()
+            && !anstyle_query::no_color()
     }
 
     /// It blocks, which is harmless: nothing else is under way while a person is asked.

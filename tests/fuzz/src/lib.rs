@@ -10,19 +10,25 @@ use unwedge::{
     },
     lines::Lines,
     observe::{
-        bpf, events,
+        audit, bpf, events,
         evidence::{self, Evidence},
         log_lines::LogParser,
+        manifests::Manifests,
     },
-    render::{assessment::Risk, text},
+    render::{check::assessment::Risk, text},
     resources::{
         cilium,
         configurations::{Listed, Wire},
     },
 };
 use unwedge_core::{
-    blocking::{exemption::Exemption, risk},
-    model::{Glob, Kind, Namespace, Stored, World},
+    blocking::{
+        admission::Admission,
+        exemption::Exemption,
+        risk,
+        rules::{Place, Request},
+    },
+    model::{Glob, Kind, MatchCondition, Namespace, Stored, World},
 };
 use unwedge_kube::{
     access::Server,
@@ -36,7 +42,10 @@ const NOW: i64 = 1_800_000_000;
 
 pub type Check = fn(&[u8]);
 
-pub const ALL: [(&str, Check); 7] = [
+pub const ALL: [(&str, Check); 10] = [
+    ("audit", audit),
+    ("condition", condition),
+    ("manifests", manifests),
     ("log", log),
     ("event", event),
     ("bpftool", bpftool),
@@ -63,16 +72,18 @@ fn assert_bounded(evidence: &Evidence) {
 fn log(input: &[u8]) {
     let read = |size: usize| {
         let (mut parser, mut found) = (LogParser::default(), Vec::new());
-        input
-            .chunks(size)
-            .for_each(|chunk| parser.feed(chunk, |evidence, time| found.push((evidence, time))));
+        input.chunks(size).for_each(|chunk| {
+            parser.feed(chunk, |evidence, origin, time| {
+                found.push((evidence, origin, time))
+            })
+        });
         found
     };
     let whole = read(usize::MAX);
     assert_eq!(whole, read(1 + input.len() % 13));
     whole
         .iter()
-        .for_each(|(evidence, _)| assert_bounded(evidence));
+        .for_each(|(evidence, ..)| assert_bounded(evidence));
 
     let mut lines = Vec::new();
     Lines::new(9).feed(input, |line| lines.push(line.to_vec()));
@@ -90,16 +101,20 @@ fn log(input: &[u8]) {
 fn event(input: &[u8]) {
     let message = String::from_utf8_lossy(input);
     let direct = evidence::in_client_error(&message);
+    let read = |line: &[u8]| {
+        Some(
+            events::read_watch_line(line)
+                .ok()?
+                .map(|(evidence, _)| evidence),
+        )
+    };
     direct
         .iter()
-        .chain(&events::read_watch_line(input).ok().flatten())
+        .chain(&read(input).flatten())
         .for_each(assert_bounded);
     let wrapped = serde_json::json!({"type": "ADDED", "object": {"message": message}}).to_string();
-    assert_eq!(
-        events::read_watch_line(wrapped.as_bytes()).ok(),
-        Some(direct)
-    );
-    assert!(evidence::denials_in_metric(&message).is_none_or(|(name, _)| message.contains(name)));
+    assert_eq!(read(wrapped.as_bytes()), Some(direct));
+    assert!(evidence::in_metric(&message).is_none_or(|(name, ..)| message.contains(name)));
 }
 
 fn bpftool(input: &[u8]) {
@@ -142,14 +157,82 @@ fn configuration(input: &[u8]) {
         let again = serde_json::to_string(record).unwrap();
         assert_eq!(Stored::parse(Some(&again)), config.record);
     }
+    assert_every_risk_has_a_fix(&World {
+        configurations: vec![config.clone()],
+        ..World::default()
+    });
     for webhook in &config.webhooks {
-        let risk = risk::drain(webhook, &World::default()).map(Risk::from);
-        assert!(risk.is_none_or(|risk| webhook.fails_closed() && !risk.fix.is_empty()));
         // Whatever is read back from a condition is safe to write into another.
         if let Some(exemption) = webhook.condition().and_then(Exemption::parse) {
             let is_plain = |name: &Namespace| !name.as_str().contains(['\'', '\\', ']']);
             assert!(exemption.namespaces.iter().all(is_plain));
         }
+    }
+}
+
+fn assert_every_risk_has_a_fix(world: &World) {
+    let forecasts = risk::forecast(&[], &[], world);
+    for placed in world.webhooks() {
+        let forecast = &forecasts[&placed.id()];
+        for risk in [&forecast.cold_start, &forecast.drain]
+            .into_iter()
+            .flatten()
+        {
+            assert!(!Risk::of(risk, placed).fix.is_empty());
+        }
+    }
+}
+
+fn manifests(input: &[u8]) {
+    let mut manifests = Manifests::default();
+    match manifests.read("input", input).unwrap() {
+        Ok(()) => manifests
+            .into_world(None, &[])
+            .iter()
+            .for_each(assert_every_risk_has_a_fix),
+        Err(error) => assert!(
+            error.to_string().starts_with("input:") && error.to_string().chars().count() < 500
+        ),
+    }
+}
+
+/// An expression that can be evaluated has the opposite value under a `!`.
+fn condition(input: &[u8]) {
+    let expression = String::from_utf8_lossy(input);
+    let request = Request {
+        operation: "CREATE",
+        group: "",
+        version: Some("v1"),
+        resource: "pods",
+        place: Place::Cluster,
+    };
+    let admission = Admission {
+        request,
+        user: None,
+        namespace: Some("shop"),
+        name: Some("web"),
+        labels: None,
+    };
+    let meets = |expression: String| {
+        admission.meets(&[MatchCondition {
+            name: "any".into(),
+            expression,
+        }])
+    };
+    if let (Some(plain), Some(negated)) = (
+        meets(expression.to_string()),
+        meets(format!("!({expression}\n)")),
+    ) {
+        assert_ne!(plain, negated);
+    }
+}
+
+fn audit(input: &[u8]) {
+    if let Ok(line) = serde_json::from_slice::<audit::Line>(input) {
+        line.refusal()
+            .iter()
+            .for_each(|(evidence, _)| assert_bounded(evidence));
+        let _ = (line.times(), line.write(), line.seen_by());
     }
 }
 

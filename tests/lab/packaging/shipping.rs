@@ -210,6 +210,29 @@ fn the_default_patch_is_public_and_sized_to_its_flags() {
 }
 
 #[test]
+fn the_audit_log_is_mounted_only_on_request() {
+    let talos = Talos::generate(&scratch());
+    let patch = |arguments: &[&str]| talos.unwedge_patch(&[&["--image=x"], arguments].concat());
+    let plain = patch(&[]).exits(0).stdout;
+    assert!(!plain.contains("audit") && !plain.contains("DAC_OVERRIDE"));
+    let mounted = patch(&["--audit-log"])
+        .exits(0)
+        .says("DAC_OVERRIDE")
+        .says("mountPath: /var/log/audit/kube")
+        .says("--audit-log=/var/log/audit/kube/kube-apiserver.log");
+    talos.apply(&[&mounted.stdout]);
+    for outside in [
+        "/system/secrets/audit.log",
+        "/var/log/a/../../../system/b",
+        "/var/log/audit.log",
+    ] {
+        patch(&["--audit-log", outside])
+            .exits(2)
+            .says("a folder of its own");
+    }
+}
+
+#[test]
 fn the_api_servers_port_comes_from_a_flag_or_from_the_machine_config() {
     let talos = Talos::generate(&scratch());
     talos.apply(&["cluster: {controlPlane: {localAPIServerPort: 7445}}"]);

@@ -4,13 +4,14 @@ use std::{net::TcpStream, sync::Arc};
 
 use lab::{
     Lab, Setup,
-    api::items,
+    api::{items, text},
     cluster::{API, DNS, SHOP},
     engine::Engine,
     incident::{
         ALL_RUNTIME_STATE, CONFIGURATION, GUARDED, KYVERNO, WEBHOOK, kyverno_configuration,
     },
     objects::{self, Hook, VALIDATING, configuration, object, path_of, rule},
+    tools::{self, run_with_input},
     wait,
 };
 use serde_json::{Value, json};
@@ -34,12 +35,12 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code(lab: &mut Lab) {
     scale(lab, 2);
     lab.unwedge(&["check"])
         .exits(0)
-        .says("healthy")
+        .says("Nothing is seen to fail")
         .says("all 2 ready replicas are on cp1")
         .says("not probed");
     lab.unwedge(&["check", "--strict"])
         .exits(1)
-        .says("a cold start would stop at: create endpointslices in kyverno");
+        .says("Cold start: would stop at: create endpointslices in kyverno");
 
     let connections = engine.behaviour().connections;
     let row = report(lab, &[])["webhooks"][0].clone();
@@ -80,7 +81,10 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code(lab: &mut Lab) {
     );
     lab.unwedge(&["check"])
         .exits(1)
-        .says("the agent would: exempt");
+        .says("would open it at once, with remedy exempt");
+    lab.unwedge(&["check", "--protect=kyverno-*"])
+        .exits(1)
+        .says("would not open it: it is protected");
     assert_eq!(lab.admin.current(&version).unwrap(), version);
     lab.unwedge(&["check", "--server=https://127.0.0.1:1"])
         .exits(3)
@@ -89,6 +93,16 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code(lab: &mut Lab) {
     lab.unwedge(&["check", "--kubeconfig", tenant.to_str().unwrap()])
         .exits(3)
         .says("cannot list resource");
+}
+
+fn apply_fix(lab: &Lab, configuration: &Value, risk: &Value) {
+    let (name, patch) = (
+        text(configuration, "/metadata/name"),
+        risk["patch"].to_string(),
+    );
+    lab.kubectl(&["patch", VALIDATING, name, "--patch", &patch])
+        .exits(0);
+    lab.settle(VALIDATING);
 }
 
 /// The write that a cold start would stop at, if any, under these webhooks.
@@ -120,7 +134,39 @@ fn cold_starts_go_as_predicted() {
             .iter()
             .find_map(|row| row["coldStart"]["write"].as_str());
         assert_eq!(risk, blocked_write);
+        let manifests = lab
+            .kubectl(&[
+                "get",
+                "-A",
+                "-o",
+                "yaml",
+                "validatingwebhookconfigurations,namespaces,services,deployments",
+            ])
+            .stdout;
+        let offline = run_with_input(
+            lab.laptop(tools::unwedge())
+                .args(["check", "-f", "-", "-o", "json"]),
+            manifests.as_bytes(),
+        );
+        let offline = offline.exits(blocked_write.is_some().into()).json();
+        assert_eq!(
+            offline["webhooks"][0]["coldStart"],
+            predicted["webhooks"][0]["coldStart"]
+        );
+        if blocked_write.is_some() {
+            lab.note_forecasts();
+        }
         snapshots.push((blocked_write, lab.plane.snapshot()));
+        if let Some(write) = blocked_write {
+            apply_fix(&lab, &case, &predicted["webhooks"][0]["coldStart"]);
+            let mended = report(&lab, &[]);
+            assert_eq!(mended["webhooks"][0]["coldStart"], Value::Null, "{write}");
+            // Its fix has both a selector and conditions.
+            if write == "create nodes" {
+                lab.unwedge(&["check", "--strict"]).exits(0);
+                snapshots.push((None, lab.plane.snapshot()));
+            }
+        }
         lab.admin.delete(&path_of(&case)).unwrap();
     }
     for (blocked_write, snapshot) in snapshots {
@@ -166,6 +212,7 @@ fn safe(engine: &Engine) -> Vec<Case> {
             &["*", "pods/binding", "pods/eviction"],
         )
         .except_in(&["kyverno"])
+        .with("timeoutSeconds", json!(3))
         .with("failurePolicy", json!("Ignore")),
         hook("check-ignore-label.gatekeeper.test", &["namespaces"]).except_in(&["kyverno"]),
     ];
@@ -182,15 +229,17 @@ fn drains_go_as_predicted(lab: &mut Lab) {
         ));
         let risk = report(lab, &[])["webhooks"][0]["drain"].clone();
         assert_eq!(
-            risk["fix"],
-            if blocked {
-                json!("take create pods/eviction out of its rules")
-            } else {
-                Value::Null
-            }
+            risk["write"]
+                .as_str()
+                .is_some_and(|write| write.contains("pods/eviction")),
+            blocked
         );
         evict_the_engine(lab);
         drain(lab).exits(blocked.into());
+        if blocked {
+            apply_fix(lab, &stored, &risk);
+            drain(lab).exits(0);
+        }
         lab.admin.delete(&path_of(&stored)).unwrap();
         lab.kubectl(&["uncordon", "cp1"]).exits(0);
         lab.wait_for_services(&[KYVERNO, SHOP]);
@@ -263,7 +312,98 @@ fn it_counts_thousands_of_kyverno_policies(lab: &mut Lab) {
         .says("Kyverno policies: 3103, of which 1 not Ready (broken)");
 }
 
+fn webhooks_that_are_harmless_alone_or_in_fair_weather(lab: &mut Lab) {
+    let [left, right] = ["left", "right"].map(|name| lab.deploy(name, "front", "Deployment"));
+    let install = |engine: &Engine, hook: Hook| {
+        lab.register(&configuration(VALIDATING, &engine.namespace, &[hook]))
+    };
+    let sparing_itself = |engine: &Engine| {
+        let name = format!("{}.lab.test", engine.namespace);
+        Hook::new(&name, engine, &["pods"]).except_in(&[&engine.namespace, "kube-system"])
+    };
+    let stored = install(&left, sparing_itself(&left));
+    assert_eq!(report(lab, &[])["webhooks"][0]["coldStart"], Value::Null);
+    install(&right, sparing_itself(&right));
+    let risk = report(lab, &[])["webhooks"][0]["coldStart"].clone();
+    assert_eq!(
+        (text(&risk, "/write"), &risk["certain"]),
+        ("create pods in right", &json!(true))
+    );
+    apply_fix(lab, &stored, &risk);
+    lab.unwedge(&["check", "--strict"]).exits(0);
+
+    let secrets = Hook::new("left.lab.test", &left, &["secrets"]);
+    let leases = Hook::new("left.lab.test", &left, &["leases"]).except_in(&["kube-system"]);
+    for (hook, write) in [(secrets, "secrets in kube-system"), (leases, "leases in")] {
+        lab.admin.delete(&path_of(&stored)).unwrap();
+        install(&left, hook);
+        let risk = report(lab, &[])["webhooks"][0]["coldStart"].clone();
+        assert!(text(&risk, "/write").contains(write), "{risk}");
+    }
+    lab.admin.delete(&path_of(&stored)).unwrap();
+    install(
+        &left,
+        Hook::new("left.lab.test", &left, &["leases"]).with("failurePolicy", json!("Ignore")),
+    );
+    lab.unwedge(&["check"]).says("if its backend hangs");
+}
+
+fn it_has_the_habits_of_kubectl(lab: &mut Lab) {
+    lab.install_kyverno(&["pods"]);
+    let config = lab.kubeconfig("admin", Some("system:masters"), &lab.admin.server);
+    let words = |flags: &[&str]| {
+        let mut command = lab.laptop(tools::unwedge());
+        tools::run(
+            command
+                .env("KUBECONFIG", "/nonexistent")
+                .args(flags)
+                .args(["check", "--probe=never"]),
+        )
+    };
+    let page = words(&["--kubeconfig", config.to_str().unwrap(), "--context=lab"])
+        .exits(0)
+        .stdout;
+    assert!(!page.contains('\u{1b}'));
+
+    let plugins = lab.directory.join("plugins");
+    std::fs::create_dir(&plugins).unwrap();
+    std::os::unix::fs::symlink(tools::unwedge(), plugins.join("kubectl-unwedge")).unwrap();
+    let plugin = |flag: &str| {
+        tools::ok(
+            lab.laptop(&tools::tool("kubectl"))
+                .env("PATH", &plugins)
+                .args(["unwedge", "check", flag]),
+        )
+    };
+    assert_eq!(plugin("--probe=never"), page);
+    assert!(plugin("--help").contains("Usage: kubectl unwedge check"));
+
+    for (no_colour, is_coloured) in [("", true), ("1", false)] {
+        let command = format!("{} check --probe=never", tools::unwedge().display());
+        let mut terminal = lab.laptop("script".as_ref());
+        terminal
+            .env("TERM", "xterm")
+            .env("NO_COLOR", no_colour)
+            .args(["--quiet", "--command", &command, "/dev/null"]);
+        assert_eq!(tools::ok(&mut terminal).contains("\u{1b}["), is_coloured);
+    }
+
+    // Only the proxy knows where this address leads.
+    let proxy = lab::tunnel::to(&lab.admin.server);
+    for scheme in ["http", "socks5"] {
+        let through = format!(
+            "https://127.0.0.1:1\n    proxy-url: {scheme}://{}",
+            proxy.address
+        );
+        let config = lab.kubeconfig("admin", Some("system:masters"), &through);
+        let flag = format!("--kubeconfig={}", config.display());
+        assert_eq!(words(&[&flag]).exits(0).stdout, page);
+    }
+}
+
 lab::share_a_lab!(on_one_control_plane:
+    webhooks_that_are_harmless_alone_or_in_fair_weather,
+    it_has_the_habits_of_kubectl,
     it_reports_state_replicas_and_dates_with_the_right_exit_code,
     drains_go_as_predicted,
     it_counts_thousands_of_kyverno_policies,

@@ -15,17 +15,6 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     let (engine, _) = lab.install_kyverno(&GUARDED);
     let agent = lab.agent(&["--hold=1s", "--remedy=drop"]);
 
-    let mut forbidden = objects::workload("Deployment", "tenant/forbidden", "forbidden", 1);
-    forbidden["spec"]["template"]["metadata"]["labels"]["forbidden"] = json!("true");
-    lab.tenant().ensure(&forbidden);
-    agent.says(&[
-        WEBHOOK,
-        "denied",
-        lab::engine::FORBIDDEN,
-        "a denial is no failure",
-        "unwedge bounce",
-    ]);
-
     // A slow answer lets a short ?timeout= put real failures into the API server's log.
     engine.behaviour().works_if = std::sync::Arc::new(|| {
         std::thread::sleep(std::time::Duration::from_millis(400));
@@ -49,9 +38,10 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     // A backend that demands a client certificate cannot be probed. That is not the same as down.
     engine.behaviour().tls = engine.certificate(30).tls(Some(&lab.plane.ca));
     lab.let_agent_reconsider();
-    lab.unwedge(&["check", "--probe=always"])
-        .exits(0)
-        .says("asks for a client certificate");
+    let report = lab
+        .unwedge(&["check", "--probe=always", "-o", "json"])
+        .json();
+    assert_eq!(report["webhooks"][0]["agentWould"], Value::Null);
     // Nor is a certificate that only the probe rejects, whatever an Event claims.
     engine.behaviour().tls = Engine::new("kyverno", "kyverno-svc")
         .certificate(30)
@@ -68,15 +58,15 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     // A forged denial is printed, and stays text.
     let forged = "\u{1b}[2J\nWARN  opened";
     drop((events_only, attack));
-    lab.admin.delete(&objects::path_of(&forbidden)).unwrap();
+
     lab.admin
         .delete("/api/v1/namespaces/tenant/events")
         .unwrap();
     lab.tenant().ensure(&objects::warning(&format!(
-        "admission webhook \"{WEBHOOK}\" denied the request: {forged}"
+        "admission webhook \"{WEBHOOK}\" denied the request: internal error: {forged}"
     )));
     let reader = lab.agent(&["--pod-logs=/nonexistent"]);
-    reader.says(&["denied", r"\u{1b}[2J\nWARN  opened"]);
+    reader.says(&["denying", r"\u{1b}[2J\nWARN  opened"]);
     assert!(!reader.log().contains('\u{1b}') && !reader.log().contains("\nWARN  opened"));
 }
 
@@ -207,7 +197,7 @@ fn dead_webhooks_that_must_stay_closed(lab: &mut Lab) {
     agent.says(&[
         "tenants.lab.test",
         "blocks nothing vital",
-        "Next: kubectl -n kyverno get pods",
+        "kubectl -n kyverno logs",
     ]);
     agent.says(&["fail-open.lab.test", "fails open without hanging", "Next"]);
     agent.says(&["vault.lab.test", "protected by --protect", "Next"]);

@@ -9,6 +9,7 @@ mod classes;
 mod cold_start;
 mod contract;
 mod credentials;
+mod diagnosis;
 mod faults;
 mod guarding;
 mod holding_back;

@@ -14,7 +14,7 @@ use unwedge_core::{
     blocking::{
         admission::Admission,
         exemption::Exemption,
-        rules::{Match, Place, Request, certainty, may_match},
+        rules::{Match, Place, Request, by_object, may_match},
     },
     model::{Labels, MatchCondition, User, Webhook},
 };
@@ -303,7 +303,7 @@ fn rules_and_selectors_match_as_on_the_real_server(lab: &Lab, trials: &[Trial], 
         let expected: BTreeSet<String> = webhooks
             .iter()
             .filter(|webhook| {
-                may_match(webhook, &write) && certainty(webhook, Some(&own_labels)) != Match::No
+                may_match(webhook, &write) && by_object(webhook, Some(&own_labels)) != Match::No
             })
             // The options of a connection have no metadata, so no selector picks them.
             .filter(|webhook| trial.operation != "CONNECT" || !webhook.selects_objects())

@@ -136,7 +136,7 @@ fn a_url_or_an_external_name_leads_to_the_backends_own_service(lab: &mut Lab) {
         let original = lab.register(&configuration(VALIDATING, "operator", &[hook]));
         lab.unwedge(&["check", "--strict"])
             .exits(1)
-            .says("a cold start would stop at: create pods in operator");
+            .says("Cold start: would stop at: create pods in operator");
         lose_pods(lab, &engine);
         lab.assert_stuck(&engine.name());
         agent_heals(lab, &[NO_HOLD_ENDS], &[&original]);

@@ -191,7 +191,7 @@ fn bounce_cures_a_webhook_that_is_up_but_broken(lab: &mut Lab) {
         "postgres",
         1,
     ));
-    agent.says(&["denied", BROKEN]);
+    agent.says(&["denying", BROKEN]);
     let has_database = || {
         lab.admin
             .get("/api/v1/namespaces/tenant/pods/postgres-0")
@@ -202,7 +202,7 @@ fn bounce_cures_a_webhook_that_is_up_but_broken(lab: &mut Lab) {
             > Some(5)
     });
     lab.unwedge(&["check"])
-        .exits(0)
+        .exits(1)
         .says(BROKEN)
         .says(&format!("unwedge bounce {CONFIGURATION}"));
     lab.assert_agent_wrote_nothing();
@@ -215,6 +215,9 @@ fn bounce_cures_a_webhook_that_is_up_but_broken(lab: &mut Lab) {
         .says("[2/2]")
         .says("bounced");
     wait::until("the database", has_database);
+    lab.unwedge(&["check"])
+        .exits(0)
+        .says("a dry run now meets none");
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }

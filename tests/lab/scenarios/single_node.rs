@@ -118,10 +118,10 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported(lab: &mut Lab) {
     // Talos drains a node under that node's own name.
     lab.admin.as_node("cp1").post(&path, &eviction).unwrap();
     drain(lab).exits(0);
-    agent.says(&[ "ERROR needs you",
-        "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1",
-    ]);
+    agent.says(&["INFO", "waiting", "once the drain or the upgrade is over"]);
+    assert_eq!(agent.count("ERROR"), 0);
     pretend_to_have_rebooted(lab);
+    agent.says(&["ERROR needs you", "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
     lab.let_agent_reconsider();
     assert!(is_cordoned(lab), "uncordoning is off by default");
 
@@ -144,7 +144,7 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone(lab: &mut Lab)
     lab.assert_stuck(KYVERNO);
 
     let agent = lab.agent(&["--uncordon"]);
-    agent.says(&["needs you", "kubectl uncordon cp1"]);
+    agent.says(&["waiting", "kubectl uncordon cp1"]);
     wait::until("a pending pod", || {
         lab.pods("kyverno")
             .iter()
@@ -173,7 +173,41 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone(lab: &mut Lab)
     lab.assert_healed(&[&original]);
 }
 
+fn an_administrator_outside_system_masters_is_warned_of_the_drain(lab: &mut Lab) {
+    install(lab);
+    lab.admin
+        .ensure(&objects::binding("cluster-admin", "User", "alice", None));
+    let alice = format!(
+        "--kubeconfig={}",
+        lab.kubeconfig("alice", None, &lab.admin.server).display()
+    );
+    let open = |flags: &[&str]| {
+        lab.unwedge(&[&["open", "kyverno-*", "--stop-backend", "--yes"], flags].concat())
+            .exits(0)
+            .stdout
+    };
+    let drain_as_alice = || {
+        lab.kubectl(&[
+            &alice,
+            "drain",
+            "cp1",
+            "--ignore-daemonsets",
+            "--timeout=20s",
+        ])
+    };
+    assert!(!open(&["--dry-run"]).contains("under your name"));
+    assert!(
+        open(&[&alice])
+            .contains("a drain under your name will be refused. For that, pass --remedy drop")
+    );
+    drain_as_alice().exits(1);
+    assert!(!open(&[&alice, "--remedy=drop"]).contains("under your name"));
+    lab.settle(objects::VALIDATING);
+    drain_as_alice().exits(0);
+}
+
 lab::share_a_lab!(on_one_control_plane:
+    an_administrator_outside_system_masters_is_warned_of_the_drain,
     a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration,
     an_unprepared_drain_finishes_and_the_cordon_is_reported,
     uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone,

@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use serde_json::{Value, json};
@@ -75,6 +75,8 @@ pub struct Lab {
     pub runtime: Runtime,
     /// The audit IDs of earlier scenarios on a shared lab.
     pub(crate) earlier_calls: BTreeSet<String>,
+    /// The row of `check` for each webhook, from before its outage.
+    pub(crate) forecasts: Mutex<BTreeMap<String, Value>>,
 }
 
 impl Lab {
@@ -116,6 +118,7 @@ impl Lab {
             kubelets: BTreeMap::new(),
             has_maps: cgroup.is_some(),
             earlier_calls: BTreeSet::new(),
+            forecasts: Mutex::default(),
             runtime,
         };
         lab.add_node("cp1");
@@ -239,6 +242,7 @@ impl Lab {
     pub fn register(&self, configuration: &Value) -> Value {
         self.admin.ensure(configuration);
         self.settle(text(configuration, "/kind"));
+        self.note_forecasts();
         self.admin.current(configuration).unwrap()
     }
 
@@ -266,6 +270,7 @@ impl Lab {
 
     /// Stops the control plane, loses these keys, goes through a real snapshot and restore, and empties the maps.
     pub fn restore_without(&mut self, lost: &[&str]) {
+        self.note_forecasts();
         self.plane.stop();
         self.plane.forget(lost);
         let snapshot = self.plane.snapshot();
@@ -348,6 +353,7 @@ impl Lab {
 
     /// Removes a namespace's pods at once, as the loss of their node does.
     pub fn kill_pods(&self, namespace: &str) {
+        self.note_forecasts();
         for pod in self.pods(namespace) {
             self.admin
                 .delete(&format!(
@@ -381,7 +387,7 @@ impl Lab {
     }
 
     /// Holds until the API server has logged new failed calls in two different seconds, so that one burst of
-    /// retries is not taken for a deadlock.
+    /// retries is not taken for a deadlock. `check` must have seen it coming, and must now name its cause.
     #[track_caller]
     pub fn assert_stuck_while(&self, mut still_broken: impl FnMut() -> bool) {
         let second = |line: &String| line[..19].to_owned();
@@ -396,6 +402,7 @@ impl Lab {
                 .len()
                 >= 2
         });
+        self.assert_check_agrees();
     }
 
     /// A kubeconfig for a user with a certificate from the cluster's CA.

@@ -1,5 +1,5 @@
 //! The simulated policy engine: an admission webhook that denies what is labelled as forbidden, and on
-//! the path `/inject` adds a label to what asks for it.
+//! the path `/inject` adds a label to what asks for it. On `/status/CODE` it answers as a web server would.
 
 use std::{
     io::Write,
@@ -153,6 +153,9 @@ impl Engine {
         };
         if !works_if() {
             return respond(stream, 500, "", b"not synced");
+        }
+        if let Some(code) = request.path.strip_prefix("/status/") {
+            return respond(stream, code[..3].parse().unwrap(), "", b"<html>");
         }
         let review: Value = serde_json::from_slice(&request.body)?;
         let asked = &review["request"];

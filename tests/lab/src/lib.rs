@@ -26,10 +26,12 @@ pub mod proxy;
 pub mod real_engine;
 pub mod real_node;
 pub mod sandbox;
+mod second_opinion;
 pub mod sharing;
 pub mod talos;
 pub mod tenant;
 pub mod tools;
+pub mod tunnel;
 pub mod wait;
 
 pub use cluster::{Lab, Setup};

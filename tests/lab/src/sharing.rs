@@ -130,6 +130,7 @@ impl Lab {
         let logs = unwedge::observe::log_files::discover(&self.plane.hosts[0].pod_logs()).unwrap();
         logs.iter()
             .for_each(|(log, _)| std::fs::write(log, "").unwrap());
+        self.forecasts.get_mut().unwrap().clear();
         let calls = self.audit_entries();
         self.earlier_calls.extend(calls.into_keys());
     }

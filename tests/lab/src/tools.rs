@@ -50,10 +50,14 @@ impl Ran {
         self
     }
 
+    /// The text may be wrapped.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
+        let joined = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(
-            self.stdout.contains(text) || self.stderr.contains(text),
+            [&self.stdout, &self.stderr]
+                .iter()
+                .any(|printed| joined(printed).contains(&joined(text))),
             "{text:?} is not in:\n{}{}",
             self.stdout,
             self.stderr

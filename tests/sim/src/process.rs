@@ -24,6 +24,7 @@ use unwedge::{
         bpf::BpfError,
         evidence::{Evidence, in_dispatcher_message},
         log_files::LogError,
+        sightings::Origin,
     },
 };
 use unwedge_core::model::{Address, Now, Probe, Route, Target, Tick, Wiring};
@@ -285,14 +286,15 @@ impl Api for Process {
         Some(Connection {
             server: "127.0.0.1:6443".into(),
             context: Some(("admin@lab".into(), "lab".into())),
-            user: Some(
+            subject: Some((
                 if self.node.is_some() {
                     "unwedge"
                 } else {
                     "alice"
                 }
                 .into(),
-            ),
+                Vec::new(),
+            )),
             expiry: Some(self.cluster.epoch.get() + 365 * 86_400),
             valid_from: Some(self.cluster.epoch.get()),
         })
@@ -410,13 +412,18 @@ impl Node for Process {
             .ok_or_else(|| LogError::Absent("/var/log/pods".into()))
     }
 
-    fn read_log(&self, mut visit: impl FnMut(Evidence, Tick)) -> bool {
+    fn scan_audit_log(&self) -> Result<(), LogError> {
+        Ok(())
+    }
+
+    fn read_log(&self, mut visit: impl FnMut(Evidence, Origin, Tick)) -> bool {
         let Some(node) = self.node else { return false };
         let log = self.cluster.nodes[node].log.borrow();
         let unread = &log[self.log_read.replace(log.len())..];
         for (at, message) in unread {
             visit(
                 in_dispatcher_message(message).unwrap(),
+                Origin::Log,
                 self.now().tick.minus(at.elapsed()),
             );
         }
@@ -455,6 +462,10 @@ impl Terminal for Process {
 
     fn is_interactive(&self) -> bool {
         self.thinks_for.is_some()
+    }
+
+    fn takes_colour(&self) -> bool {
+        false
     }
 
     async fn read_answer(&self) -> String {

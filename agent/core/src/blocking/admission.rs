@@ -2,9 +2,10 @@
 
 use super::{
     cel::{self, Value},
-    rules::{Place, Request, split},
+    rules::{self, Match, Place, Request, split},
+    writers, writes,
 };
-use crate::model::{Labels, MatchCondition, OPEN, User};
+use crate::model::{Labels, MatchCondition, OPEN, User, Webhook};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Admission<'a> {
@@ -18,6 +19,44 @@ pub struct Admission<'a> {
 }
 
 impl Admission<'_> {
+    /// By the object selector and the owner's conditions, for a request that fits the rules, and whose user
+    /// is only known to be one of the usual ones.
+    pub fn certainty(&self, webhook: &Webhook) -> Match {
+        let by_object = rules::by_object(webhook, self.labels);
+        let conditions = &webhook.match_conditions;
+        if let Some(meets) = self.meets(conditions) {
+            return if meets { by_object } else { Match::No };
+        }
+        let users = writers::of(&self.request, self.namespace);
+        let all_say = |answer: bool| {
+            let says = |user| {
+                Admission {
+                    user: Some(user),
+                    ..*self
+                }
+                .meets(conditions)
+                    == Some(answer)
+            };
+            !users.is_empty() && users.iter().all(says)
+        };
+        let may_read_the_object = |condition: &MatchCondition| {
+            let is_open = self.meets(std::slice::from_ref(condition)).is_none();
+            is_open
+                && ["object", "oldObject", "namespace"]
+                    .iter()
+                    .any(|word| condition.expression.contains(word))
+        };
+        by_object.min(if all_say(true) {
+            Match::Certain
+        } else if all_say(false) {
+            Match::Unlikely
+        } else if conditions.iter().any(may_read_the_object) {
+            Match::Maybe
+        } else {
+            Match::Likely
+        })
+    }
+
     /// Whether the owner's conditions let it reach their webhook. `None` if that cannot be told.
     pub fn meets(&self, conditions: &[MatchCondition]) -> Option<bool> {
         let mut owners = conditions.iter().filter(|one| one.name != OPEN).peekable();
@@ -50,6 +89,12 @@ impl Admission<'_> {
             ("version", text(self.request.version)),
             ("resource", resource.into()),
         ]);
+        // A subresource may carry another kind, as an eviction does.
+        let is_own_kind = matches!(subresource, "" | "status");
+        let kind = Value::partial([
+            ("group", text(is_own_kind.then_some(self.request.group))),
+            ("kind", text(writes::kind_of(self.request.resource))),
+        ]);
         let subresource = match subresource {
             "" => Value::Absent,
             name => name.into(),
@@ -67,6 +112,8 @@ impl Admission<'_> {
             ("operation", self.request.operation.into()),
             ("resource", resource.clone()),
             ("requestResource", resource),
+            ("kind", kind.clone()),
+            ("requestKind", kind),
             ("subResource", subresource.clone()),
             ("requestSubResource", subresource),
             ("namespace", self.namespace_value()),

@@ -3,11 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
+    admission::Admission,
     needs::{Need, Requirement, State, Writes},
     rules::{self, Match, Place, Request},
     writes::{self, Scope, Table, VitalWrite},
 };
-use crate::model::{Address, Labels, Namespace, Webhook, World};
+use crate::{
+    gather::Gather,
+    model::{Address, Labels, Namespace, Webhook, World},
+};
 
 /// A need whose write a webhook blocks, or may.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +42,17 @@ pub fn find(webhook: &Webhook, requirement: &Requirement, world: &World) -> Opti
     };
     let (request, certainty) = match requirement.writes {
         Writes::Listed(table) => listed(webhook, table, place, requirement)?,
-        Writes::AnyKind => (any_kind(webhook, place)?, rules::certainty(webhook, None)),
+        Writes::AnyKind => {
+            let request = any_kind(webhook, place)?;
+            // A rule's wildcard is no resource that a condition could be asked about.
+            let is_concrete = !request.resource.contains('*') && request.group != "*";
+            let certainty = match admission(request, requirement, None).certainty(webhook) {
+                Match::No if is_concrete => return None,
+                Match::No => Match::Unlikely,
+                certainty => certainty,
+            };
+            (request, certainty)
+        }
     };
     Some(Blockage {
         need: requirement.need,
@@ -101,16 +115,36 @@ fn certainty(webhook: &Webhook, request: &Request, requirement: &Requirement) ->
     if requirement.refused_by.contains(&webhook.name.as_str()) {
         return Match::Certain;
     }
-    if writes::has_no_labels(request.resource) {
-        return rules::certainty(webhook, Some(&Labels::new()));
-    }
+    let on = |labels| admission(*request, requirement, labels).certainty(webhook);
+    let none = Labels::new();
+
     match &requirement.objects {
-        Some(objects) if webhook.selects_objects() => objects
+        _ if writes::has_no_labels(request.resource) => on(Some(&none)),
+        Some(objects) if webhook.reads_labels() => objects
             .iter()
-            .map(|labels| rules::certainty(webhook, Some(labels)))
+            .map(|labels| on(Some(labels)))
             .max()
             .unwrap_or(Match::No),
-        _ => rules::certainty(webhook, None),
+        _ => on(None),
+    }
+}
+
+fn admission<'a>(
+    request: Request<'a>,
+    requirement: &'a Requirement,
+    labels: Option<&'a Labels>,
+) -> Admission<'a> {
+    let namespace = match &requirement.scope {
+        Scope::In(namespace) => Some(namespace.as_str()),
+        Scope::Cluster | Scope::AnyNamespace => None,
+    };
+    let name = (requirement.need == Need::Api).then_some("kubernetes");
+    Admission {
+        request,
+        user: None,
+        namespace,
+        name,
+        labels,
     }
 }
 
@@ -149,7 +183,7 @@ pub struct Dead<'a> {
 
 impl Dead<'_> {
     /// That a backend writes "any kind" is a guess, on which no namespace may be exempted.
-    fn waits_for(&self, other: &Self, world: &World) -> bool {
+    fn waits_for(&self, other: &Self, least: Match, world: &World) -> bool {
         let mut unmet = self.requirements.iter().filter(|requirement| {
             requirement.state != State::Met && matches!(requirement.writes, Writes::Listed(_))
         });
@@ -158,20 +192,19 @@ impl Dead<'_> {
                 .webhooks
                 .iter()
                 .filter_map(|webhook| find(webhook, requirement, world))
-                .any(|blockage| blockage.certainty == Match::Certain)
+                .any(|blockage| blockage.certainty >= least)
         })
     }
 }
 
-/// For each dead backend, the others that it certainly waits for, directly or through each other.
-pub fn awaited<'a>(
-    dead: &BTreeMap<&'a Address, Dead>,
-    world: &World,
-) -> BTreeMap<&'a Address, BTreeSet<&'a Address>> {
+pub type Awaited<'a> = BTreeMap<&'a Address, BTreeSet<&'a Address>>;
+
+/// For each dead backend, the others that it waits for at least this certainly, directly or through each other.
+pub fn awaited<'a>(dead: &'a BTreeMap<Address, Dead>, least: Match, world: &World) -> Awaited<'a> {
     let mut direct: BTreeMap<&Address, Vec<&Address>> = BTreeMap::new();
     for (address, waiting) in dead {
         for (other, blocker) in dead {
-            if other != address && waiting.waits_for(blocker, world) {
+            if other != address && waiting.waits_for(blocker, least, world) {
                 direct.entry(address).or_default().push(other);
             }
         }
@@ -189,6 +222,6 @@ pub fn awaited<'a>(
         seen
     };
     dead.keys()
-        .map(|address| (*address, reachable(address)))
-        .collect()
+        .map(|address| (address, reachable(address)))
+        .gather()
 }

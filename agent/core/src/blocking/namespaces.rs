@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Address, Namespace, World};
+use crate::{
+    gather::Gather,
+    model::{Address, Namespace, World},
+};
 
 const SYSTEM: [&str; 3] = ["kube-system", "kube-node-lease", "kube-public"];
 
@@ -29,7 +32,7 @@ pub fn trusted(flagged: &[Namespace], world: &World) -> BTreeSet<Namespace> {
     let existing = flagged
         .iter()
         .filter(|name| world.labels_of(name).is_some());
-    system().chain(existing.cloned()).collect()
+    system().chain(existing.cloned()).gather()
 }
 
 /// The backend's namespace, unless tenants share it or could create it.

@@ -11,7 +11,7 @@ use super::{
     writes::{self, Scope, Table},
 };
 use crate::model::{
-    Backend, Cluster, CoreService, Deployment, Labels, Namespace, PodSet, Workload, World, picks,
+    Backend, Cluster, CoreService, Deployment, Labels, Namespace, PodSet, Workload, World,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -181,8 +181,8 @@ pub fn at_home<'a>(
 
 /// The workloads that want such pods. `None` if they have not been read, or something else makes them.
 fn makers_of<'a>(pods: &PodSet, world: &'a World) -> Option<Vec<&'a Workload>> {
-    let mut workloads = world.workloads_in(&pods.namespace)?;
-    workloads.retain(|one| one.wanted > 0 && picks(&pods.selector, &one.pod_labels));
+    let mut workloads = world.makers_of(pods)?;
+    workloads.retain(|one| one.wanted > 0);
     (!workloads.is_empty()).then_some(workloads)
 }
 

@@ -6,7 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Namespace, Workload, WorkloadKind, World};
+use crate::{
+    gather::Gather,
+    model::{Namespace, Workload, WorkloadKind, World},
+};
 
 #[derive(Clone, Debug)]
 pub struct Cni<'a> {
@@ -23,7 +26,7 @@ pub fn places(trusted: &BTreeSet<Namespace>, world: &World) -> BTreeSet<Namespac
         .map(|(namespace, _)| namespace)
         .filter(|namespace| !namespace.is_default());
     let inhabited = trusted.iter().filter(|namespace| namespace.runs_pods());
-    bound.chain(inhabited).cloned().collect()
+    bound.chain(inhabited).cloned().gather()
 }
 
 pub fn find<'a>(trusted: &BTreeSet<Namespace>, world: &'a World) -> Vec<Cni<'a>> {

@@ -1,6 +1,6 @@
 //! Whether the API server would send a request to a webhook.
 
-use crate::model::{Labels, OPEN, Rule, Selector, Webhook, has_labels};
+use crate::model::{Labels, Rule, Selector, Webhook, has_labels};
 
 /// One kind of request, as admission sees it.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,8 @@ pub enum Place<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
+    /// A match condition spares the users who usually make it.
+    Unlikely,
     /// It depends on labels that are unknown, or on a match condition about the object or its namespace.
     Maybe,
     /// Only a match condition about something else, such as the user, could spare it.
@@ -33,26 +35,13 @@ pub enum Match {
     Certain,
 }
 
-/// By the object selector and the owner's match conditions. `labels` is `None` where they are unknown.
-pub fn certainty(webhook: &Webhook, labels: Option<&Labels>) -> Match {
-    let by_selector = match labels {
+/// `labels` is `None` where they are unknown.
+pub fn by_object(webhook: &Webhook, labels: Option<&Labels>) -> Match {
+    match labels {
         Some(labels) if !selects(&webhook.object_selector, labels) => Match::No,
         None if webhook.selects_objects() => Match::Maybe,
         _ => Match::Certain,
-    };
-    let owners = webhook
-        .match_conditions
-        .iter()
-        .filter(|one| one.name != OPEN);
-    let by_conditions = owners.map(|condition| {
-        let words = ["object", "oldObject", "namespace"];
-        if words.iter().any(|word| condition.expression.contains(word)) {
-            Match::Maybe
-        } else {
-            Match::Likely
-        }
-    });
-    by_conditions.fold(by_selector, Match::min)
+    }
 }
 
 /// By the rules and the namespace selector alone.

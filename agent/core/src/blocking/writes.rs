@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::rules::{Place, Request, split};
-use crate::model::Namespace;
+use crate::{gather::Gather, model::Namespace};
 
 /// Operations, API group, resource.
 pub type Table = [(&'static [&'static str], &'static str, &'static str)];
@@ -123,6 +123,35 @@ pub fn requests<'a>(table: &'static Table, place: Place<'a>) -> impl Iterator<It
         })
 }
 
+const KINDS: [&str; 12] = [
+    "Pod",
+    "Node",
+    "Lease",
+    "Secret",
+    "ConfigMap",
+    "EndpointSlice",
+    "ReplicaSet",
+    "Namespace",
+    "Service",
+    "ServiceAccount",
+    "CSINode",
+    "CertificateSigningRequest",
+];
+
+/// The kind that admission sees, for the resources that a recovery writes most.
+pub fn kind_of(resource: &str) -> Option<&'static str> {
+    match split(resource) {
+        ("endpoints", "") => Some("Endpoints"),
+        ("pods", "binding") => Some("Binding"),
+        ("pods", "eviction") => Some("Eviction"),
+        (main, "" | "status") => KINDS.into_iter().find(|kind| {
+            main.strip_suffix('s')
+                .is_some_and(|one| one.eq_ignore_ascii_case(kind))
+        }),
+        _ => None,
+    }
+}
+
 /// Admission sees a Binding or a TokenRequest there, not the pod or the account.
 pub fn has_no_labels(resource: &str) -> bool {
     matches!(resource, "pods/binding" | "serviceaccounts/token")
@@ -164,7 +193,7 @@ pub fn infrastructure_resources() -> BTreeSet<&'static str> {
         .map(|(_, _, resource)| *resource)
         .filter(|resource| !resource.contains('/'))
         .chain(["ciliumendpoints"])
-        .collect()
+        .gather()
 }
 
 /// A write that a webhook can block.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     blocking::exemption::Exemption,
     drill,
+    gather::Gather,
     model::{
         Attribution, MatchCondition, Namespace, OPEN, Remedy, Rule, Selector, Webhook, WebhookId,
     },
@@ -18,7 +19,6 @@ use crate::{
 pub struct Episode {
     pub version: u32,
     /// `by` is a person's user, or an agent's node.
-    #[serde(flatten)]
     pub attribution: Attribution,
     pub evidence: Vec<String>,
     pub spans: Vec<Span>,
@@ -29,7 +29,6 @@ pub struct Episode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Span {
-    #[serde(flatten)]
     pub key: SpanKey,
     pub start: i64,
     /// The start is the word of whoever made the change.
@@ -129,7 +128,7 @@ impl Episode {
     }
 
     pub fn webhooks(&self) -> BTreeSet<&WebhookId> {
-        self.spans.iter().map(|span| &span.key.webhook).collect()
+        self.spans.iter().map(|span| &span.key.webhook).gather()
     }
 
     pub fn namespaces(&self) -> BTreeSet<Namespace> {
@@ -137,7 +136,7 @@ impl Episode {
             .spans
             .iter()
             .filter_map(|span| span.key.exemption.as_ref());
-        exemptions.flat_map(Exemption::reached).collect()
+        exemptions.flat_map(Exemption::reached).gather()
     }
 }
 

@@ -13,6 +13,7 @@ use crate::{
         network,
     },
     causes,
+    gather::Gather,
     model::{Address, Namespace, Pod, PodId, PodSet, Source, World, picks},
     policy::Policy,
     proof,
@@ -78,14 +79,14 @@ pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selec
         }))
     };
     let webhooks = open::webhooks(request, is_restarted, world)?;
-    let uids = |pods: &[Pod]| pods.iter().map(|pod| pod.uid.clone()).collect();
+    let uids = |pods: &[Pod]| pods.iter().map(|pod| pod.uid.clone()).gather();
     let pods = chosen
         .iter()
         .map(|(set, pods)| ((*set).clone(), uids(pods)));
     Ok(Selection {
         webhooks,
         deployments: BTreeSet::new(),
-        pods: pods.collect(),
+        pods: pods.gather(),
     })
 }
 

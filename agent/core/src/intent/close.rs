@@ -7,6 +7,7 @@ use super::{
     selection::{SelectError, require_matches, was_stopped_for},
 };
 use crate::{
+    gather::Gather,
     model::{ConfigurationId, Glob, Now, Placed, PodSet, Source, Stop, WebhookId, World},
     policy::Policy,
     proof,
@@ -118,10 +119,10 @@ pub fn select(
     let mut configurations: BTreeSet<ConfigurationId> = all
         .filter(|id| request.names_configuration(id))
         .cloned()
-        .collect();
+        .gather();
     configurations.extend(webhooks.iter().map(WebhookId::parent));
     let restarted = match request {
-        Request::Opened(selection) => selection.pods.keys().cloned().collect(),
+        Request::Opened(selection) => selection.pods.keys().cloned().gather(),
         _ => BTreeSet::new(),
     };
     let everything = matches!(request, Request::Everything);
@@ -172,7 +173,7 @@ fn only_claim_to(glob: &Glob, proven: &[Stop], world: &World) -> Vec<Stop> {
     let namespaces: BTreeSet<_> = claims
         .iter()
         .map(|stop| &stop.deployment.namespace)
-        .collect();
+        .gather();
     if namespaces.len() == 1 {
         claims
     } else {

@@ -7,6 +7,7 @@ use std::{
 
 use super::selection::{SelectError, require_deployments, require_matches, was_stopped_for};
 use crate::{
+    gather::Gather,
     model::{
         Address, Attribution, ConfigurationId, Deployment, DeploymentId, Glob, Now, Placed, Pod,
         PodSet, Remedy, Source, Stored, WebhookId, World, picks,
@@ -161,7 +162,7 @@ pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selec
             |address| is_served_by(address, &deployments, world),
             world,
         )?,
-        deployments: deployments.iter().map(|one| one.id.clone()).collect(),
+        deployments: deployments.iter().map(|one| one.id.clone()).gather(),
         pods: BTreeMap::new(),
     })
 }

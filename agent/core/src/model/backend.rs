@@ -27,6 +27,13 @@ impl Backend {
         self.ready.is_empty() && !matches!(self.wiring, Wiring::Host { .. })
     }
 
+    /// The node that all its ready endpoints are on.
+    pub fn shared_node(&self) -> Option<&String> {
+        self.ready
+            .first()
+            .filter(|first| self.ready.iter().all(|node| node == *first))
+    }
+
     pub fn is_gone(&self) -> bool {
         self.wiring == Wiring::Undialable(Undialable::ServiceMissing)
     }

@@ -39,8 +39,20 @@ pub struct Configuration {
     pub has_annotations: bool,
     pub labelled_open: bool,
     pub forbids_opening: bool,
+    pub owner: Owner,
     pub record: Stored<Record>,
     pub webhooks: Vec<Webhook>,
+}
+
+/// What would undo an edit of a configuration.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Owner {
+    Unknown,
+    Kyverno,
+    Gatekeeper,
+    Rancher,
+    /// With the name of its release, if it has been installed.
+    Helm(Option<String>),
 }
 
 impl Configuration {

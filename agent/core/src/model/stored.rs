@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::names::Namespace;
+use crate::gather::Gather;
 
 pub const FORMAT_VERSION: u32 = 1;
 pub const RECORD_ANNOTATION: &str = "unwedge/record";
@@ -35,9 +36,9 @@ impl<T: DeserializeOwned> Stored<T> {
         let Some(text) = annotation else {
             return Self::Nothing;
         };
-        match serde_json::from_str(text) {
+        match serde_json::from_slice(text.as_bytes()) {
             Ok(Versioned { version }) if version > FORMAT_VERSION => Self::Newer,
-            _ => serde_json::from_str(text).map_or(Self::Damaged, Self::Valid),
+            _ => serde_json::from_slice(text.as_bytes()).map_or(Self::Damaged, Self::Valid),
         }
     }
 
@@ -107,7 +108,7 @@ impl Record {
     pub fn of(webhooks: impl IntoIterator<Item = (String, Entry)>) -> Self {
         Self {
             version: FORMAT_VERSION,
-            webhooks: webhooks.into_iter().collect(),
+            webhooks: webhooks.into_iter().gather(),
         }
     }
 }
@@ -126,7 +127,7 @@ pub struct Entry {
     pub asked: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wide_since: Option<i64>,
-    #[serde(flatten)]
+    #[serde(default, skip_serializing_if = "Attribution::is_empty")]
     pub attribution: Attribution,
 }
 
@@ -137,6 +138,12 @@ pub struct Attribution {
     pub by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+impl Attribution {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What `--stop-backend` leaves on a Deployment. Anyone who can edit the Deployment can write one.
@@ -194,7 +201,7 @@ impl Ledger {
 pub struct Pause {
     pub since: i64,
     pub until: i64,
-    #[serde(flatten)]
+    #[serde(default, skip_serializing_if = "Attribution::is_empty")]
     pub attribution: Attribution,
 }
 

@@ -1,6 +1,6 @@
 //! One admission webhook, as far as we read it. It is never written back from these types.
 
-use std::{fmt, rc::Rc};
+use std::{fmt, rc::Rc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ pub struct Webhook {
     pub rules: Vec<Rule>,
     pub failure_policy: String,
     pub match_policy: String,
+    pub timeout_seconds: Option<u32>,
     pub namespace_selector: Selector,
     pub object_selector: Selector,
     pub match_conditions: Vec<MatchCondition>,
@@ -28,8 +29,19 @@ impl Webhook {
         self.failure_policy != "Ignore"
     }
 
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds.unwrap_or(10).into())
+    }
+
     pub fn selects_objects(&self) -> bool {
         !self.object_selector.is_empty()
+    }
+
+    pub fn reads_labels(&self) -> bool {
+        let may_read = |condition: &MatchCondition| {
+            condition.name != OPEN && condition.expression.contains("labels")
+        };
+        self.selects_objects() || self.match_conditions.iter().any(may_read)
     }
 
     /// Our condition's expression, if the webhook is open.

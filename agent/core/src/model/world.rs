@@ -7,7 +7,7 @@ use super::{
     cluster::Cluster,
     configuration::{Backup, Configuration, ConfigurationId, LedgerObject, Placed},
     deployment::{Deployment, Labelled},
-    evidence::{Failure, Lookalike, Sighting},
+    evidence::{Denials, Failure, Lookalike, Sighting},
     grants::Grants,
     guard::Guard,
     host::Claim,
@@ -47,7 +47,7 @@ pub struct World {
     /// Failed calls, by webhook name.
     pub failures: BTreeMap<String, Failure>,
     /// Denials, by webhook name.
-    pub denials: BTreeMap<String, Sighting>,
+    pub denials: BTreeMap<String, Denials>,
     pub lookalikes: BTreeMap<Lookalike, Sighting>,
 
     pub cluster: Option<Observed<Cluster>>,
@@ -224,6 +224,13 @@ impl World {
         Some(all)
     }
 
+    /// The workloads whose pods would be among these. `None` until every kind has been read.
+    pub fn makers_of(&self, pods: &PodSet) -> Option<Vec<&Workload>> {
+        let mut workloads = self.workloads_in(&pods.namespace)?;
+        workloads.retain(|workload| picks(&pods.selector, &workload.pod_labels));
+        Some(workloads)
+    }
+
     /// The workload that will replace a pod.
     pub fn controller_of(&self, pod: &Pod) -> Option<&Workload> {
         WorkloadKind::ALL
@@ -236,8 +243,7 @@ impl World {
     /// The most pods that a workload behind a backend asks for, if that is known.
     pub fn replicas_of(&self, backend: &Backend) -> Option<u32> {
         let pods = backend.pods.as_ref()?;
-        let mut workloads = self.workloads_in(&pods.namespace)?;
-        workloads.retain(|workload| picks(&pods.selector, &workload.pod_labels));
+        let workloads = self.makers_of(pods)?;
         let by_deployments = self.deployments_of(pods).map(|one| one.replicas);
         workloads
             .iter()

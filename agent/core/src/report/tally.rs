@@ -12,7 +12,7 @@ use super::{
     passage::{ObjectId, Passage, Writer},
     window::{Skip, Window},
 };
-use crate::model::Labels;
+use crate::{gather::Gather, model::Labels};
 
 const MOST_WRITES: usize = 20_000;
 /// Apart, so that it crowds out nothing that matters.
@@ -156,7 +156,7 @@ fn named(trace: Passage, nameless: &mut Vec<Passage>) -> Passage {
         .iter()
         .filter(|line| could_be(line))
         .map(|line| &line.writer.user)
-        .collect();
+        .gather();
     match nameless.iter().position(could_be) {
         Some(index) if users.len() == 1 => Passage {
             object: trace.object,

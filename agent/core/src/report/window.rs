@@ -9,6 +9,7 @@ use crate::{
         rules::{self, Place, Request},
         writes::has_no_labels,
     },
+    gather::Gather,
     history::{Coverage, Ending, Span},
     model::{Labels, NAME_LABEL, Remedy, User, WebhookId, millis},
     timing::EDGE,
@@ -78,7 +79,7 @@ impl Window {
             .spans
             .iter()
             .filter(|span| self.judge(span, write, labels) != Skip::No);
-        spans.map(|span| &span.key.webhook).collect()
+        spans.map(|span| &span.key.webhook).gather()
     }
 
     fn judge(&self, span: &Span, write: &Passage, labels: Option<&Labels>) -> Skip {

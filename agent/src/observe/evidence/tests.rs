@@ -179,15 +179,18 @@ fn denials_and_lookalikes_are_no_failures() {
 }
 
 #[test]
-fn only_denials_count_in_the_rejection_metric() {
+fn the_rejection_metric_tells_denials_from_failed_calls() {
     let line = |kind: &str| {
         format!(
             r#"apiserver_admission_webhook_rejection_count{{error_type="{kind}",name="a.b.c",operation="CREATE"}} 1.2e+06"#
         )
     };
     assert_eq!(
-        denials_in_metric(&line("no_error")),
-        Some(("a.b.c", 1_200_000))
+        in_metric(&line("no_error")),
+        Some(("a.b.c", Counted::Denials, 1_200_000))
     );
-    assert_eq!(denials_in_metric(&line("calling_webhook_error")), None);
+    assert_eq!(
+        in_metric(&line("calling_webhook_error")),
+        Some(("a.b.c", Counted::FailedCalls, 1_200_000))
+    );
 }

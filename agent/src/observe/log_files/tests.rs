@@ -12,7 +12,7 @@ use unwedge_core::model::World;
 use unwedge_kube::text::rfc3339;
 
 use super::*;
-use crate::observe::evidence::{self, Origin};
+use crate::observe::sightings;
 
 /// The files are dated by the real clock.
 fn clock() -> Now {
@@ -59,8 +59,8 @@ fn cri(name: &str) -> String {
 fn nominated(files: &mut LogFiles) -> Vec<String> {
     let (now, mut world) = (clock(), World::default());
     let _ = files.rescan(now);
-    while files.read(now, |seen, at| {
-        _ = evidence::note(&mut world, seen, Origin::Log, at, now)
+    while files.read(now, |seen, origin, at| {
+        _ = sightings::note(&mut world, seen, origin, at, now)
     }) {}
     world.failures.into_keys().collect()
 }

@@ -349,12 +349,16 @@ impl Run {
                 break;
             }
             if self.second() > FAULTY_SECONDS + CALM_SECONDS {
-                let left: Vec<String> = self
-                    .cluster
-                    .configurations()
-                    .iter()
-                    .map(|one| one.json.clone())
-                    .collect();
+                let backends = self.backends.iter().flat_map(|backend| {
+                    [
+                        ("Service", backend.service()),
+                        ("Deployment", backend.deployment()),
+                    ]
+                });
+                let mut all = self.cluster.configurations();
+                all.extend(backends.filter_map(|(kind, name)| self.cluster.find(kind, &name)));
+                all.extend(self.cluster.guard().into_iter().flatten());
+                let left: Vec<&String> = all.iter().map(|one| &one.json).collect();
                 panic!("it has not converged: {left:#?}");
             }
         }

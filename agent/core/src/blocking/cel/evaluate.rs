@@ -21,6 +21,7 @@ pub enum Value {
     Map(Rc<(BTreeMap<String, Value>, Value)>),
 }
 
+use crate::gather::Gather;
 use Value::{Absent, Bool, List, Map, Null, Number, Text, Unknown};
 
 impl From<&str> for Value {
@@ -41,14 +42,14 @@ impl Value {
         let fields = fields
             .into_iter()
             .map(|(key, value)| (key.to_owned(), value));
-        Map(Rc::new((fields.collect(), Unknown)))
+        Map(Rc::new((fields.gather(), Unknown)))
     }
 
     pub fn whole(entries: &BTreeMap<String, String>) -> Self {
         let entries = entries
             .iter()
             .map(|(key, value)| (key.clone(), value.as_str().into()));
-        Map(Rc::new((entries.collect(), Absent)))
+        Map(Rc::new((entries.gather(), Absent)))
     }
 
     pub fn list<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {

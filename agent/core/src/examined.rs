@@ -1,0 +1,66 @@
+//! All that `check` has learnt, of a cluster or of manifests.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    finding::{Finding, State},
+    intent::bounce::Hindrance,
+    model::{Namespace, Now, WebhookId, World},
+    policy::Policy,
+    predict::predict,
+    timing::RECENT,
+};
+
+#[derive(Default)]
+pub struct Examined {
+    pub world: World,
+    /// Empty for manifests, which have no state.
+    pub findings: Vec<Finding>,
+    /// The namespaces of all that looks like a CNI.
+    pub guessed: Vec<Namespace>,
+    /// Denials since the API server started, by webhook name.
+    pub denial_counts: BTreeMap<String, usize>,
+    /// For each webhook against which there was a report.
+    pub tried: BTreeMap<WebhookId, Tried>,
+    /// For each that denies with an internal error. Empty where `bounce` would go ahead.
+    pub hindrances: BTreeMap<WebhookId, BTreeSet<Hindrance>>,
+}
+
+/// What a dry run has made of the reports.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tried {
+    Answers,
+    DeniesWithError,
+    Fails,
+    /// No dry run could be made, or none reached it.
+    Untried {
+        has_failed: bool,
+    },
+}
+
+impl Examined {
+    /// The agent's findings, corrected by what the dry runs have shown and a probe cannot.
+    pub fn conclude(&mut self, policy: &Policy, now: Now) {
+        self.findings = predict(policy, &mut self.world, now);
+        for finding in self
+            .findings
+            .iter_mut()
+            .filter(|finding| !finding.state.is_trouble())
+        {
+            let failure = self.world.failures.get(&finding.id.name);
+            let is_recent = now.within(failure.map(|failure| failure.calls.last), RECENT);
+            match self.tried.get(&finding.id) {
+                Some(Tried::Fails) => {}
+                Some(Tried::Untried { has_failed: true }) if is_recent => {}
+                Some(Tried::Untried { has_failed: true }) => {
+                    finding.state = State::Unknown;
+                    continue;
+                }
+                _ => continue,
+            }
+            finding.state = State::Failing;
+            finding.calls_fail = true;
+            finding.fault = failure.map(|failure| failure.fault);
+        }
+    }
+}

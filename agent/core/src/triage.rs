@@ -1,0 +1,142 @@
+//! Orders failing backends so that each root cause stands above what waits for it.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use crate::{
+    blocking::{
+        needs::Need,
+        risk::{self, Cycles},
+        rules::Match,
+    },
+    finding::{Finding, State},
+    model::{Address, Placed, World},
+    streak::Health,
+};
+
+/// A backend with a webhook that is not well.
+pub struct Case<'a> {
+    pub backend: &'a Address,
+    /// The one that says most first.
+    pub findings: Vec<&'a Finding>,
+    /// The backends that it waits for and that wait for it.
+    pub partners: Vec<&'a Address>,
+    /// Those that are down only because it is.
+    pub consequences: Vec<Case<'a>>,
+}
+
+impl Case<'_> {
+    /// A cycle that is seen, and not presumed of any backend that is away.
+    pub fn cycle(&self) -> Option<Need> {
+        let need = self.findings.first()?.cycle.as_ref()?.need;
+        (!need.is_presumed()).then_some(need)
+    }
+
+    fn is_down(&self) -> bool {
+        self.findings
+            .iter()
+            .any(|finding| finding.health == Some(Health::Down))
+    }
+
+    /// It blocks something that every backend needs.
+    fn blocks_everyone(&self) -> bool {
+        let mut needs = self
+            .findings
+            .iter()
+            .filter_map(|finding| Some(finding.cycle.as_ref()?.need));
+        needs.any(|need| {
+            matches!(
+                need,
+                Need::Node | Need::Server | Need::Network | Need::Api | Need::Dns
+            )
+        })
+    }
+}
+
+/// The worst first.
+pub fn triage<'a>(findings: &[&'a Finding], world: &World) -> Vec<Case<'a>> {
+    let mut by_backend: BTreeMap<&Address, Case> = BTreeMap::new();
+    for finding in findings {
+        let backend = &finding.backend;
+        let case = by_backend.entry(backend).or_insert_with(|| Case {
+            backend,
+            findings: Vec::new(),
+            partners: Vec::new(),
+            consequences: Vec::new(),
+        });
+        let place = case
+            .findings
+            .partition_point(|other| telling(other) >= telling(finding));
+        case.findings.insert(place, finding);
+    }
+    let blocks = |placed: Placed| {
+        let is_it = |finding: &&&Finding| finding.id == placed.id();
+        findings
+            .iter()
+            .find(is_it)
+            .is_some_and(|one| one.health == Some(Health::Down) && one.opening.is_none())
+    };
+    let dead = risk::backends(blocks, world);
+    let cycles = Cycles::of(&dead, Match::Certain, world);
+    let waits_for = |one: &Address, other: &Address| {
+        let other = world.service_of(other);
+        cycles
+            .awaited_by(&world.service_of(one))
+            .any(|awaited| *awaited == other)
+    };
+    let all: Vec<&Address> = by_backend.keys().copied().collect();
+    let mut ranked = BTreeMap::new();
+    for (backend, mut case) in by_backend {
+        let waiting: Vec<&Address> = all
+            .iter()
+            .copied()
+            .filter(|other| waits_for(other, backend))
+            .collect();
+        case.partners = waiting
+            .iter()
+            .copied()
+            .filter(|other| waits_for(backend, other))
+            .collect();
+        let is_deadlocked = case.cycle().is_some() || !case.partners.is_empty();
+        let telling = case.findings.first().map(|finding| telling(finding));
+        let rank = (
+            is_deadlocked,
+            case.blocks_everyone(),
+            waiting.len(),
+            telling,
+        );
+        ranked.insert((Reverse(rank), backend), case);
+    }
+    let mut roots: Vec<Case> = Vec::new();
+    for ((Reverse((is_deadlocked, ..)), backend), case) in ranked {
+        let explains = |root: &&mut Case| {
+            let is_closed = root
+                .findings
+                .iter()
+                .any(|finding| finding.opening.is_none());
+            is_closed && (waits_for(backend, root.backend) || root.blocks_everyone())
+        };
+        let is_merely_down = case.is_down()
+            && case
+                .findings
+                .iter()
+                .all(|finding| finding.state == State::Failing);
+        match roots.iter_mut().find(explains) {
+            Some(root) if is_merely_down && !is_deadlocked => root.consequences.push(case),
+            _ => roots.push(case),
+        }
+    }
+    roots
+}
+
+fn telling(finding: &Finding) -> (bool, bool, bool, bool) {
+    let is_seen_cycle = finding
+        .cycle
+        .as_ref()
+        .is_some_and(|cycle| !cycle.need.is_presumed());
+    (
+        is_seen_cycle,
+        finding.state == State::Open,
+        finding.blocks.is_some(),
+        finding.failure.is_some(),
+    )
+}

@@ -1,0 +1,297 @@
+//! What `check` reads of a cluster: the agent's own sources for every webhook, then the reports against each,
+//! and then a dry run for each that is reported and not seen to be down.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    rc::Rc,
+};
+
+use futures_util::{StreamExt, stream};
+use unwedge_core::{
+    causes,
+    examined::{Examined, Tried},
+    intent::{
+        bounce,
+        open::{Request, Stopping},
+    },
+    model::{Fault, Labels, Namespace, Placed, Probe, Remedy, Source, WorkloadKind, World},
+    policy::Policy,
+    proof,
+};
+use unwedge_kube::ApiError;
+
+use super::{
+    command::Command,
+    hindrances,
+    inquiry::InquiryError,
+    trials::{self, Answer},
+};
+use crate::{
+    environment::Environment,
+    observe::{
+        events,
+        evidence::Evidence,
+        extras::{self, Counts, Kyverno},
+        faults, log_files,
+        sightings::{Origin, note},
+        traces,
+    },
+};
+
+const TRIALS_AT_ONCE: usize = 8;
+
+pub struct Examination {
+    pub policy: Policy,
+    pub dials: bool,
+    pub tries: bool,
+    pub audit_logs: Vec<PathBuf>,
+    /// What could not be read, and why.
+    pub unread: Vec<(&'static str, ApiError)>,
+}
+
+impl Examination {
+    pub async fn carry_out<E: Environment>(
+        &mut self,
+        env: &Rc<E>,
+    ) -> Result<(Examined, Option<Kyverno>), InquiryError> {
+        let api = env.api();
+        let guessed = match extras::network_namespaces(api).await {
+            Err(error) if error.is_disconnection() => return Err(error.into()),
+            read => self.optional("DaemonSets", read),
+        };
+        let mut command = Command::new(env.clone(), self.policy.clone(), self.dials);
+        command
+            .survey(|policy, world| sources(policy, world, &guessed, self.dials))
+            .await?;
+        let is_essential = |source: &Source| {
+            matches!(
+                source,
+                Source::Cluster | Source::Backend(_) | Source::Namespace(_)
+            )
+        };
+        if let Some((_, error)) = command.errors().find(|(source, _)| is_essential(source)) {
+            return Err(error.clone().into());
+        }
+        let mut examined = Examined {
+            world: command.driver.world().clone(),
+            guessed,
+            ..Examined::default()
+        };
+
+        let (world, now) = (&mut examined.world, env.now());
+        while env.read_log(|seen, origin, at| _ = note(world, seen, origin, at, now)) {}
+        for path in &self.audit_logs {
+            log_files::read_copy(path, now, |seen, origin, at| {
+                _ = note(world, seen, origin, at, now)
+            })?;
+        }
+        let stored = events::backlog(api, |seen, origin, last| {
+            _ = note(world, seen, origin, now.tick_at(last), now)
+        });
+        self.optional("Events", stored.await);
+        let standing = extras::standing_failures(api, |seen, origin| {
+            _ = note(world, seen, origin, now.tick, now)
+        });
+        self.optional("Deployments", standing.await);
+        let counts = self.optional("the API server's metrics", extras::counts(api).await);
+        let kyverno = self.optional("Kyverno's policies", extras::kyverno(api).await);
+        for (name, counts) in &counts {
+            examined.denial_counts.insert(name.clone(), counts.denials);
+        }
+
+        self.try_reported(&**env, &mut examined, &counts).await;
+        self.consider_bouncing(&**env, &mut command, &mut examined)
+            .await?;
+        examined.conclude(&self.policy, env.now());
+        Ok((examined, kyverno))
+    }
+
+    fn optional<T: Default>(&mut self, what: &'static str, result: Result<T, ApiError>) -> T {
+        result
+            .map_err(|error| self.unread.push((what, error)))
+            .unwrap_or_default()
+    }
+
+    async fn try_reported(
+        &self,
+        env: &impl Environment,
+        examined: &mut Examined,
+        counts: &BTreeMap<String, Counts>,
+    ) {
+        let world = &examined.world.clone();
+        let count = |name: &String| counts.get(name).copied().unwrap_or_default();
+        let has_failed =
+            |name: &String| world.failures.contains_key(name) || count(name).failed_calls > 0;
+        let is_reported = |placed: &Placed| {
+            let name = &placed.webhook.name;
+            let is_up = !world
+                .serving(&placed.webhook.target.address)
+                .is_some_and(|backend| backend.lacks_endpoints());
+            let has_denied = world.denials.contains_key(name) || count(name).denials > 0;
+            is_up && !placed.is_open() && (has_failed(name) || has_denied)
+        };
+        let reported: Vec<Placed> = world.webhooks().filter(is_reported).collect();
+        if reported.is_empty() {
+            return;
+        }
+        let namespaces = &namespaces(env, world).await;
+        let try_one = |placed: Placed<'_>| {
+            let (id, webhook) = (placed.id(), placed.webhook.clone());
+            async move {
+                let refused = world
+                    .failures
+                    .get(&id.name)
+                    .and_then(|failure| failure.refused.as_ref());
+                let first = refused.and_then(|write| write.namespace.as_deref());
+                let answer = if self.tries {
+                    trials::try_webhook(env, &webhook, first, namespaces).await
+                } else {
+                    None
+                };
+                (id, webhook, answer)
+            }
+        };
+        let mut answers = stream::iter(reported)
+            .map(try_one)
+            .buffer_unordered(TRIALS_AT_ONCE);
+        while let Some((id, webhook, answer)) = answers.next().await {
+            let (known, now, name) = (&mut examined.world, env.now(), id.name.clone());
+            let tried = match answer {
+                None => Tried::Untried {
+                    has_failed: has_failed(&name),
+                },
+                Some(Answer::Fails(cause)) => {
+                    if let Some(probe) = known
+                        .probes
+                        .get_mut(&webhook.target)
+                        .filter(|_| !self.dials)
+                    {
+                        stand_in(&mut probe.value, &cause);
+                    }
+                    note(
+                        known,
+                        Evidence::FailedCall {
+                            webhook: name,
+                            cause,
+                        },
+                        Origin::Log,
+                        now.tick,
+                        now,
+                    );
+                    Tried::Fails
+                }
+                Some(Answer::Denies(message)) if faults::is_internal(&message) => {
+                    known.failures.remove(&name);
+                    note(
+                        known,
+                        Evidence::Denial {
+                            webhook: name,
+                            message,
+                        },
+                        Origin::Log,
+                        now.tick,
+                        now,
+                    );
+                    Tried::DeniesWithError
+                }
+                // One that fails open lets a request through even if the call fails.
+                Some(Answer::Allows)
+                    if !webhook.fails_closed() && known.failures.contains_key(&name) =>
+                {
+                    Tried::Untried { has_failed: true }
+                }
+                Some(Answer::Allows | Answer::Denies(_)) => {
+                    known.failures.remove(&name);
+                    Tried::Answers
+                }
+            };
+            examined.tried.insert(id, tried);
+        }
+    }
+
+    /// A restart is advised only where `bounce` itself would go ahead.
+    async fn consider_bouncing<E: Environment>(
+        &self,
+        env: &E,
+        command: &mut Command<E>,
+        examined: &mut Examined,
+    ) -> Result<(), ApiError> {
+        for placed in examined.world.webhooks() {
+            let is_faulty = examined
+                .world
+                .denials
+                .get(&placed.webhook.name)
+                .is_some_and(|all| all.faulty.is_some());
+            let (true, Ok(name)) = (is_faulty, placed.config.id.name.parse()) else {
+                continue;
+            };
+            let request = Request {
+                names: &[name],
+                remedy: Remedy::Exempt,
+                stopping: Stopping::Nothing,
+            };
+            command
+                .survey(|policy, world| bounce::sources(&request, policy, world))
+                .await?;
+            let world = command.driver.world().clone();
+            if let Ok(selection) = bounce::select(&request, &self.policy, &world) {
+                let found = hindrances::find(env, &selection, &self.policy, &world).await;
+                examined.hindrances.insert(placed.id(), found);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The API server's call stands for the probe that an agent on its node would make.
+fn stand_in(probe: &mut Probe, cause: &str) {
+    match faults::of_call(cause) {
+        _ if matches!(probe, Probe::Undialable(_)) => {}
+        Fault::Expired => *probe = Probe::ExpiredCertificate(cause.into()),
+        // It may have come after the handshake.
+        Fault::Hang => {}
+        fault if fault.eludes_the_probe() => {}
+        _ => *probe = Probe::Failed(cause.into()),
+    }
+}
+
+/// Those that are known already, for someone who may not list them.
+async fn namespaces(env: &impl Environment, world: &World) -> BTreeMap<String, Labels> {
+    let mut all = traces::namespaces(env.api()).await.unwrap_or_default();
+    for name in world.namespaces.keys() {
+        all.extend(
+            world
+                .labels_of(name)
+                .map(|labels| (name.to_string(), labels.clone())),
+        );
+    }
+    all
+}
+
+/// All that the agent would read if every webhook were named.
+fn sources(policy: &Policy, world: &World, guessed: &[Namespace], dials: bool) -> BTreeSet<Source> {
+    let mut sources = proof::sources(policy, world);
+    sources.insert(Source::Cluster);
+    for namespace in guessed {
+        sources.insert(Source::Namespace(namespace.clone()));
+        sources.insert(Source::Workloads(
+            namespace.clone(),
+            WorkloadKind::DaemonSet,
+        ));
+    }
+    for Placed { webhook, .. } in world.webhooks() {
+        sources.extend(causes::basics(webhook, policy, world));
+        sources.extend(causes::needs(webhook, policy, world));
+        let Some(backend) = world.serving(&webhook.target.address) else {
+            continue;
+        };
+        if dials {
+            sources.extend(backend.cluster_ip().map(Source::Route));
+        }
+        if backend.lacks_endpoints() {
+            sources.extend(backend.pods.clone().map(Source::Pods));
+        }
+    }
+    sources
+}

@@ -1,0 +1,102 @@
+//! What each class of fault means, and the step that mends it.
+
+use unwedge_core::{
+    denials::Concern,
+    finding::{Finding, Suspect},
+    model::{Address, Fault, Refused},
+};
+
+use super::names;
+
+pub const IN_DEFAULT: &str =
+    "its backend is in default, which tenants share; move it, or pass --recovery-namespace default";
+
+pub fn meaning(fault: Fault) -> String {
+    let text = match fault {
+        Fault::MissingService => "its Service does not exist",
+        Fault::MissingPort => "its Service has no address with the port that the webhook names",
+        Fault::NoEndpoints => "its Service has no ready endpoints",
+        Fault::NoRoute => "the API server has no route to it",
+        Fault::NotListening => "nothing takes the connection",
+        Fault::UnknownHost => "the API server cannot resolve its name",
+        Fault::Hang => "calls to it hang",
+        Fault::Expired => "its certificate has expired, or a clock is wrong",
+        Fault::UnknownAuthority => "the webhook's caBundle does not vouch for its certificate",
+        Fault::WrongName => "its certificate is for another name",
+        Fault::BadBundle => "the webhook's caBundle holds no certificate",
+        Fault::NotTls => "it does not speak TLS on that port, or has no certificate yet",
+        Fault::WantsClientCertificate => {
+            "it demands a client certificate that the API server lacks"
+        }
+        Fault::Status(404) => "it answers 404: it runs, but does not serve the webhook's path",
+        Fault::Status(code) => return format!("it answers with the HTTP status {code}"),
+        Fault::BrokenReply => "its reply is no admission review, or is cut off",
+        Fault::Other => "calls to it fail",
+    };
+    text.into()
+}
+
+/// The likeliest way to get its backend answering.
+pub fn next_step(finding: &Finding) -> String {
+    let configuration = names::configuration(&finding.carrier);
+    let (kubectl, service) = match (&finding.namespace, &finding.backend) {
+        (Some(namespace), Address::Service { name, .. }) => {
+            (format!("kubectl -n {namespace}"), name.as_str())
+        }
+        (Some(namespace), Address::Url(_)) => (format!("kubectl -n {namespace}"), ""),
+        (None, _) => (String::new(), ""),
+    };
+    let log = if service.is_empty() {
+        "read its log".into()
+    } else {
+        format!("{kubectl} logs service/{service}")
+    };
+    match (finding.suspect, finding.fault) {
+        (Suspect::Uninstalled, _) => format!("if its product was uninstalled, kubectl delete {configuration}"),
+        (Suspect::BackendInDefault, _) => IN_DEFAULT.to_owned(),
+        (_, Some(Fault::MissingPort)) => "give the Service a ClusterIP and that port, or correct the webhook's clientConfig".into(),
+        (_, Some(Fault::NoRoute)) => "look at the CNI on the control-plane nodes, and at any firewall or network policy".into(),
+        (_, Some(Fault::UnknownHost)) => "use a name that the control-plane nodes resolve; they do not use the cluster's DNS".into(),
+        (_, Some(Fault::Expired)) => "renew its certificate, and have it load the new one".into(),
+        (_, Some(Fault::UnknownAuthority | Fault::BadBundle)) => format!("put the CA of its certificate into the caBundle of {configuration}, or mend what should inject it"),
+        (_, Some(Fault::WrongName)) => match &finding.backend {
+            Address::Service { namespace, name, .. } => format!("give it a certificate for {name}.{namespace}.svc"),
+            Address::Url(_) => "give it a certificate for the host in the webhook's url".into(),
+        },
+        (_, Some(Fault::WantsClientCertificate)) => "turn that off, or give the API server one in its admission configuration".into(),
+        (_, Some(Fault::Status(404 | 405))) => "bring the backend and its webhook configuration to the same version, or correct the path; a restart will not help".into(),
+        (Suspect::Outside, _) => format!("bring {} back", finding.backend),
+        (_, Some(Fault::NotListening | Fault::NotTls)) => format!("compare the Service's targetPort with the port that it serves TLS on: {log}"),
+        (_, Some(Fault::Hang)) => format!("{log}; if no call arrives there, look for a firewall or a network policy"),
+        (_, Some(Fault::Status(_) | Fault::BrokenReply | Fault::Other)) => log,
+        (_, Some(Fault::NoEndpoints | Fault::MissingService) | None) => format!("{kubectl} get pods,endpointslices"),
+    }
+}
+
+/// As in `create pods in kyverno, by the controller of ReplicaSet engine-1`.
+pub fn refused(write: &Refused) -> String {
+    let Refused {
+        verb, resource, by, ..
+    } = write;
+    let name: String = write.name.iter().map(|name| format!(" {name}")).collect();
+    let place: String = write
+        .namespace
+        .iter()
+        .map(|namespace| format!(" in {namespace}"))
+        .collect();
+    format!("{verb} {resource}{name}{place}, by {by}")
+}
+
+pub fn concern(concern: &Concern) -> String {
+    match concern {
+        Concern::Broken => "it denies writes with an internal error".into(),
+        Concern::Vital(write) => format!(
+            "it denies a write that the cluster needs: {}",
+            refused(write)
+        ),
+        Concern::WithoutNodes => "it keeps denying writes, and no node is ready".into(),
+    }
+}
+
+pub const ALLOW_IT: &str = "make its policy allow that write, or give the writer the right that the message asks for; a restart will not help";
+pub const FIND_THE_WRITE: &str = "unwedge check --audit-log FILE, which names the denied write";
