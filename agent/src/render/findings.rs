@@ -5,7 +5,7 @@ use unwedge_core::{
     event::{Obstacle, Restraint},
     finding::{Finding, State, Suspect},
     lifecycle::Next,
-    model::{Failure, Remedy},
+    model::{Failure, Fault, Remedy},
     phase::{Extent, Holder, Opening},
     policy::Policy,
     write::WriteError,
@@ -96,15 +96,17 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
         Restraint::Unobserved | Restraint::NotAsked => "its backend has not been read".into(),
         Restraint::Answers if finding.calls_fail => {
             let error = finding.failure.as_ref().map(quote).unwrap_or_default();
+            let fault = finding.fault.unwrap_or_default();
+            let meaning = advice::meaning(fault);
             if finding.state == State::Failing {
-                return format!(
-                    "{}. The API server says: {error}. Next: {next}",
-                    advice::meaning(finding.fault.unwrap_or_default())
-                );
+                format!("{meaning}. The API server says: {error}. Next: {next}")
+            } else if fault.eludes_the_probe() && fault != Fault::Other {
+                format!("by an Event, {meaning} ({error}). Next: unwedge check, which tries a call")
+            } else {
+                format!(
+                    "calls are reported to fail ({error}), but its backend is not down ({probe}), and a tenant can cause such reports. Next: unwedge check, which tries a call"
+                )
             }
-            format!(
-                "calls are reported to fail ({error}), but its backend is not down ({probe}), and a tenant can cause such reports. Next: unwedge check, which tries a call"
-            )
         }
         Restraint::Answers => probe,
         Restraint::NoFailedCall => {

@@ -9,14 +9,14 @@ fn is_failing(row: &Value) -> bool {
 }
 
 impl Lab {
-    /// Keeps what `check` on a laptop predicts for each webhook that works. It sends no dry run.
+    /// Keeps what `check` on a laptop predicts for each webhook whose backend is up. It sends no dry run.
     pub fn note_forecasts(&self) {
         let ran = self.unwedge(&["check", "--probe=never", "-o", "json"]);
         let report = serde_json::from_str(&ran.stdout).unwrap_or_default();
         let mut forecasts = self.forecasts.lock().unwrap();
         for row in items(&report, "/webhooks") {
             let name = row["name"].to_string();
-            if !is_failing(row) || !forecasts.contains_key(&name) {
+            if row["readyReplicas"] != 0 || !forecasts.contains_key(&name) {
                 forecasts.insert(name, row.clone());
             }
         }
