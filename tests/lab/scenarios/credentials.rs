@@ -262,7 +262,7 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
         (
             ca.kubeconfig(
                 SERVER,
-                &Pair::authority("other", 9).client("unwedge", None, 9),
+                &Pair::authority("other", 365).client("unwedge", None, 365),
             ),
             "rejected the credential",
         ),
