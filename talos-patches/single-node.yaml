@@ -256,6 +256,40 @@ cluster:
         kind: User
         name: unwedge
     name: 00-unwedge-rbac
+  - contents: |
+      apiVersion: flowcontrol.apiserver.k8s.io/v1
+      kind: FlowSchema
+      metadata:
+        name: unwedge
+      spec:
+        matchingPrecedence: 50
+        priorityLevelConfiguration:
+          name: exempt
+        rules:
+        - nonResourceRules:
+          - nonResourceURLs:
+            - "*"
+            verbs:
+            - get
+          resourceRules:
+          - apiGroups:
+            - "*"
+            clusterScope: true
+            namespaces:
+            - "*"
+            resources:
+            - "*"
+            verbs:
+            - "*"
+          subjects:
+          - kind: User
+            user:
+              name: unwedge
+          - kind: ServiceAccount
+            serviceAccount:
+              name: unwedge
+              namespace: kube-system
+    name: zz-unwedge-priority
 machine:
   pods:
   - apiVersion: v1

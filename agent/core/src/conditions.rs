@@ -135,6 +135,7 @@ fn is_worth_a_line(
         | Restraint::RemedyNone
         | Restraint::Paused
         | Restraint::LaterRelease
+        | Restraint::Full
         | Restraint::Refused
         | Restraint::Contested => true,
         Restraint::Unobserved

@@ -203,6 +203,8 @@ pub enum Restraint {
     RemedyNone,
     Paused,
     LaterRelease,
+    /// It has no room for our condition.
+    Full,
     /// The last try failed.
     BackingOff,
     /// The last try was refused.

@@ -13,7 +13,7 @@ use crate::{
     intent::Intent,
     memory::Memory,
     model::{
-        Address, Backend, Failure, Namespace, Now, Placed, Pod, Probe, Route, Source, Tick,
+        Address, Backend, Failure, Kind, Namespace, Now, Placed, Pod, Probe, Route, Source, Tick,
         WebhookId, World,
     },
     phase::Opening,
@@ -33,6 +33,8 @@ pub struct Facts<'a> {
     pub track: Track,
     /// The latest failed call to this webhook, or to another on its backend.
     pub failure: Option<&'a Failure>,
+    /// A mutating webhook that we have just opened may have kept every call from reaching it.
+    pub may_be_hidden: bool,
     /// What its `clientConfig` names.
     pub backend: Option<&'a Backend>,
     /// The Service that answers there. It differs for a `url` or an ExternalName.
@@ -80,9 +82,13 @@ impl<'a> Facts<'a> {
         self.streak.is_some_and(|streak| streak.health == health)
     }
 
-    /// A call has failed, or the write that scales its backend back is about to.
+    /// A call has failed, or is about to: one that was hidden, or the write that scales its backend back.
     pub fn is_nominated(&self) -> bool {
-        self.failure.is_some() || self.stop == Some(StopPhase::Due)
+        self.failure.is_some() || self.is_hidden() || self.stop == Some(StopPhase::Due)
+    }
+
+    fn is_hidden(&self) -> bool {
+        self.may_be_hidden && self.is(Health::Down) && !self.is_orphaned()
     }
 
     pub fn is_orphaned(&self) -> bool {
@@ -124,7 +130,10 @@ impl<'a> Facts<'a> {
     pub fn is_dead(&self, situation: Situation) -> bool {
         let is_in_the_way = self.failure.is_some() && self.obstructs(situation.now);
         self.is(Health::Down)
-            && (is_in_the_way || self.is_open() || situation.intent.names(&self.id))
+            && (is_in_the_way
+                || self.is_hidden()
+                || self.is_open()
+                || situation.intent.names(&self.id))
     }
 
     /// The backend's ServiceAccounts: all of a namespace that is its alone, else those that its pods run as.
@@ -163,6 +172,12 @@ pub fn gather<'a>(
         now,
     } = situation;
     let failures = latest_failures(world, memory, now);
+    let has_just_opened = |placed: Placed| {
+        placed.config.id.kind == Kind::Mutating
+            && placed.is_open()
+            && now.within(memory.tracks.get(&placed.id()).opened_by_us, STILL_FAILING)
+    };
+    let looks_behind = !intent.is_by_hand() && world.webhooks().any(has_just_opened);
     let mut all = Vec::new();
     for placed in world.webhooks() {
         let target = &placed.webhook.target;
@@ -170,7 +185,9 @@ pub fn gather<'a>(
         let failure = failures.get(&target.address).copied();
         let backend = world.backend(&target.address);
         let stop = stop_phase(placed, stops, situation);
+        let may_be_hidden = looks_behind && placed.webhook.fails_closed();
         let is_pointed_at = failure.is_some()
+            || may_be_hidden
             || backend.is_some()
             || stop.is_some()
             || placed.is_open()
@@ -196,6 +213,7 @@ pub fn gather<'a>(
             id,
             placed,
             failure,
+            may_be_hidden,
             backend,
             serving,
             pods: serving.and_then(|backend| world.pods_of(backend.pods.as_ref()?)),

@@ -189,7 +189,9 @@ fn state(diagnosis: &Diagnosis, next: &Next, calls_fail: bool) -> State {
         Next::Leave(Restraint::Answers | Restraint::Unobserved | Restraint::NotAsked) => {
             State::Unknown
         }
-        Next::Leave(Restraint::Refused | Restraint::LaterRelease) => State::CannotOpen,
+        Next::Leave(Restraint::Refused | Restraint::LaterRelease | Restraint::Full) => {
+            State::CannotOpen
+        }
         _ if diagnosis.is_orphaned() => State::Orphaned,
         _ if diagnosis.is_open() => State::Open,
         _ => State::Failing,

@@ -77,6 +77,7 @@ fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BT
     let mut is_urgent = recovery.is_underway();
     for Judged { diagnosis, next } in judged {
         let is_watched = diagnosis.failure.is_some()
+            || diagnosis.may_be_hidden
             || diagnosis.is_open()
             || diagnosis.stop.is_some()
             || diagnosis.track.outage.is_wide_spent

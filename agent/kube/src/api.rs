@@ -3,27 +3,13 @@
 use std::ops::ControlFlow;
 
 use hyper::body::Bytes;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
-use crate::{error::ApiError, request::Request, text::clip};
-
-const MOST_PAGES: usize = 10_000;
-
-#[derive(Deserialize)]
-#[serde(bound = "T: Deserialize<'de>")]
-pub struct Page<T> {
-    pub metadata: PageMeta,
-    /// It may be null but not absent: a reply without it is no empty list.
-    #[serde(deserialize_with = "Option::deserialize")]
-    pub items: Option<Vec<T>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PageMeta {
-    pub r#continue: String,
-    pub resource_version: String,
-}
+use crate::{
+    error::ApiError,
+    pages::{Pages, Skipped},
+    request::Request,
+};
 
 /// Where requests go, as the credential's files say now.
 #[derive(Default)]
@@ -52,14 +38,15 @@ pub trait Api {
     /// `None` while the credential cannot be read.
     fn connection(&self) -> Option<Connection>;
 
+    fn skipped(&self) -> &Skipped;
+
     async fn stream(&self, request: Request) -> Result<Self::Stream, ApiError>;
 
     /// The body of a successful reply.
     async fn call(&self, request: Request) -> Result<Vec<u8>, ApiError>;
 
     async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
-        serde_json::from_slice(&self.call(request).await?)
-            .map_err(|error| ApiError::Reply(clip(&error.to_string(), 200)))
+        Ok(serde_json::from_slice(&self.call(request).await?)?)
     }
 
     async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
@@ -76,24 +63,18 @@ pub trait Api {
         page_size: usize,
         mut visit: impl FnMut(T) -> ControlFlow<()>,
     ) -> Result<(), ApiError> {
-        let list = list.with("limit", &page_size.to_string());
-        let mut request = list.clone();
-        for _ in 0..MOST_PAGES {
-            let page: Page<T> = self.send(request).await?;
-            let stopped = page
-                .items
-                .into_iter()
-                .flatten()
-                .try_for_each(&mut visit)
-                .is_break();
-            if stopped || page.metadata.r#continue.is_empty() {
-                return Ok(());
+        let mut pages = Pages::of(list, page_size);
+        while let Some(request) = pages.request()? {
+            let reply = self.call(request).await;
+            for item in pages.items(&reply)? {
+                match serde_json::from_slice(item.get().as_bytes()).map(&mut visit) {
+                    Ok(ControlFlow::Continue(())) => {}
+                    Ok(ControlFlow::Break(())) => return Ok(()),
+                    Err(error) => pages.skip(item, error, self.skipped())?,
+                }
             }
-            request = list.clone().with("continue", &page.metadata.r#continue);
         }
-        Err(ApiError::Reply(format!(
-            "a list has more than {MOST_PAGES} pages"
-        )))
+        Ok(())
     }
 
     async fn each<T: DeserializeOwned>(

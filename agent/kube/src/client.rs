@@ -29,13 +29,14 @@ use crate::{
     error::{ApiError, CredentialError},
     exec::Issued,
     kubeconfig::{Access, Overrides},
+    pages::Skipped,
     proxy::Proxy,
     request::Request,
     tls,
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-const REPLY_LIMIT: usize = 16 << 20;
+
 const LONGEST_RETRY_AFTER: u64 = 30;
 const IDLE_CONNECTIONS: usize = 3;
 
@@ -46,6 +47,7 @@ pub struct Client {
     issued: RefCell<Option<Issued>>,
     /// The server asked everyone to wait until then.
     not_before: Cell<Option<Instant>>,
+    skipped: Skipped,
 }
 
 /// An open connection.
@@ -82,6 +84,10 @@ impl Api for Client {
         })
     }
 
+    fn skipped(&self) -> &Skipped {
+        &self.skipped
+    }
+
     async fn stream(&self, request: Request) -> Result<Body, ApiError> {
         let (response, channel) = self.begin(&request).await?;
         Ok(Body {
@@ -92,7 +98,7 @@ impl Api for Client {
 
     async fn call(&self, request: Request) -> Result<Vec<u8>, ApiError> {
         let (mut response, channel) = self.begin(&request).await?;
-        let body = limited(read_all(response.body_mut())).await?;
+        let body = limited(read_all(response.body_mut(), request.reply_limit)).await?;
         self.release(channel);
         Ok(body)
     }
@@ -105,6 +111,7 @@ impl Client {
             idle: RefCell::default(),
             issued: RefCell::default(),
             not_before: Cell::default(),
+            skipped: Skipped::default(),
         }
     }
 
@@ -133,7 +140,7 @@ impl Client {
             return Ok((response, channel));
         }
         self.note_retry_after(&response);
-        let body = limited(read_all(response.body_mut())).await?;
+        let body = limited(read_all(response.body_mut(), request.reply_limit)).await?;
         let error = ApiError::from_status(response.status().as_u16(), &body);
         if let ApiError::Unauthorized = error {
             self.idle.borrow_mut().clear();
@@ -308,14 +315,11 @@ async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, ApiError> {
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-async fn read_all(body: &mut Incoming) -> Result<Vec<u8>, ApiError> {
+async fn read_all(body: &mut Incoming, limit: usize) -> Result<Vec<u8>, ApiError> {
     let mut all = Vec::new();
     while let Some(chunk) = next_chunk(body).await? {
-        if all.len() + chunk.len() > REPLY_LIMIT {
-            return Err(ApiError::Reply(format!(
-                "it is larger than {} MiB",
-                REPLY_LIMIT >> 20
-            )));
+        if all.len() + chunk.len() > limit {
+            return Err(ApiError::TooLarge(limit));
         }
         all.extend_from_slice(&chunk);
     }

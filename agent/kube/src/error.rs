@@ -30,6 +30,8 @@ pub enum ApiError {
     Timeout,
     #[error("the API server's reply is unusable: {0}")]
     Reply(String),
+    #[error("the API server's reply is unusable: it is larger than {} MiB", .0 >> 20)]
+    TooLarge(usize),
     #[error("the API server rejected the credential (401): it is revoked, or from another cluster")]
     Unauthorized,
     /// The authorizer refused. That can pass: a new server refuses everything until it has loaded RBAC.
@@ -74,6 +76,12 @@ impl Refuser {
             None if code == 403 => Self::Plugin,
             None => Self::Other,
         }
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Reply(clip(&error.to_string(), 200))
     }
 }
 
@@ -152,6 +160,7 @@ impl ApiError {
                 | Self::Broken(_)
                 | Self::Timeout
                 | Self::Reply(_)
+                | Self::TooLarge(_)
                 | Self::Status { .. }
         )
     }

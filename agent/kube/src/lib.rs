@@ -21,13 +21,15 @@ mod error;
 mod exec;
 pub mod file;
 pub mod kubeconfig;
+mod pages;
 pub mod proxy;
 mod request;
 pub mod subprocess;
 pub mod text;
 pub mod tls;
 
-pub use api::{Api, Connection, Page, Stream};
+pub use api::{Api, Connection, Stream};
 pub use client::Client;
 pub use error::{ApiError, CredentialError, Refuser};
+pub use pages::{Page, Skipped};
 pub use request::{MANAGER, Request, collection, collection_under, encode, root};

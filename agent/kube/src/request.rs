@@ -7,6 +7,9 @@ use serde_json::Value;
 /// The field manager of every write.
 pub const MANAGER: &str = "unwedge";
 
+/// etcd stores 1.5 MiB of an object, which JSON's escapes can make six times as long.
+const REPLY_LIMIT: usize = 16 << 20;
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: Method,
@@ -14,6 +17,8 @@ pub struct Request {
     pub accept: &'static str,
     pub body: Option<(&'static str, Vec<u8>)>,
     pub headers: Vec<(&'static str, String)>,
+    /// In bytes.
+    pub reply_limit: usize,
 }
 
 impl Request {
@@ -24,6 +29,7 @@ impl Request {
             accept: "application/json, */*",
             body: None,
             headers: Vec::new(),
+            reply_limit: REPLY_LIMIT,
         }
     }
 

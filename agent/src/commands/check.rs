@@ -10,7 +10,7 @@ use unwedge_core::{
     policy::Policy,
     proof,
 };
-use unwedge_kube::text::rfc3339;
+use unwedge_kube::{Api, text::rfc3339};
 
 use super::{
     args::{self, ConnectionArgs, NodeArgs, PolicyArgs},
@@ -27,7 +27,7 @@ use crate::{
             assessment::{self, Kyverno, Report, Row, Stopped},
             text::{self, View},
         },
-        commands as words, conditions, output,
+        commands as words, conditions, output, problems,
     },
 };
 
@@ -185,6 +185,13 @@ async fn examine<E: Environment>(
     let (world, flagged) = (&examined.world, &policy.recovery_namespaces);
 
     report.probed = examination.dials;
+    report.warnings.extend(
+        env.api()
+            .skipped()
+            .all()
+            .iter()
+            .map(|what| problems::skipped(what).text),
+    );
     report.warnings.extend(
         examination
             .unread

@@ -40,6 +40,9 @@ pub struct TalosPatchArgs {
     /// Print only the pod and the RBAC that go with a minted credential, so that changing them needs no reboot
     #[arg(long, group = "credential")]
     without_credential: bool,
+    /// Leave out the FlowSchema, which needs Kubernetes 1.29
+    #[arg(long)]
+    without_flow_schema: bool,
     /// The API server's port on each node [default: that of the --secrets file, else 6443]
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     api_port: Option<u16>,
@@ -92,6 +95,7 @@ pub fn run(env: &(impl Clock + Terminal), args: &TalosPatchArgs) -> Exit {
             talos::install(&settings)
         };
     }
+    patch.flow_schema.take_if(|_| args.without_flow_schema);
     let mut heading = String::new();
     if let Some((path, secrets)) = args.secrets.as_ref().zip(secrets) {
         let terms = Terms {

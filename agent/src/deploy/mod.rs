@@ -3,6 +3,7 @@
 pub mod issuer;
 pub mod mint;
 pub mod pod;
+pub mod priority;
 pub mod rbac;
 pub mod talos;
 pub mod yaml;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     pod::{Credential, Issuer, Settings, static_pod},
-    rbac,
+    priority, rbac,
     yaml::{YamlError, yaml},
 };
 
@@ -50,6 +50,7 @@ impl Dialect {
 pub struct Patch {
     pub pod: Option<Value>,
     pub rbac: Vec<Value>,
+    pub flow_schema: Option<Value>,
     pub kubeconfig: Option<String>,
 }
 
@@ -79,6 +80,7 @@ fn with_rbac(settings: &Settings, credential: Credential) -> Patch {
     Patch {
         pod: Some(static_pod("unwedge", settings, credential)),
         rbac: rbac::for_user(settings.powers),
+        flow_schema: Some(priority::flow_schema()),
         kubeconfig: None,
     }
 }
@@ -111,17 +113,25 @@ pub fn api_port(file: &[u8]) -> Option<u16> {
 
 impl Patch {
     pub fn render(&self, dialect: Dialect) -> Result<String, YamlError> {
-        // Talos applies manifests in the order of their names, and this one must precede an inline CNI.
-        const MANIFEST: &str = "00-unwedge-rbac";
         const OWNER_READS: u32 = 0o400;
-        let rbac = Some(yaml(&self.rbac)?).filter(|_| !self.rbac.is_empty());
+        // Talos applies manifests in the order of their names, and stops at one that fails. The RBAC must precede
+        // an inline CNI, and the FlowSchema must hold nothing up on a server that is too old for it.
+        let mut manifests = Vec::new();
+        for (name, objects) in [
+            ("00-unwedge-rbac", &self.rbac[..]),
+            ("zz-unwedge-priority", self.flow_schema.as_slice()),
+        ] {
+            if !objects.is_empty() {
+                manifests.push((name, yaml(objects)?));
+            }
+        }
         if dialect == Dialect::Documents {
             let documents = [
                 self.kubeconfig.as_ref().map(|text| json!({"kind": "EtcFileConfig", "name": "unwedge/kubeconfig", "mode": OWNER_READS, "contents": text})),
                 self.pod.as_ref().map(|pod| json!({"kind": "KubeStaticPodConfig", "name": pod["metadata"]["name"], "pod": pod})),
-                rbac.map(|text| json!({"kind": "KubeInlineManifestConfig", "name": MANIFEST, "manifest": text})),
             ];
-            let mut documents: Vec<Value> = documents.into_iter().flatten().collect();
+            let inline = manifests.iter().map(|(name, text)| json!({"kind": "KubeInlineManifestConfig", "name": name, "manifest": text}));
+            let mut documents: Vec<Value> = documents.into_iter().flatten().chain(inline).collect();
             documents
                 .iter_mut()
                 .for_each(|document| document["apiVersion"] = json!("v1alpha1"));
@@ -138,8 +148,11 @@ impl Patch {
         if let Some(pod) = &self.pod {
             patch["machine"]["pods"] = json!([pod]);
         }
-        if let Some(text) = rbac {
-            patch["cluster"]["inlineManifests"] = json!([{"name": MANIFEST, "contents": text}]);
+        if !manifests.is_empty() {
+            let inline = manifests
+                .iter()
+                .map(|(name, text)| json!({"name": name, "contents": text}));
+            patch["cluster"]["inlineManifests"] = inline.collect();
         }
         yaml(&[patch])
     }

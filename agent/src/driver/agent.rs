@@ -13,7 +13,7 @@ use unwedge_core::{
     model::Kind,
     policy::Policy,
     recovery::Nudge,
-    timing::{BUSY_PASS, IDLE_PASS, RECONNECT, RELIST, SHORTEST_PASS, SLOW_RETRY},
+    timing::{BUSY_PASS, IDLE_PASS, RECONNECT, RELIST, SETTLE, SHORTEST_PASS, SLOW_RETRY},
 };
 use unwedge_kube::{Api, ApiError};
 
@@ -69,7 +69,7 @@ impl<E: Environment> Agent<E> {
         let mut tasks = vec![
             Task::spawn(watches::log(shared.clone())),
             Task::spawn(heartbeat::repeat(shared.clone(), policy.clone())),
-            Task::spawn(nudges::in_background(env.clone(), wanted)),
+            Task::spawn(nudges::in_background(shared.clone(), wanted)),
         ];
         tasks.extend(metrics.map(|address| Task::spawn(serve_metrics(shared.clone(), address))));
         if policy.may_open() {
@@ -116,11 +116,13 @@ impl<E: Environment> Agent<E> {
             }
             (reconnect, relist) = Default::default();
             self.connect();
+            let listed = shared.env.now().tick;
             let longest = match self.pass().await {
                 Due::Now => continue,
                 Due::Soon => BUSY_PASS,
                 Due::Eventually => IDLE_PASS,
             };
+            let thought = shared.env.now().since(listed);
             // However often it is woken, the loop leaves the server and the other tasks as much time as it took.
             sleep(
                 shared
@@ -130,6 +132,8 @@ impl<E: Environment> Agent<E> {
                     .clamp(SHORTEST_PASS, BUSY_PASS),
             )
             .await;
+            // A pass over many open webhooks is dear, so while nothing changes they take a hundredth of the time.
+            shared.rest(began, (thought * 100).min(SETTLE), 1).await;
             if shared.stale.borrow().is_empty() {
                 let _ = timeout(longest, shared.wake.notified()).await;
             }

@@ -1,6 +1,6 @@
 //! Carries out the core's nudges: finds what is asleep, and wakes it at a pace that controllers can take.
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use tokio::{sync::watch, time::sleep};
 use unwedge_core::{
@@ -11,24 +11,32 @@ use unwedge_core::{
 };
 use unwedge_kube::ApiError;
 
-use super::shared::retry;
-use crate::{apply, environment::Environment, observe::stuck, resources::objects::Sleeper};
+use super::shared::{Shared, retry};
+use crate::{
+    apply, environment::Environment, observe::stuck, render::problems::Job,
+    resources::objects::Sleeper,
+};
 
 /// The core repeats the other kind of nudge itself.
 const SWEEP_TRIES: usize = 5;
 
 /// Does each nudge that is sent, and gives it up as soon as there is a newer one.
-pub async fn in_background<E: Environment>(env: Rc<E>, mut wanted: watch::Receiver<Option<Nudge>>) {
+pub async fn in_background<E: Environment>(
+    shared: Rc<Shared<E>>,
+    mut wanted: watch::Receiver<Option<Nudge>>,
+) {
+    let env = &*shared.env;
+    let swept = RefCell::default();
     // A crash, or an error, between the two writes of a nudge leaves its annotation on a Service.
     let mut may_have_leftovers = true;
     loop {
         let remove_leftovers = retry(SLOW_RETRY, async || {
             sleep(SLOW_RETRY.first).await;
-            let leftovers = stuck::leftovers(env.api()).await.ok()?;
-            Nudger::new(&*env)
-                .wake_all(&leftovers, SWEEP_INTERVAL)
-                .await
-                .ok()
+            let leftovers = shared.check(Job::Nudges, stuck::leftovers(env.api()).await)?;
+            shared.check(
+                Job::Nudges,
+                Nudger::new(env).wake_all(&leftovers, SWEEP_INTERVAL).await,
+            )
         });
         tokio::select! {
             biased;
@@ -42,8 +50,9 @@ pub async fn in_background<E: Environment>(env: Rc<E>, mut wanted: watch::Receiv
             continue;
         };
         let nudger = Nudger {
-            env: &*env,
+            env,
             newer: Some(&wanted),
+            swept: Some(&swept),
         };
         let mut tries_left = if matches!(nudge, Nudge::Sweep { .. }) {
             SWEEP_TRIES
@@ -51,23 +60,35 @@ pub async fn in_background<E: Environment>(env: Rc<E>, mut wanted: watch::Receiv
             1
         };
         retry(SLOW_RETRY, async || {
-            let has_failed = nudger.perform(&nudge).await.is_err();
+            let result = nudger.perform(&nudge).await;
+            let has_failed = result.is_err();
+            // While a backend is down, its webhook refuses some of the other kind as a matter of course.
+            if matches!(nudge, Nudge::Sweep { .. }) {
+                shared.check(Job::Nudges, result);
+            }
             may_have_leftovers |= has_failed;
             tries_left -= 1;
             (!has_failed || tries_left == 0 || nudger.is_superseded()).then_some(())
         })
         .await;
+        shared.set_problem(Job::Nudges, None);
     }
 }
 
 pub struct Nudger<'a, E> {
     env: &'a E,
     newer: Option<&'a watch::Receiver<Option<Nudge>>>,
+    /// What sweeps that were cut short have woken.
+    swept: Option<&'a RefCell<BTreeSet<Sleeper>>>,
 }
 
 impl<'a, E: Environment> Nudger<'a, E> {
     pub fn new(env: &'a E) -> Self {
-        Self { env, newer: None }
+        Self {
+            env,
+            newer: None,
+            swept: None,
+        }
     }
 
     fn is_superseded(&self) -> bool {
@@ -114,19 +135,34 @@ impl<'a, E: Environment> Nudger<'a, E> {
         result
     }
 
+    /// Services that are down come first, then workloads, then what only may be stuck. Whatever an unfinished
+    /// sweep has woken goes last, so that a backend that flaps cannot keep the rest waiting.
     async fn sweep(&self, blind: bool) -> Result<(), ApiError> {
         let api = self.env.api();
-        let certain = stuck::stuck(api).await?;
-        let result = self.wake_all(&certain, SWEEP_INTERVAL).await;
-        let mut suspect = if blind {
-            stuck::everything(api).await?
-        } else {
-            stuck::stale_services(api).await?
-        };
-        for woken in &certain {
-            suspect.remove(woken);
+        let own = RefCell::default();
+        let swept = self.swept.unwrap_or(&own);
+        let (mut again, mut result) = (BTreeSet::new(), Ok(()));
+        let earlier = swept.borrow().clone();
+        for is_certain in [true, false] {
+            let sleepers = match (is_certain, blind) {
+                (true, _) => stuck::stuck(api).await?,
+                (false, true) => stuck::everything(api).await?,
+                (false, false) => stuck::stale_services(api).await?,
+            };
+            again.extend(sleepers.iter().filter(|one| earlier.contains(one)).cloned());
+            let fresh = sleepers
+                .iter()
+                .filter(|one| swept.borrow_mut().insert((*one).clone()));
+            result = self.wake_all(fresh, SWEEP_INTERVAL).await.and(result);
+            if self.is_superseded() {
+                return result;
+            }
         }
-        self.wake_all(&suspect, SWEEP_INTERVAL).await.and(result)
+        // Some may have been left after an error, and the next try goes on with those.
+        if result.is_ok() {
+            swept.take();
+        }
+        self.wake_all(&again, SWEEP_INTERVAL).await.and(result)
     }
 
     async fn wake_all(
@@ -135,10 +171,11 @@ impl<'a, E: Environment> Nudger<'a, E> {
         gap: Duration,
     ) -> Result<(), ApiError> {
         let mut result = Ok(());
-        for sleeper in sleepers {
-            if self.is_superseded() {
-                break;
-            }
+        let mut sleepers = sleepers.into_iter();
+        while !self.is_superseded()
+            && let Some(sleeper) = sleepers.next()
+        {
+            let pause = sleep(gap);
             match apply::nudge::wake(self.env.api(), sleeper, self.env.now().tick).await {
                 // Gone, or denied by a policy: neither will change.
                 Ok(()) | Err(ApiError::NotFound(_) | ApiError::Refused { .. }) => {}
@@ -148,7 +185,7 @@ impl<'a, E: Environment> Nudger<'a, E> {
                 }
                 Err(error) => return Err(error),
             }
-            sleep(gap).await;
+            pause.await;
         }
         result
     }

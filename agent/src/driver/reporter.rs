@@ -12,7 +12,7 @@ use unwedge_core::{
     policy::Policy,
     timing::{RETRY, WARM_UP},
 };
-use unwedge_kube::ApiError;
+use unwedge_kube::{Api, ApiError};
 
 use super::{
     historian,
@@ -130,8 +130,14 @@ impl<E: Environment> Reporter<E> {
 
     /// Takes a step's findings as the present state.
     pub fn conclude(&mut self, plan: Plan, notices: &[Notice]) {
+        let is_blind = self
+            .shared
+            .problems
+            .borrow()
+            .keys()
+            .any(|job| job.is_for_seeing());
         self.journal.conclude(
-            Status::of(&plan.findings, &plan.conditions),
+            Status::of(&plan.findings, &plan.conditions, is_blind),
             notices,
             self.shared.env.now(),
         );
@@ -172,6 +178,12 @@ impl<E: Environment> Reporter<E> {
             notices.push(Notice {
                 subject: Subject::Job(*job),
                 line: line.clone(),
+            });
+        }
+        for what in self.shared.env.api().skipped().all() {
+            notices.push(Notice {
+                line: problems::skipped(&what),
+                subject: Subject::Skipped(what),
             });
         }
         self.journal.notice(&notices, self.shared.env.now());

@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    time::Duration,
 };
 
 use tokio::{
@@ -56,6 +57,8 @@ pub struct Shared<E> {
     pub forbidden: Notify,
     /// The world has changed.
     pub updated: Notify,
+    /// By how much each source is read less often, because there are so many.
+    pub crowding: Cell<u32>,
     refreshed: Cell<Tick>,
     refresh: Notify,
 }
@@ -109,6 +112,7 @@ impl<E: Environment> Shared<E> {
             forbidden: Notify::new(),
             updated: Notify::new(),
             refresh: Notify::new(),
+            crowding: Cell::new(1),
         })
     }
 
@@ -195,11 +199,18 @@ impl<E: Environment> Shared<E> {
 
     /// Waits after a read that began at `began`: briefly after a change, longer the longer nothing happens.
     pub async fn pace(&self, began: Tick) {
+        let crowding = self.crowding.get();
         // A slow server is asked less often.
-        sleep(FASTEST_READ.max(self.env.now().since(began))).await;
+        sleep((FASTEST_READ * crowding).max(self.env.now().since(began))).await;
+        self.rest(began, SLOWEST_READ, crowding).await;
+    }
+
+    /// Waits for an eighth of the time for which nothing has changed, within `longest`, and that `times` over.
+    /// Any change since `began` ends it.
+    pub async fn rest(&self, began: Tick, longest: Duration, times: u32) {
         if self.refreshed.get() < began {
             let calm = self.env.now().since(self.refreshed.get());
-            let _ = timeout((calm / 8).min(SLOWEST_READ), self.refresh.notified()).await;
+            let _ = timeout((calm / 8).min(longest) * times, self.refresh.notified()).await;
         }
     }
 }

@@ -23,6 +23,8 @@ use crate::{
 };
 
 const REQUESTS_AT_ONCE: usize = 4;
+/// About as many as one dead backend takes. More share the same rate of reads.
+const SOURCES_AT_FULL_PACE: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -139,6 +141,8 @@ impl<E: Environment> Sources<E> {
     /// Starts and stops tasks so that exactly these are read, and forgets the rest.
     pub fn watch(&mut self, wanted: BTreeSet<Source>) {
         let shared = &self.shared;
+        let crowding = u32::try_from(wanted.len() / SOURCES_AT_FULL_PACE).unwrap_or(u32::MAX);
+        shared.crowding.set(crowding.max(1));
         self.tasks.retain(|source, _| {
             if !wanted.contains(source) {
                 shared.world.borrow_mut().forget(source);
@@ -176,7 +180,9 @@ async fn poll<E: Environment>(shared: Rc<Shared<E>>, source: Source, turns: Rc<T
         .await;
         match source {
             Source::Probe(_) => sleep(PROBE_INTERVAL).await,
-            Source::Namespace(_) | Source::Host(_) => sleep(NAMESPACE_READ).await,
+            Source::Namespace(_) | Source::Host(_) => {
+                sleep(NAMESPACE_READ * shared.crowding.get()).await
+            }
             Source::Grants => sleep(RBAC_READ).await,
             _ => shared.pace(began).await,
         }

@@ -3,10 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-use unwedge_core::{
-    gather::Gather,
-    model::{Address, WorkloadKind, is_dns_label},
-};
+use unwedge_core::model::{Address, WorkloadKind, is_dns_label};
 use unwedge_kube::{Api, ApiError, Request, collection};
 
 use crate::resources::objects::{
@@ -15,6 +12,14 @@ use crate::resources::objects::{
 
 const MOST_TARGETS: usize = 20_000;
 const PAGE: usize = 100;
+
+fn add(api: &impl Api, targets: &mut Vec<Sleeper>, sleeper: Sleeper) {
+    if targets.len() < MOST_TARGETS {
+        targets.push(sleeper);
+    } else {
+        api.skipped().note(&format!("what is stuck after the first {MOST_TARGETS} of a kind; their controllers retry within 17 minutes"));
+    }
+}
 
 pub fn service_of(address: &Address) -> Option<Sleeper> {
     let Address::Service {
@@ -61,14 +66,11 @@ pub async fn services(
     let mut targets = Vec::new();
     let list = Request::get(collection("", namespace, "services"));
     api.each(list, PAGE, |service: Service| {
-        if targets.len() >= MOST_TARGETS {
-            return;
-        }
         let path = || Service::path(&service.metadata.namespace, &service.metadata.name);
         if !service.spec.selector.is_empty() && wanted(&service) {
-            targets.push(Sleeper::Service(path()));
+            add(api, &mut targets, Sleeper::Service(path()));
         } else if service.metadata.annotations.contains_key(NUDGE_ANNOTATION) {
-            targets.push(Sleeper::Leftover(path()));
+            add(api, &mut targets, Sleeper::Leftover(path()));
         }
     })
     .await?;
@@ -92,15 +94,15 @@ pub async fn workloads(
                 deployment.status.updated_replicas
             };
             let is_asleep = updated < deployment.wanted() || deployment.is_behind();
-            if is_asleep && deployment.wanted() > 0 && targets.len() < MOST_TARGETS {
+            if is_asleep && deployment.wanted() > 0 {
                 let Meta {
                     namespace, name, ..
                 } = &deployment.metadata;
-                targets.push(Sleeper::Deployment(Workload::path(
-                    namespace,
-                    "deployments",
-                    name,
-                )));
+                add(
+                    api,
+                    &mut targets,
+                    Sleeper::Deployment(Workload::path(namespace, "deployments", name)),
+                );
             }
         },
     )
@@ -115,12 +117,16 @@ pub async fn workloads(
                 } else {
                     workload.status.ready_replicas
                 };
-                if ready < workload.wanted() && targets.len() < MOST_TARGETS {
-                    targets.push(Sleeper::Workload(Workload::path(
-                        &workload.metadata.namespace,
-                        resource,
-                        &workload.metadata.name,
-                    )));
+                if ready < workload.wanted() {
+                    add(
+                        api,
+                        &mut targets,
+                        Sleeper::Workload(Workload::path(
+                            &workload.metadata.namespace,
+                            resource,
+                            &workload.metadata.name,
+                        )),
+                    );
                 }
             },
         )
@@ -129,24 +135,22 @@ pub async fn workloads(
     Ok(targets)
 }
 
-pub async fn everything(api: &impl Api) -> Result<BTreeSet<Sleeper>, ApiError> {
-    Ok(services(api, None, |_| true)
-        .await?
-        .into_iter()
-        .chain(workloads(api, None, true).await?)
-        .gather())
+pub async fn everything(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
+    let mut targets = services(api, None, |_| true).await?;
+    targets.extend(workloads(api, None, true).await?);
+    Ok(targets)
 }
 
 /// Services whose slices could not be written, and so may list pods that are gone. Only the controller's
 /// Events tell of that.
-pub async fn stale_services(api: &impl Api) -> Result<BTreeSet<Sleeper>, ApiError> {
+pub async fn stale_services(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Event {
         metadata: Meta,
         involved_object: Meta,
     }
-    let mut targets = BTreeSet::new();
+    let mut targets = Vec::new();
     let failures =
         Request::get("/api/v1/events").with("fieldSelector", "reason=FailedToUpdateEndpointSlices");
     api.each(
@@ -157,11 +161,12 @@ pub async fn stale_services(api: &impl Api) -> Result<BTreeSet<Sleeper>, ApiErro
              involved_object,
          }| {
             // The Event's own namespace, so that a forged one reaches only its author's Services.
-            if is_dns_label(&involved_object.name) && targets.len() < MOST_TARGETS {
-                targets.insert(Sleeper::Service(Service::path(
-                    &metadata.namespace,
-                    &involved_object.name,
-                )));
+            if is_dns_label(&involved_object.name) {
+                add(
+                    api,
+                    &mut targets,
+                    Sleeper::Service(Service::path(&metadata.namespace, &involved_object.name)),
+                );
             }
         },
     )
@@ -175,11 +180,12 @@ pub async fn leftovers(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
         Request::get("/api/v1/services").metadata_only(),
         PAGE,
         |Object { metadata }| {
-            if metadata.annotations.contains_key(NUDGE_ANNOTATION) && targets.len() < MOST_TARGETS {
-                targets.push(Sleeper::Leftover(Service::path(
-                    &metadata.namespace,
-                    &metadata.name,
-                )));
+            if metadata.annotations.contains_key(NUDGE_ANNOTATION) {
+                add(
+                    api,
+                    &mut targets,
+                    Sleeper::Leftover(Service::path(&metadata.namespace, &metadata.name)),
+                );
             }
         },
     )

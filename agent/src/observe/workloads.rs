@@ -19,6 +19,11 @@ pub async fn in_namespace(
     api.each(list, Workload::PAGE, |wire| {
         if workloads.len() < MOST_WORKLOADS {
             workloads.push(workload(wire, kind));
+        } else {
+            api.skipped().note(&format!(
+                "the {} in {namespace} after the first {MOST_WORKLOADS}",
+                Workload::resource(kind)
+            ));
         }
     })
     .await?;

@@ -222,6 +222,7 @@ fn level(why: Restraint) -> Level {
         | Restraint::RemedyNone
         | Restraint::Paused
         | Restraint::LaterRelease
+        | Restraint::Full
         | Restraint::Refused
         | Restraint::Contested => Level::Error,
         _ => Level::Info,

@@ -140,6 +140,9 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
         Restraint::Paused => {
             format!("{trouble}; would open it, but the agents are paused. Next: unwedge resume")
         }
+        Restraint::Full => format!(
+            "a webhook may have at most 64 match conditions, and it has no room for another. Next: unwedge open {name} --remedy delete, or run the agent with --remedy delete"
+        ),
         Restraint::LaterRelease => {
             "a later release of unwedge manages it. Next: upgrade this agent".into()
         }

@@ -31,6 +31,7 @@ pub struct Notice {
 pub enum Subject {
     Condition(Condition),
     Job(Job),
+    Skipped(String),
     Unreadable(Unreadable),
 }
 
@@ -42,7 +43,8 @@ impl Status {
         Self("the API server cannot be read".into())
     }
 
-    pub fn of(findings: &[Finding], conditions: &[Condition]) -> Self {
+    /// `is_blind` means that reads are failing.
+    pub fn of(findings: &[Finding], conditions: &[Condition], is_blind: bool) -> Self {
         let mut by_state: BTreeMap<State, Vec<&str>> = BTreeMap::new();
         for finding in findings.iter().filter(|finding| finding.state.is_trouble()) {
             by_state
@@ -67,6 +69,9 @@ impl Status {
         }
         if !unenforced.is_empty() {
             groups.push(format!("not enforced {}", some_of(unenforced)));
+        }
+        if is_blind {
+            groups.push("it cannot see the whole cluster. Next, if the API server is overloaded: apply the FlowSchema unwedge".into());
         }
         Self(groups.join("; "))
     }

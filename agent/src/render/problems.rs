@@ -34,6 +34,7 @@ pub enum Job {
     Maps,
     Metrics,
     Namespace,
+    Nudges,
     Permissions,
     Rbac,
     SelfTest,
@@ -42,6 +43,19 @@ pub enum Job {
 }
 
 impl Job {
+    /// While it fails, a deadlock could go unnoticed.
+    pub fn is_for_seeing(self) -> bool {
+        matches!(
+            self,
+            Self::Backend
+                | Self::Cluster
+                | Self::Events
+                | Self::Namespace
+                | Self::Watch
+                | Self::Workloads
+        )
+    }
+
     pub fn reading(source: &Source) -> Self {
         match source {
             Source::Cluster => Self::Cluster,
@@ -66,6 +80,7 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
             ));
         }
         Job::History => return Line::info(format!("cannot write the history: {cause}; retrying")),
+        Job::Nudges => return Line::info(format!("cannot wake all that is stuck: {cause}")),
         Job::AuditLog => "follow the audit log",
         Job::Backend => "read a backend",
         Job::Cluster => "read the cluster's state",
@@ -81,6 +96,10 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
         Job::Guard => "read the guard",
     };
     Line::warn(format!("cannot {what}: {cause}; retrying"))
+}
+
+pub fn skipped(what: &str) -> Line {
+    Line::info(format!("skipped: {what}"))
 }
 
 pub fn cannot_serve(address: SocketAddr, cause: &dyn Display) -> Line {
@@ -164,7 +183,7 @@ pub fn unreadable(error: &ApiError, is_starting: bool) -> (Unreadable, Line) {
         ApiError::Unauthorized => Unreadable::Rejected,
         ApiError::Tls { .. } => Unreadable::Tls,
         ApiError::Timeout => Unreadable::Timeout,
-        ApiError::Reply(_) => Unreadable::Reply,
+        ApiError::Reply(_) | ApiError::TooLarge(_) => Unreadable::Reply,
         _ => Unreadable::Status,
     };
     let line = match cause {

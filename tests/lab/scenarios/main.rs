@@ -14,6 +14,7 @@ mod faults;
 mod guarding;
 mod holding_back;
 mod issuing;
+mod load;
 mod matching;
 mod needs;
 mod nudges;

@@ -15,6 +15,8 @@ use ureq::{
 
 use crate::{objects::path_of, wait};
 
+use crate::pki::Pair;
+
 pub const ADMIN_TOKEN: &str = "lab-admin";
 
 #[derive(Clone)]
@@ -32,6 +34,20 @@ pub type Reply = Result<Value, Refusal>;
 
 impl Api {
     pub fn admin(server: &str, ca: &str) -> Self {
+        Self::connect(server, ca, None).with_token(ADMIN_TOKEN)
+    }
+
+    pub fn with_certificate(server: &str, ca: &Pair, user: &Pair) -> Self {
+        let chain = [Certificate::from_pem(user.certificate.as_bytes()).unwrap()];
+        let key = ureq::tls::PrivateKey::from_pem(user.key.as_bytes()).unwrap();
+        Self::connect(
+            server,
+            &ca.certificate,
+            Some(ureq::tls::ClientCert::new_with_certs(&chain, key)),
+        )
+    }
+
+    fn connect(server: &str, ca: &str, identity: Option<ureq::tls::ClientCert>) -> Self {
         let roots = RootCerts::Specific(Arc::new(vec![
             Certificate::from_pem(ca.as_bytes()).unwrap(),
         ]));
@@ -40,6 +56,7 @@ impl Api {
                 TlsConfig::builder()
                     .unversioned_rustls_crypto_provider(unwedge_kube::tls::provider())
                     .root_certs(roots)
+                    .client_cert(identity)
                     .build(),
             )
             .http_status_as_error(false)
@@ -49,7 +66,7 @@ impl Api {
         Self {
             http: config.build().into(),
             server: server.into(),
-            headers: vec![("authorization", format!("Bearer {ADMIN_TOKEN}"))],
+            headers: Vec::new(),
         }
     }
 

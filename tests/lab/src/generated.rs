@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use unwedge::deploy::{
     pod::{self, Credential, Settings},
-    rbac,
+    priority, rbac,
     talos::{self, Dialect},
     yaml::yaml,
 };
@@ -58,6 +58,11 @@ pub fn files() -> Vec<(&'static str, String)> {
             "manifests/rbac-view.yaml",
             "For people who run check, status and history. Bind it as you see fit.",
             yaml(&[rbac::for_viewers()]),
+        ),
+        (
+            "manifests/flow-schema.yaml",
+            "Keeps the agent out of an overloaded server's queues. It needs Kubernetes 1.29.",
+            yaml(&[priority::flow_schema()]),
         ),
         (
             "manifests/rbac-uncordon.yaml",

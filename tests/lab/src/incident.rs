@@ -11,7 +11,7 @@ use crate::{
     Lab,
     cluster::{API, DNS, SHOP},
     engine::Engine,
-    objects::{self, Hook, VALIDATING, configuration, without},
+    objects::{self, Hook, MUTATING, VALIDATING, configuration, without},
     wait,
 };
 
@@ -55,6 +55,50 @@ impl Lab {
             WEBHOOK, &engine, resources,
         )));
         (engine, original)
+    }
+
+    /// Products `dead-0` and up, whose webhooks refuse each other's pods. Every second one mutates. No pod of
+    /// theirs is ever scheduled. Returns their configurations.
+    pub fn install_dead_backends(&self, count: usize, webhooks: usize) -> Vec<Value> {
+        let engines: Vec<Engine> = (0..count)
+            .map(|number| Engine::new(&format!("dead-{number}"), "webhook"))
+            .collect();
+        let configure = |(number, engine): (usize, &Engine)| {
+            self.admin.ensure(&objects::namespace(&engine.namespace));
+            self.admin
+                .ensure(&objects::service(&engine.name(), engine.label, 443));
+            let hook = |index| {
+                Hook::new(
+                    &format!("hook-{index}.{}.lab.test", engine.namespace),
+                    engine,
+                    &["pods"],
+                )
+            };
+            let hooks: Vec<Hook> = (0..webhooks).map(hook).collect();
+            let configuration = configuration(
+                [MUTATING, VALIDATING][number % 2],
+                &engine.namespace,
+                &hooks,
+            );
+            self.admin.ensure(&configuration);
+            configuration
+        };
+        let configurations = engines.iter().enumerate().map(configure).collect();
+        [MUTATING, VALIDATING]
+            .into_iter()
+            .for_each(|kind| self.settle(kind));
+        self.note_forecasts();
+        for engine in &engines {
+            let mut set = objects::workload(
+                "ReplicaSet",
+                &format!("{}/engine", engine.namespace),
+                engine.label,
+                1,
+            );
+            set["spec"]["template"]["spec"]["schedulerName"] = json!("nobody");
+            self.admin.ensure(&set);
+        }
+        configurations
     }
 
     /// Restores a snapshot without endpoints, and shows that the cluster cannot write them again.

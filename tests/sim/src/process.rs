@@ -28,7 +28,7 @@ use unwedge::{
     },
 };
 use unwedge_core::model::{Address, Now, Probe, Route, Target, Tick, Wiring};
-use unwedge_kube::{Api, ApiError, Connection, Request, Stream, file::yaml_documents};
+use unwedge_kube::{Api, ApiError, Connection, Request, Skipped, Stream, file::yaml_documents};
 
 use crate::{
     cluster::Cluster,
@@ -78,6 +78,7 @@ pub struct Process {
     thinks_for: Option<Duration>,
     started: Instant,
     log_read: Cell<usize>,
+    skipped: Skipped,
     printed: RefCell<String>,
     writes: RefCell<Vec<(Duration, Call)>>,
     metrics: RefCell<Option<Page>>,
@@ -105,6 +106,7 @@ impl Cluster {
             thinks_for: None,
             started: Instant::now(),
             log_read: Cell::default(),
+            skipped: Skipped::default(),
             printed: RefCell::default(),
             writes: RefCell::default(),
             metrics: RefCell::default(),
@@ -298,6 +300,10 @@ impl Api for Process {
             expiry: Some(self.cluster.epoch.get() + 365 * 86_400),
             valid_from: Some(self.cluster.epoch.get()),
         })
+    }
+
+    fn skipped(&self) -> &Skipped {
+        &self.skipped
     }
 
     async fn stream(&self, request: Request) -> Result<Watch, ApiError> {

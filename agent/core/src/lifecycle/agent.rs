@@ -80,6 +80,12 @@ fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
     if diagnosis.placed.config.record == Stored::Newer {
         return Some(Restraint::LaterRelease);
     }
+    // One patch opens all webhooks of a configuration, and would be refused whole.
+    if diagnosis.placed.webhook.is_full()
+        && own_opening(diagnosis, situation).extent != Extent::Delete
+    {
+        return Some(Restraint::Full);
+    }
     if diagnosis.is_backing_off {
         return Some(Restraint::BackingOff);
     }

@@ -44,6 +44,11 @@ impl Webhook {
         self.selects_objects() || self.match_conditions.iter().any(may_read)
     }
 
+    /// It has as many match conditions as the API server allows, and none is ours.
+    pub fn is_full(&self) -> bool {
+        self.match_conditions.len() >= 64 && self.condition().is_none()
+    }
+
     /// Our condition's expression, if the webhook is open.
     pub fn condition(&self) -> Option<&str> {
         self.match_conditions

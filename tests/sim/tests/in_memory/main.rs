@@ -15,5 +15,6 @@ mod restarting;
 mod seeded;
 mod stopping;
 mod structure;
+mod sweeping;
 mod tenants;
 mod timers;

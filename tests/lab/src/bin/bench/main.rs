@@ -1,7 +1,8 @@
 //! The benchmark. Each trial is a cluster of its own; docs/measurements.md has the method.
 //!
-//! Arguments choose the parts to run: `recovery`, `idle`, `load` and `report`. With none, all run.
+//! Arguments choose the parts to run: `recovery`, `idle`, `load`, `dead`, `stuck` and `report`. With none, all run.
 
+mod crowd;
 mod plot;
 mod report;
 mod trials;
@@ -60,6 +61,25 @@ fn main() {
     if wanted("load") {
         load();
     }
+    if wanted("dead") {
+        let heading = [
+            "DEAD BACKENDS",
+            "ALL OPEN",
+            "HELD: % OF A CORE",
+            "REQUESTS A SECOND",
+            "PEAK MiB",
+        ];
+        at_two_sizes(
+            "dead",
+            50,
+            heading,
+            ["size", "seconds", "cpu", "requests", "memory"],
+        );
+    }
+    if wanted("stuck") {
+        let heading = ["STUCK SERVICES", "ALL WOKEN", "CPU TIME", "PEAK MiB"];
+        at_two_sizes("stuck", 2000, heading, ["size", "seconds", "cpu", "memory"]);
+    }
     if wanted("report") {
         let result = start(&["report"], Duration::ZERO).join().unwrap();
         let [seconds, memory, listed] =
@@ -83,6 +103,25 @@ fn start(arguments: &[&str], after: Duration) -> thread::JoinHandle<Value> {
         result
     };
     trial.spawn(work).unwrap()
+}
+
+/// One run at a size, and one at a tenth of it. They overlap once the first has done its heavy part.
+fn at_two_sizes<const N: usize>(trial: &str, size: usize, heading: [&str; N], fields: [&str; N]) {
+    let runs = [(size / 10, 45), (size, 0)].map(|(size, delay)| {
+        (
+            size,
+            start(&[trial, &size.to_string()], Duration::from_secs(delay)),
+        )
+    });
+    let rows = runs.map(|(size, run)| {
+        let result = run.join().unwrap();
+        fields.map(|field| match field {
+            "size" => size.to_string(),
+            _ => format!("{:.2}", result[field].as_f64().unwrap()),
+        })
+    });
+    println!();
+    table(heading, rows);
 }
 
 fn sorted(runs: &[Value], field: &str) -> Vec<f64> {

@@ -24,7 +24,7 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 use crate::RUNS;
 
 /// Above the longest back-off of a controller.
-const LIMIT: Duration = Duration::from_secs(1100);
+pub const LIMIT: Duration = Duration::from_secs(1100);
 
 pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
     let mut lab = Lab::inside(
@@ -51,6 +51,8 @@ pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
             )
         }
         ["running"] => running(&mut lab),
+        ["dead", count] => crate::crowd::dead_backends(&lab, count.parse().unwrap()),
+        ["stuck", count] => crate::crowd::stuck_services(&mut lab, count.parse().unwrap()),
         ["idle"] => idle(&lab),
         ["report"] => crate::report::run(&lab),
         ["load", percent] => load(&mut lab, percent.parse().unwrap()),
@@ -116,7 +118,7 @@ fn running(lab: &mut Lab) -> Value {
     (0..RUNS).map(run).collect()
 }
 
-fn cpu_seconds(agent: &Agent) -> f64 {
+pub fn cpu_seconds(agent: &Agent) -> f64 {
     read(format!("/proc/{}/schedstat", agent.pid()))
         .split(' ')
         .next()
