@@ -11,6 +11,7 @@ use std::{
 use lab::{
     Lab, Setup,
     api::{Api, items, text},
+    cluster::{DNS, SHOP},
     incident::{KYVERNO, WEBHOOK, kyverno_configuration},
     objects::{self, Hook, VALIDATING, configuration, object},
     tools::repository,
@@ -73,6 +74,9 @@ fn a_neighbour_without_room_for_a_condition_keeps_nothing_closed(lab: &mut Lab) 
 }
 
 fn backends_that_hide_behind_one_another_are_found_without_a_call(lab: &mut Lab) {
+    wait::until("all other pods", || {
+        lab.endpoints(DNS) == 2 && lab.endpoints(SHOP) == 1
+    });
     let originals = lab.install_dead_backends(6, 2);
     lab.assert_stuck_while(|| lab.pods("dead-0").is_empty());
     // From here on nothing retries, so only the first webhook is ever named.
