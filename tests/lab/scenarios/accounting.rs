@@ -100,6 +100,15 @@ fn go_through_an_automatic_opening(lab: &Lab, engine: &Engine, originals: &[Valu
         lab.settle(kind);
     }
 
+    // The backend's own pod may come just before the opening is confirmed, and then is not listed.
+    lab.admin.ensure(&objects::workload(
+        "Deployment",
+        "kyverno/helper",
+        "helper",
+        1,
+    ));
+    wait::until("a controller's write", || lab.pods("kyverno").len() == 2);
+
     let forbidden = json!({"forbidden": "yes"});
     let mut generated = pod("", forbidden.clone());
     generated["metadata"]["generateName"] = json!("generated-");
