@@ -3,7 +3,7 @@
 use unwedge_core::{
     denials::Concern,
     finding::{Finding, Suspect},
-    model::{Address, Fault, Refused},
+    model::{Address, Failure, Fault, Refused},
 };
 
 use super::names;
@@ -85,6 +85,15 @@ pub fn refused(write: &Refused) -> String {
         .map(|namespace| format!(" in {namespace}"))
         .collect();
     format!("{verb} {resource}{name}{place}, by {by}")
+}
+
+/// To follow another sentence. Empty if no write is known.
+pub fn refused_sentence(failure: &Failure) -> String {
+    failure
+        .refused
+        .iter()
+        .map(|write| format!(". Refused: {}", refused(write)))
+        .collect()
 }
 
 pub fn concern(concern: &Concern) -> String {

@@ -33,15 +33,11 @@ pub fn line(
     Some(match condition {
         Condition::Failing(name) => {
             let failure = world.failures.get(name)?;
-            let refused = failure
-                .refused
-                .iter()
-                .map(|write| format!(". Refused: {}", advice::refused(write)));
             Line::warn(format!(
                 "failing: {name}, {}: {}; the probe agrees{}",
                 plural(failure.calls.count, "call"),
                 failure.calls.text,
-                refused.collect::<String>()
+                advice::refused_sentence(failure)
             ))
         }
         Condition::Unrouted(services) => Line::warn(format!(

@@ -78,12 +78,12 @@ pub fn trouble(finding: &Finding) -> String {
 }
 
 /// The server's own error, and the write that met it.
-pub fn quote(failure: &Failure) -> String {
-    let refused = failure
-        .refused
-        .iter()
-        .map(|write| format!(". Refused: {}", advice::refused(write)));
-    format!("{}{}", failure.calls.text, refused.collect::<String>())
+fn quote(failure: &Failure) -> String {
+    format!(
+        "{}{}",
+        failure.calls.text,
+        advice::refused_sentence(failure)
+    )
 }
 
 fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
