@@ -5,11 +5,16 @@
 
 use std::{io, net::SocketAddr, rc::Rc};
 
-use unwedge_core::model::{Now, Probe, Route, Target, Tick, Wiring};
+use unwedge_core::model::{Now, Probe, Target, Tick, Wiring};
 use unwedge_kube::Api;
 
 use crate::{
-    observe::{bpf::BpfError, evidence::Evidence, log_files::LogError, sightings::Origin},
+    observe::{
+        bpf::{BpfError, Routes},
+        evidence::Evidence,
+        log_files::LogError,
+        sightings::Origin,
+    },
     render::text::escape,
 };
 
@@ -35,7 +40,7 @@ pub trait Node {
 
     async fn probe(&self, target: &Target, wiring: &Wiring) -> Probe;
 
-    async fn route(&self, address: SocketAddr) -> Result<Route, BpfError>;
+    async fn routes(&self, addresses: &[SocketAddr]) -> Result<Routes, BpfError>;
 
     /// Picks up the API server's new log files. The error says why there is nothing to follow.
     fn scan_log(&self) -> Result<(), LogError>;

@@ -15,8 +15,14 @@ pub fn basics(webhook: &Webhook, policy: &Policy, world: &World) -> Vec<Source> 
         Source::Backend(target.address.clone()),
         Source::Probe(target.clone()),
     ];
-    sources.extend(ties(&target.address, world));
-    let namespaces = namespaces::to_read(&policy.recovery_namespaces, world, &target.address);
+    sources.extend(survey(&target.address, policy, world));
+    sources
+}
+
+/// What says which namespaces an opening would exempt.
+pub fn survey(address: &Address, policy: &Policy, world: &World) -> Vec<Source> {
+    let mut sources = ties(address, world);
+    let namespaces = namespaces::to_read(&policy.recovery_namespaces, world, address);
     sources.extend(namespaces.into_iter().map(Source::Namespace));
     sources
 }

@@ -6,16 +6,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     time::Duration,
 };
 
 use crate::{
     blocking::{
-        blockage::{self, Blockage, Dead},
+        blockage::{self, Blockage},
         exemption::Exemption,
         namespaces,
         needs::{self, Need, State},
         rules::Match,
+        spelling::{Spelled, Spellings},
+        waiting::{Dead, Group, GroupNeeds, Groups},
         writes::VitalWrite,
     },
     causes,
@@ -38,7 +41,12 @@ pub struct Diagnosis<'a> {
     facts: Facts<'a>,
     /// Whether all that shows its backend's needs has been read.
     pub is_explained: bool,
-    pub exemption: Exemption,
+    /// The exemption that its backend calls for.
+    pub needed: Rc<Spelled>,
+    /// The one that it has, if any.
+    pub present: Option<Rc<Spelled>>,
+    /// That with all that is needed as well.
+    pub extended: Option<Rc<Spelled>>,
     /// The needs that it blocks or may block, met or not.
     pub needs: BTreeSet<Need>,
     /// The write that best stands for them.
@@ -81,14 +89,23 @@ pub(crate) fn diagnose<'a>(
 ) -> Vec<Diagnosis<'a>> {
     let all = facts::gather(situation, memory, stops);
     let dead = dead_backends(&all, situation);
-    let awaited = blockage::awaited(&dead, Match::Certain, situation.world);
-    let mut diagnoses = Vec::new();
+    let trusted = namespaces::trusted(&situation.policy.recovery_namespaces, situation.world);
+    let groups = Groups::of(&dead, Match::Certain, situation.world);
+    let company = |group| Company::of(group, &dead, &trusted);
+    let companies: Vec<Company> = groups.all.iter().map(company).collect();
+    let mut spellings = Spellings::default();
+    let mut diagnoses = Vec::with_capacity(all.len());
     for facts in all {
-        let others = awaited.get(facts.address()).into_iter().flatten();
-        let others: Vec<_> = others
-            .filter_map(|other| Some((*other, dead.get(*other)?)))
-            .collect();
-        diagnoses.push(examine(facts, &others, memory, situation));
+        let number = groups.number_of(facts.address());
+        let company = number.and_then(|number| companies.get(number));
+        diagnoses.push(examine(
+            facts,
+            company,
+            &trusted,
+            &mut spellings,
+            memory,
+            situation,
+        ));
     }
 
     // The first failing mutating webhook hides all later ones, so a backend's webhooks open together.
@@ -120,18 +137,39 @@ fn dead_backends<'a>(all: &[Facts<'a>], situation: Situation<'a>) -> BTreeMap<Ad
     dead
 }
 
-/// `awaited` holds the other dead backends that this one waits for.
+/// A dead backend and those that it waits for.
+struct Company<'a> {
+    needs: GroupNeeds<'a>,
+    /// Theirs, and the trusted ones.
+    namespaces: Rc<BTreeSet<Namespace>>,
+}
+
+impl<'a> Company<'a> {
+    fn of(
+        group: &Group<'a>,
+        dead: &'a BTreeMap<Address, Dead>,
+        trusted: &BTreeSet<Namespace>,
+    ) -> Self {
+        let homes = group.iter().filter_map(|one| Some(&dead.get(*one)?.home));
+        Self {
+            needs: GroupNeeds::of(group, dead),
+            namespaces: Rc::new(trusted.iter().chain(homes).cloned().gather()),
+        }
+    }
+}
+
 fn examine<'a>(
     facts: Facts<'a>,
-    awaited: &[(&Address, &Dead)],
+    company: Option<&Company>,
+    trusted: &BTreeSet<Namespace>,
+    spellings: &mut Spellings,
     memory: &Memory,
     situation: Situation,
 ) -> Diagnosis<'a> {
     let Situation {
         policy, world, now, ..
     } = situation;
-    let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
-    let blockages = blockages(&facts, awaited, &trusted, situation);
+    let blockages = blockages(&facts, company, trusted, situation);
     let cycle = cycle(&facts, &blockages);
     let clearest = blockages
         .iter()
@@ -160,9 +198,18 @@ fn examine<'a>(
     }
     timers.contest.follow(guarded(&facts, memory, now), now);
 
+    let needed = spellings.spell(exemption(&facts, company, trusted, &blockages, situation));
+    let condition = facts
+        .opening()
+        .and_then(|opening| opening.extent.condition());
+    let present = condition.and_then(|condition| spellings.read(&condition));
     let mut diagnosis = Diagnosis {
         is_explained,
-        exemption: exemption(&facts, awaited, trusted, &blockages, situation),
+        extended: present
+            .as_ref()
+            .map(|present| spellings.union(present, &needed)),
+        needed,
+        present,
         needs: blockages.iter().map(|one| one.need).gather(),
         blocks,
         unmet,
@@ -180,7 +227,7 @@ fn examine<'a>(
 
 fn blockages(
     facts: &Facts,
-    awaited: &[(&Address, &Dead)],
+    company: Option<&Company>,
     trusted: &BTreeSet<Namespace>,
     situation: Situation,
 ) -> Vec<Blockage> {
@@ -193,11 +240,8 @@ fn blockages(
     }
     requirements.extend(needs::of_cluster(facts.serving, symptoms, trusted, world));
     let mut blockages = blockage::all(webhook, &requirements, world);
-    for (address, other) in awaited {
-        for blockage in blockage::all(webhook, &other.requirements, world) {
-            let of = Some((*address).clone());
-            blockages.push(Blockage { of, ..blockage });
-        }
+    if let Some(company) = company {
+        blockages.extend(company.needs.blocked_by(webhook, world));
     }
     blockages
 }
@@ -220,14 +264,15 @@ fn cycle(facts: &Facts, blockages: &[Blockage]) -> Option<Blockage> {
 
 fn exemption(
     facts: &Facts,
-    awaited: &[(&Address, &Dead)],
-    trusted: BTreeSet<Namespace>,
+    company: Option<&Company>,
+    trusted: &BTreeSet<Namespace>,
     blockages: &[Blockage],
     situation: Situation,
 ) -> Exemption {
-    let mut recovery = trusted;
-    recovery.extend(facts.home.clone());
-    recovery.extend(awaited.iter().map(|(_, other)| other.home.clone()));
+    let recovery = match company {
+        Some(company) => company.namespaces.clone(),
+        None => Rc::new(trusted.iter().chain(&facts.home).cloned().gather()),
+    };
     let cnis: BTreeSet<Namespace> = blockages.iter().filter_map(|one| one.cni.clone()).gather();
     let network = &cnis - &recovery;
     let mut operators = BTreeSet::new();

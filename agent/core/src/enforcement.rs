@@ -27,9 +27,7 @@ impl Enforcement {
         self.0.retain(|_, at| now.since(*at) < LOOKBACK);
         let mut lapses = Vec::new();
         for id in self.0.keys() {
-            let found = world
-                .all_configurations()
-                .find(|(config, _)| config.id == *id);
+            let found = world.configuration(id);
             if !found.is_some_and(|(config, _)| has_rules(config)) {
                 lapses.push(Condition::Unenforced {
                     configuration: id.clone(),

@@ -200,11 +200,11 @@ pub fn gather<'a>(
         let is_tied = causes::ties(&target.address, world)
             .into_iter()
             .all(has_read);
-        let flagged = &policy.recovery_namespaces;
-        let namespaces = namespaces::to_read(flagged, world, &target.address);
-        let is_surveyed = is_tied && namespaces.into_iter().map(Source::Namespace).all(has_read);
+        let is_surveyed = causes::survey(&target.address, policy, world)
+            .into_iter()
+            .all(has_read);
         let serving = world.serving(&target.address);
-        let home = namespaces::home(flagged, world, &target.address);
+        let home = namespaces::home(&policy.recovery_namespaces, world, &target.address);
         // A person decides for themselves that it is stuck, so a command need not read the nodes.
         let is_observed = is_surveyed && (world.cluster.is_some() || intent.is_by_hand());
         let object = Object::Configuration(id.parent());

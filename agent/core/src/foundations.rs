@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use crate::{
     blocking::{
-        namespaces,
         needs::{Need, State},
         network,
     },
@@ -31,8 +30,8 @@ impl Foundations {
             self.missing_since.clear();
             return;
         };
-        let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
-        let cnis = network::find(&trusted, world);
+
+        let cnis = network::under(policy, world);
         let network = cnis.iter().map(|cni| State::of_workload(cni.daemon_set));
         let states = [
             State::of_service(Some(&cluster.api)),

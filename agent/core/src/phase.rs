@@ -3,6 +3,8 @@
 //! The match condition, or the backup, is the state. The record only explains it, and may be missing or
 //! out of date.
 
+use std::rc::Rc;
+
 use crate::{
     blocking::exemption::{DROP, Exemption},
     model::{Attribution, Entry, Placed, Record, Remedy, Stored},
@@ -35,7 +37,7 @@ pub struct Opening {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Extent {
     /// Those for whom this expression is false.
-    Exempt(String),
+    Exempt(Rc<str>),
     Drop,
     Delete,
 }
@@ -108,18 +110,18 @@ pub fn deletion_entry<'a>(record: &'a Record, webhook: &str) -> Option<&'a Entry
 }
 
 impl Extent {
-    fn of_condition(expression: &str) -> Self {
-        match expression {
+    fn of_condition(expression: &Rc<str>) -> Self {
+        match &**expression {
             DROP => Self::Drop,
-            _ => Self::Exempt(expression.to_owned()),
+            _ => Self::Exempt(expression.clone()),
         }
     }
 
     /// The expression of our match condition.
-    pub fn condition(&self) -> Option<&str> {
+    pub fn condition(&self) -> Option<Rc<str>> {
         match self {
-            Self::Exempt(expression) => Some(expression),
-            Self::Drop => Some(DROP),
+            Self::Exempt(expression) => Some(expression.clone()),
+            Self::Drop => Some(DROP.into()),
             Self::Delete => None,
         }
     }
@@ -173,7 +175,7 @@ impl Opening {
 
     /// `None` for a drop, a deletion, or an expression that no release has written.
     pub fn exemption(&self) -> Option<Exemption> {
-        self.extent.condition().and_then(Exemption::parse)
+        Exemption::parse(&self.extent.condition()?)
     }
 
     pub fn is_wide(&self) -> bool {

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::{
     attempts::{Attempts, Setback},
-    blocking::{namespaces, needs::Need},
+    blocking::needs::Need,
     causes,
     event::Restraint,
     intent::{Intent, close::CloseIntent, open::OpenIntent},
     lifecycle::{Judged, Next, awaits_new_pod},
     memory::has_no_pods,
-    model::{Address, ConfigurationId, DeploymentId, PodPhase, PodSet, Source, Stored, World},
+    model::{
+        Address, ConfigurationId, DeploymentId, PodPhase, PodSet, Source, Stored, WebhookId, World,
+    },
     phase::{Holder, Phase},
     situation::Situation,
     stops::{StopPhase, StopStatus},
@@ -41,9 +43,14 @@ pub enum Awaited {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
-    Write { object: Object, error: WriteError },
+    Write {
+        object: Object,
+        error: WriteError,
+    },
     Reverted(ConfigurationId),
     Protected(ConfigurationId),
+    /// It has no room for a match condition.
+    Full(WebhookId),
     LaterRelease(Object),
 }
 
@@ -117,10 +124,7 @@ fn opening(
         if diagnosis.placed.config.forbids_opening {
             return Err(Failure::Protected(diagnosis.id.parent()));
         }
-        let address = diagnosis.address();
-        let namespaces = namespaces::to_read(&policy.recovery_namespaces, world, address);
-        let mut unread = causes::ties(address, world);
-        unread.extend(namespaces.into_iter().map(Source::Namespace));
+        let mut unread = causes::survey(diagnosis.address(), policy, world);
         unread.retain(|source| !world.has_read(source));
         pending.extend(unread.into_iter().map(Awaited::Read));
         if *next == Next::Leave(Restraint::AwaitsGuard) {
@@ -132,6 +136,20 @@ fn opening(
         if has_given_up && is_tidy && diagnosis.is_surveyed && !open.has_run_out(now) {
             return Err(Failure::Reverted(diagnosis.id.parent()));
         }
+    }
+    // Its neighbours are opened first.
+    let is_opening = |awaited: &Awaited| {
+        matches!(
+            awaited,
+            Awaited::Read(_) | Awaited::Write(Object::Configuration(_))
+        )
+    };
+    if let Some(full) = judged
+        .iter()
+        .find(|one| one.next == Next::Leave(Restraint::Full))
+        && !pending.iter().any(is_opening)
+    {
+        return Err(Failure::Full(full.diagnosis.id.clone()));
     }
     for status in stops
         .iter()

@@ -27,7 +27,11 @@ pub(crate) fn configurations(
         intent, world, now, ..
     } = situation;
     let mut writes = Vec::new();
+    // Webhooks are judged in the order of their configurations.
+    let mut rest = judged.iter().peekable();
     for (config, deleted) in world.all_configurations() {
+        let is_own = |one: &&Judged| Rc::ptr_eq(one.diagnosis.placed.config, config);
+        let own: Vec<&Judged> = std::iter::from_fn(|| rest.next_if(is_own)).collect();
         let backup = world
             .backups
             .iter()
@@ -37,10 +41,6 @@ pub(crate) fn configurations(
         if is_later || !intent.reaches(&config.id) {
             continue;
         }
-        let own: Vec<&Judged> = judged
-            .iter()
-            .filter(|one| Rc::ptr_eq(one.diagnosis.placed.config, config))
-            .collect();
         writes.extend(match (deleted, backup) {
             (Some(backup), _) => for_deleted(backup, &own, now),
             (None, Some(backup)) if may_discard(backup, config, memory, situation) => {
@@ -109,7 +109,7 @@ fn openings(judged: &[&Judged], now: Now) -> Openings {
         {
             openings.insert(
                 one.diagnosis.id.name.clone(),
-                (condition.to_owned(), opening.entry(now.unix)),
+                (condition, opening.entry(now.unix)),
             );
         }
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     attempts::{Attempts, Backoff},
-    blocking::{blockage, needs::State},
+    blocking::{blockage, namespaces, needs::State},
     diagnose::Diagnosis,
     event::{Condition, Event, Recovered, Service},
     gather::Gather,
@@ -21,6 +21,11 @@ use crate::{
     streak::Health,
     timing::{GIVE_UP, NUDGE, PROBE_INTERVAL, SERVICES_DUE, SETTLE},
 };
+
+/// The nudges of the first half minute go to every backend.
+const WHOLE_ROUNDS: u32 = 7;
+/// Later ones seldom help, and go to this many, in turn.
+const MOST_IN_A_ROUND: usize = 10;
 
 /// `blind` means that the webhook also blocked the writes that would show what is stuck.
 #[derive(Clone, Debug, PartialEq)]
@@ -169,15 +174,30 @@ impl Underway {
             return None;
         }
         self.next_nudge = now.tick.plus(self.nudges.advance(NUDGE));
-        let namespaces = ours.iter().flat_map(|one| one.exemption.reached()).gather();
+        let mut exemptions: Vec<_> = ours.iter().map(|one| &one.needed.exemption).collect();
+        exemptions.dedup();
+        let mut namespaces: BTreeSet<_> = exemptions.iter().flat_map(|one| one.reached()).gather();
+        let all: BTreeSet<_> = backends.iter().map(|one| world.service_of(one)).gather();
+        let backends = self.whose_turn(&all);
+        let homes = |backends: &BTreeSet<Address>| -> BTreeSet<Namespace> {
+            backends.iter().filter_map(Address::namespace).gather()
+        };
+        let passed_over = &homes(&all) - &homes(&backends);
+        namespaces.retain(|one| !passed_over.contains(one) || namespaces::is_shared(one));
         Some(Nudge::Recovery {
-            backends: backends
-                .iter()
-                .map(|address| world.service_of(address))
-                .gather(),
+            backends,
             namespaces,
             blind: self.blind,
         })
+    }
+
+    fn whose_turn(&self, backends: &BTreeSet<Address>) -> BTreeSet<Address> {
+        let Some(round) = self.nudges.tries().checked_sub(WHOLE_ROUNDS + 1) else {
+            return backends.clone();
+        };
+        let first = (round as usize * MOST_IN_A_ROUND) % backends.len().max(1);
+        let in_turn = backends.iter().cycle().skip(first);
+        in_turn.take(MOST_IN_A_ROUND).cloned().gather()
     }
 
     /// Everyone else need not wait for the closing: their writes pass as soon as the backends answer. One

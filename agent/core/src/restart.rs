@@ -10,8 +10,6 @@ use std::collections::BTreeSet;
 use crate::{
     blocking::{
         blockage,
-        exemption::Exemption,
-        namespaces,
         needs::{Need, Requirement, State},
         network,
         writes::{self, Scope},
@@ -23,7 +21,7 @@ use crate::{
     lifecycle::{Judged, Next},
     memory::Memory,
     model::{Namespace, Placed, Pod, PodSet, Source, Workload, WorkloadKind, seconds_between},
-    phase::Extent,
+    phase::Opening,
     situation::Situation,
     streak::Health,
     timing::{PROBE_INTERVAL, SETTLE},
@@ -40,6 +38,7 @@ pub(crate) struct Restarts {
 }
 
 /// Pods that have the same needs.
+#[derive(PartialEq)]
 struct Group {
     pods: PodSet,
     foundations: &'static [Need],
@@ -99,8 +98,8 @@ fn groups(judged: &[Judged], situation: Situation) -> Vec<Group> {
         blocking.filter_map(|one| opened(one)).max()
     };
     let mut groups = Vec::new();
-    let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
-    for cni in network::find(&trusted, world) {
+
+    for cni in network::under(policy, world) {
         if State::of_workload(cni.daemon_set) != State::Met {
             groups.push(Group {
                 pods: PodSet {
@@ -127,6 +126,8 @@ fn groups(judged: &[Judged], situation: Situation) -> Vec<Group> {
             unblocked: opened(one).filter(|_| blocks_it),
         }));
     }
+    // The webhooks of one backend stand together.
+    groups.dedup();
     groups
 }
 
@@ -181,19 +182,22 @@ impl Restarts {
             objects: Some(vec![&controller.pod_labels]),
             ..Requirement::new(Need::Pods, State::Missing, writes::PODS, scope)
         };
-        let sees_it = |placed: &Placed| blockage::find(placed.webhook, &new_pod, world).is_some();
         let mut admits = world.labels_of(namespace).is_some();
-        for placed in world.webhooks().filter(sees_it) {
-            let mut diagnoses = judged.iter().map(|one| &one.diagnosis);
-            let diagnosis = diagnoses.find(|one| one.id == placed.id());
-            if placed.webhook.fails_closed() {
-                self.sources
-                    .extend(causes::basics(placed.webhook, policy, world));
+        // They are in the order of the world's webhooks.
+        let mut diagnoses = judged.iter().map(|one| &one.diagnosis).peekable();
+        for Placed { webhook, .. } in world.webhooks() {
+            let diagnosis = diagnoses.next_if(|one| std::ptr::eq(one.placed.webhook, webhook));
+            if blockage::find(webhook, &new_pod, world).is_none() {
+                continue;
+            }
+            // One that is open is watched anyway.
+            if webhook.fails_closed() && !diagnosis.is_some_and(|one| one.is_open()) {
+                self.sources.extend(causes::basics(webhook, policy, world));
             }
             admits &= match diagnosis {
                 Some(one) if is_open_for(namespace, one) || !one.obstructs(now) => true,
                 Some(one) => one.streak.is_some() && !one.is(Health::Down),
-                None => !placed.webhook.fails_closed(),
+                None => !webhook.fails_closed(),
             };
         }
         admits
@@ -223,10 +227,7 @@ fn has_only_failed_before(pod: &Pod, met: i64) -> bool {
 }
 
 fn is_open_for(namespace: &Namespace, diagnosis: &Diagnosis) -> bool {
-    match diagnosis.opening().map(|opening| &opening.extent) {
-        None => false,
-        Some(Extent::Drop | Extent::Delete) => true,
-        Some(Extent::Exempt(expression)) => Exemption::parse(expression)
-            .is_some_and(|exemption| exemption.reached().contains(namespace)),
-    }
+    let present = diagnosis.present.as_ref();
+    diagnosis.opening().is_some_and(Opening::is_wide)
+        || present.is_some_and(|present| present.exemption.reaches(namespace))
 }

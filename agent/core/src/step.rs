@@ -61,11 +61,12 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
     };
     let news = memory.observe(situation);
     let stops = news.stops;
-    let mut judged = Vec::new();
-    for diagnosis in diagnose(situation, memory, &stops) {
-        let next = lifecycle::next(&diagnosis, situation);
-        judged.push(Judged { diagnosis, next });
-    }
+    let judge = |diagnosis| Judged {
+        next: lifecycle::next(&diagnosis, situation),
+        diagnosis,
+    };
+    let diagnoses = diagnose(situation, memory, &stops);
+    let judged: Vec<Judged> = diagnoses.into_iter().map(judge).collect();
     let well = well_backends(&judged, now);
 
     let mut wanted = Vec::from_iter(ledger::write(&judged, &stops, &well, memory, situation));

@@ -32,6 +32,8 @@ pub const LOOKBACK: Duration = minutes(20);
 /// Calls count as still failing for this long. The API server retries its own endpoints every 10 s.
 pub const STILL_FAILING: Duration = seconds(15);
 pub const PROBE_INTERVAL: Duration = millis(500);
+/// The most that is added to that, in a crowd of backends in which nothing changes.
+pub const SLOWEST_PROBE: Duration = seconds(4);
 pub const PROBE_TIMEOUT: Duration = seconds(2);
 /// A longer gap between two probes breaks a streak.
 pub const PROBE_GAP: Duration = seconds(15);

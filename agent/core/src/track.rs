@@ -98,9 +98,7 @@ impl Tracks {
             let goal = match (opening, attempt) {
                 (Some(opening), _) => Goal::Open(opening),
                 (None, Some(closed)) => closed,
-                (None, None) if world.webhooks().any(|placed| placed.id() == *id) => {
-                    Goal::Closed(CloseReason::Elsewhere)
-                }
+                (None, None) if world.webhook(id).is_some() => Goal::Closed(CloseReason::Elsewhere),
                 (None, None) => Goal::Closed(CloseReason::Removed),
             };
             let is_inherited = inherits

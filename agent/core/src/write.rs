@@ -75,7 +75,7 @@ pub enum Edit {
 }
 
 /// By webhook name: the condition's expression, and its explanation.
-pub type Openings = BTreeMap<String, (String, Entry)>;
+pub type Openings = BTreeMap<String, (Rc<str>, Entry)>;
 
 pub fn record_of(openings: &Openings) -> Record {
     Record::of(

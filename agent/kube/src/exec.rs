@@ -101,7 +101,7 @@ impl Plugin {
             Some(hint) => format!(". {}", hint.trim()),
             None => String::new(),
         };
-        let output = subprocess::output(&mut command, LIMITS)
+        let output = subprocess::output(&mut command, &[], LIMITS)
             .await
             .map_err(|cause| PluginError::Run { cause, hint })?;
         if !output.succeeded {

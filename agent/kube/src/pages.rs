@@ -121,7 +121,7 @@ impl Pages {
     }
 }
 
-/// The first few things that were left out of a list, in words.
+/// The first few things that were left out, in words.
 #[derive(Default)]
 pub struct Skipped(RefCell<BTreeSet<String>>);
 
@@ -133,7 +133,8 @@ impl Skipped {
         }
     }
 
-    pub fn all(&self) -> Vec<String> {
-        self.0.borrow().iter().cloned().collect()
+    /// Those since the last call.
+    pub fn take(&self) -> BTreeSet<String> {
+        self.0.take()
     }
 }

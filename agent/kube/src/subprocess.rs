@@ -2,7 +2,11 @@
 
 use std::{process::Stdio, time::Duration};
 
-use tokio::{io::AsyncReadExt, process::Command, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+    time::timeout,
+};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SubprocessError {
@@ -25,8 +29,12 @@ pub struct Output {
     pub printed: Vec<u8>,
 }
 
-/// The program is killed if it overruns either limit.
-pub async fn output(command: &mut Command, limits: Limits) -> Result<Output, SubprocessError> {
+/// The program is killed if it overruns either limit. It gets `input` if its standard input is piped.
+pub async fn output(
+    command: &mut Command,
+    input: &[u8],
+    limits: Limits,
+) -> Result<Output, SubprocessError> {
     let program = command.as_std().get_program().display().to_string();
     let failed = |error: std::io::Error| SubprocessError::CannotRun {
         program: program.clone(),
@@ -34,6 +42,14 @@ pub async fn output(command: &mut Command, limits: Limits) -> Result<Output, Sub
     };
     command.stdout(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().map_err(failed)?;
+    let stdin = child.stdin.take();
+    let feed = async {
+        if let Some(mut stdin) = stdin {
+            // It may stop reading early, and what it prints says why.
+            let _ = stdin.write_all(input).await;
+        }
+        std::future::pending().await
+    };
     let finish = async {
         let mut printed = Vec::new();
         if let Some(stdout) = child.stdout.take() {
@@ -53,5 +69,8 @@ pub async fn output(command: &mut Command, limits: Limits) -> Result<Output, Sub
         program: program.clone(),
         limit: limits.time,
     };
-    timeout(limits.time, finish).await.map_err(too_slow)?
+    tokio::select! {
+        never = feed => never,
+        finished = timeout(limits.time, finish) => finished.map_err(too_slow)?,
+    }
 }

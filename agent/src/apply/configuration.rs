@@ -1,5 +1,7 @@
 //! Creating, patching and deleting one webhook configuration. Opening and closing are one JSON Patch each.
 
+use std::rc::Rc;
+
 use serde_json::{Value, json};
 use unwedge_core::{
     model::{Configuration, Kind, OPEN, RECORD_ANNOTATION, Record, Stored, Webhook},
@@ -85,7 +87,7 @@ fn operations(config: &Configuration, openings: &Openings) -> Vec<Value> {
     for (index, webhook) in config.webhooks.iter().enumerate() {
         let wanted = openings
             .get(&webhook.name)
-            .map(|(expression, _)| expression.as_str());
+            .map(|(expression, _)| expression);
         if webhook.condition() != wanted {
             operations.push(set_condition(index, webhook, wanted));
         }
@@ -110,7 +112,7 @@ fn operations(config: &Configuration, openings: &Openings) -> Vec<Value> {
     operations
 }
 
-fn set_condition(index: usize, webhook: &Webhook, expression: Option<&str>) -> Value {
+fn set_condition(index: usize, webhook: &Webhook, expression: Option<&Rc<str>>) -> Value {
     let list = format!("/webhooks/{index}/matchConditions");
     let conditions = &webhook.match_conditions;
     let condition = json!({"name": OPEN, "expression": expression});

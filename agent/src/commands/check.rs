@@ -188,7 +188,7 @@ async fn examine<E: Environment>(
     report.warnings.extend(
         env.api()
             .skipped()
-            .all()
+            .take()
             .iter()
             .map(|what| problems::skipped(what).text),
     );

@@ -35,6 +35,8 @@ use crate::{
     },
 };
 
+const REST_PER_THOUGHT: u32 = 200;
+
 pub struct Agent<E> {
     driver: Driver<E>,
     reporter: Reporter<E>,
@@ -122,18 +124,12 @@ impl<E: Environment> Agent<E> {
                 Due::Soon => BUSY_PASS,
                 Due::Eventually => IDLE_PASS,
             };
-            let thought = shared.env.now().since(listed);
+            let now = shared.env.now();
             // However often it is woken, the loop leaves the server and the other tasks as much time as it took.
-            sleep(
-                shared
-                    .env
-                    .now()
-                    .since(began)
-                    .clamp(SHORTEST_PASS, BUSY_PASS),
-            )
-            .await;
-            // A pass over many open webhooks is dear, so while nothing changes they take a hundredth of the time.
-            shared.rest(began, (thought * 100).min(SETTLE), 1).await;
+            sleep(now.since(began).clamp(SHORTEST_PASS, BUSY_PASS)).await;
+            // A pass over many open webhooks is dear, so while nothing changes they take a small share of the time.
+            let in_proportion = (now.since(listed) * REST_PER_THOUGHT).min(SETTLE);
+            shared.rest(began, shared.lull().min(in_proportion)).await;
             if shared.stale.borrow().is_empty() {
                 let _ = timeout(longest, shared.wake.notified()).await;
             }

@@ -37,6 +37,7 @@ use crate::{
     render::{
         commands as words, conditions,
         events::{self, Recorder},
+        problems,
     },
 };
 
@@ -275,6 +276,8 @@ impl<E: Environment> Command<E> {
         if !is_recorded {
             env.line(words::NO_HISTORY);
         }
+        let skipped = env.api().skipped().take();
+        env.lines(skipped.iter().map(|what| problems::skipped(what).text));
     }
 
     async fn list(&self) -> Result<(), ApiError> {

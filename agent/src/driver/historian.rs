@@ -9,7 +9,7 @@ use unwedge_core::{
     model::{World, millis},
     timing::{BUSY_PASS, EVENT_LIMIT, RETRY, SETTLE, SLOW_RETRY},
 };
-use unwedge_kube::{ApiError, text::clip};
+use unwedge_kube::{Api, ApiError, text::clip};
 
 use super::shared::{Shared, retry};
 use crate::{
@@ -17,7 +17,10 @@ use crate::{
     environment::Environment,
     observe,
     permissions::Ability,
-    render::{events, problems::Job},
+    render::{
+        events,
+        problems::{self, Job},
+    },
     resources::history::id,
 };
 
@@ -112,6 +115,9 @@ async fn store<E: Environment>(shared: &Shared<E>, ends_unseen: bool) -> Result<
     };
     let spans = history.episodes.values().flat_map(|episode| &episode.spans);
     shared.metrics.borrow_mut().note_openings(spans, now.unix);
+    if history.has_overflowed {
+        api.skipped().note(problems::HISTORY_OVERFLOW);
+    }
     let changes = history.changes();
     drop(history);
     if !changes.is_empty() {

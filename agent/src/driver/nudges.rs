@@ -9,11 +9,14 @@ use unwedge_core::{
     recovery::Nudge,
     timing::{SLOW_RETRY, SWEEP_INTERVAL},
 };
-use unwedge_kube::ApiError;
+use unwedge_kube::{Api, ApiError};
 
 use super::shared::{Shared, retry};
 use crate::{
-    apply, environment::Environment, observe::stuck, render::problems::Job,
+    apply,
+    environment::Environment,
+    observe::stuck,
+    render::problems::{self, Job},
     resources::objects::Sleeper,
 };
 
@@ -115,7 +118,7 @@ impl<'a, E: Environment> Nudger<'a, E> {
         blind: bool,
     ) -> Result<(), ApiError> {
         let api = self.env.api();
-        let own: Vec<Sleeper> = backends.iter().filter_map(stuck::service_of).collect();
+        let own: BTreeSet<Sleeper> = backends.iter().filter_map(stuck::service_of).gather();
         // These are the point of it, so no newer nudge cuts them short.
         let mut result = Self::new(self.env).wake_all(&own, Duration::ZERO).await;
         let first: BTreeSet<_> = backends.iter().filter_map(Address::namespace).gather();
@@ -123,11 +126,18 @@ impl<'a, E: Environment> Nudger<'a, E> {
             .intersection(&first)
             .chain(namespaces.difference(&first))
         {
-            let namespace = Some(namespace.as_str());
-            let mut sleepers = stuck::workloads(api, namespace, blind).await?;
-            sleepers.extend(stuck::services(api, namespace, |_| true).await?);
-            sleepers.retain(|sleeper| !own.contains(sleeper));
-            result = self.wake_all(&sleepers, Duration::ZERO).await.and(result);
+            match stuck::in_namespace(api, namespace, blind).await {
+                Ok(sleepers) => {
+                    let others = sleepers.iter().filter(|sleeper| !own.contains(sleeper));
+                    result = self.wake_all(others, Duration::ZERO).await.and(result);
+                }
+                Err(error) if error.is_disconnection() => return Err(error),
+                // One namespace must not keep the others asleep.
+                Err(error) => {
+                    api.skipped().note(&problems::unsearched(namespace, &error));
+                    result = Err(error);
+                }
+            }
             if self.is_superseded() {
                 break;
             }

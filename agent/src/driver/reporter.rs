@@ -106,16 +106,7 @@ impl<E: Environment> Reporter<E> {
         for event in &plan.events {
             self.event(event, &world);
         }
-        for finding in plan
-            .findings
-            .iter()
-            .filter(|one| matches!(one.next, Next::Open(_)))
-        {
-            let lines = conditions::against(finding, &plan.conditions, policy, &world);
-            self.evidence.insert(finding.id.clone(), lines);
-        }
-        self.evidence
-            .retain(|id, _| plan.findings.iter().any(|finding| finding.id == *id));
+        self.note_evidence(plan, policy, &world);
         let mut notices = Vec::new();
         for condition in &plan.conditions {
             if let Some(line) = conditions::line(condition, &plan.findings, policy, &world) {
@@ -126,6 +117,25 @@ impl<E: Environment> Reporter<E> {
             }
         }
         self.notice(notices)
+    }
+
+    /// It is kept until the webhook is open, which a write whose reply was lost shows only later.
+    fn note_evidence(&mut self, plan: &Plan, policy: &Policy, world: &World) {
+        let mut earlier = std::mem::take(&mut self.evidence);
+        for finding in &plan.findings {
+            let lines = match finding.next {
+                Next::Open(_) => Some(conditions::against(
+                    finding,
+                    &plan.conditions,
+                    policy,
+                    world,
+                )),
+                Next::Leave(_) => earlier.remove(&finding.id),
+                _ => None,
+            };
+            self.evidence
+                .extend(lines.map(|lines| (finding.id.clone(), lines)));
+        }
     }
 
     /// Takes a step's findings as the present state.
@@ -180,7 +190,7 @@ impl<E: Environment> Reporter<E> {
                 line: line.clone(),
             });
         }
-        for what in self.shared.env.api().skipped().all() {
+        for what in self.shared.env.api().skipped().take() {
             notices.push(Notice {
                 line: problems::skipped(&what),
                 subject: Subject::Skipped(what),

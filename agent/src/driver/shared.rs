@@ -198,19 +198,23 @@ impl<E: Environment> Shared<E> {
     }
 
     /// Waits after a read that began at `began`: briefly after a change, longer the longer nothing happens.
-    pub async fn pace(&self, began: Tick) {
-        let crowding = self.crowding.get();
+    /// One of a crowd waits `crowding` times as long.
+    pub async fn pace(&self, began: Tick, crowding: u32) {
         // A slow server is asked less often.
         sleep((FASTEST_READ * crowding).max(self.env.now().since(began))).await;
-        self.rest(began, SLOWEST_READ, crowding).await;
+        self.rest(began, self.lull().min(SLOWEST_READ) * crowding)
+            .await;
     }
 
-    /// Waits for an eighth of the time for which nothing has changed, within `longest`, and that `times` over.
-    /// Any change since `began` ends it.
-    pub async fn rest(&self, began: Tick, longest: Duration, times: u32) {
-        if self.refreshed.get() < began {
-            let calm = self.env.now().since(self.refreshed.get());
-            let _ = timeout((calm / 8).min(longest) * times, self.refresh.notified()).await;
+    /// An eighth of the time for which nothing has changed.
+    pub fn lull(&self) -> Duration {
+        self.env.now().since(self.refreshed.get()) / 8
+    }
+
+    /// Waits this long, unless something changes or has changed since `began`.
+    pub async fn rest(&self, began: Tick, pause: Duration) {
+        if self.refreshed.get() < began && !pause.is_zero() {
+            let _ = timeout(pause, self.refresh.notified()).await;
         }
     }
 }

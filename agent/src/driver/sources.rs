@@ -1,15 +1,16 @@
 //! Reads the sources that the core asks for. In the agent each has a task of its own, so that none waits
-//! for another to come round.
+//! for another to come round. The routes have one between them, and so share a run of `bpftool`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     rc::Rc,
 };
 
 use tokio::{sync::Semaphore, time::sleep};
 use unwedge_core::{
     model::{Probe, Source, Target},
-    timing::{NAMESPACE_READ, PROBE_INTERVAL, RBAC_READ, RETRY},
+    timing::{NAMESPACE_READ, PROBE_INTERVAL, RBAC_READ, RETRY, SLOWEST_PROBE},
 };
 use unwedge_kube::ApiError;
 
@@ -52,10 +53,7 @@ pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result
             let value = cluster::namespace_labels(api, &name).await?;
             shared.store(at, value, |world, new| world.namespaces.insert(name, new));
         }
-        Source::Route(address) => {
-            let value = shared.env.route(address).await?;
-            shared.store(at, value, |world, new| world.routes.insert(address, new));
-        }
+        Source::Route(address) => read_routes(shared, &[address]).await?,
         Source::Deployments(namespace) => {
             let value = deployments::in_namespace(api, &namespace).await?;
             shared.store(at, value, |world, new| {
@@ -88,6 +86,17 @@ pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result
     Ok(())
 }
 
+async fn read_routes<E: Environment>(
+    shared: &Shared<E>,
+    addresses: &[SocketAddr],
+) -> Result<(), BpfError> {
+    let at = shared.env.now().tick;
+    for (address, value) in shared.env.routes(addresses).await? {
+        shared.store(at, value, |world, new| world.routes.insert(address, new));
+    }
+    Ok(())
+}
+
 /// There is nothing to dial until its backend has been read.
 async fn read_probe<E: Environment>(shared: &Shared<E>, target: Target) {
     let at = shared.env.now().tick;
@@ -116,25 +125,19 @@ pub async fn read_labelled<E: Environment>(shared: &Shared<E>) -> Result<(), Api
 
 pub struct Sources<E> {
     shared: Rc<Shared<E>>,
-    tasks: BTreeMap<Source, Task>,
-    turns: Rc<Turns>,
-}
-
-struct Turns {
-    requests: Semaphore,
-    bpftool: Semaphore,
+    /// A route has none of its own.
+    tasks: BTreeMap<Source, Option<Task>>,
+    routes: Option<(Vec<SocketAddr>, Task)>,
+    turns: Rc<Semaphore>,
 }
 
 impl<E: Environment> Sources<E> {
     pub fn new(shared: Rc<Shared<E>>) -> Self {
-        let turns = Turns {
-            requests: Semaphore::new(REQUESTS_AT_ONCE),
-            bpftool: Semaphore::new(1),
-        };
         Self {
             shared,
             tasks: BTreeMap::new(),
-            turns: Rc::new(turns),
+            routes: None,
+            turns: Rc::new(Semaphore::new(REQUESTS_AT_ONCE)),
         }
     }
 
@@ -150,59 +153,87 @@ impl<E: Environment> Sources<E> {
             }
             wanted.contains(source)
         });
+        let mut addresses = Vec::new();
         for source in wanted {
-            self.tasks.entry(source.clone()).or_insert_with(|| {
+            if let Source::Route(address) = source {
+                addresses.push(address);
+            }
+            self.tasks.entry(source).or_insert_with_key(|source| {
                 // New trouble is followed closely at first.
                 shared.refresh();
-                Task::spawn(poll(shared.clone(), source, self.turns.clone()))
+                let (shared, turns) = (shared.clone(), self.turns.clone());
+                match source.clone() {
+                    Source::Route(_) => None,
+                    Source::Probe(target) => Some(Task::spawn(keep_probing(shared, target))),
+                    source => Some(Task::spawn(keep_reading(shared, source, turns))),
+                }
             });
+        }
+        if self.routes.as_ref().map(|(read, _)| read) != Some(&addresses) {
+            let task = Task::spawn(keep_reading_routes(shared.clone(), addresses.clone()));
+            self.routes = Some((addresses, task));
         }
     }
 }
 
-async fn poll<E: Environment>(shared: Rc<Shared<E>>, source: Source, turns: Rc<Turns>) {
-    if let Source::Probe(target) = &source {
-        while !shared.world.borrow().backends.contains_key(&target.address) {
-            shared.updated.notified().await;
-        }
-    }
+// There may be thousands of these tasks. Each boxes its work, so that it is small while it waits.
+
+async fn keep_reading<E: Environment>(shared: Rc<Shared<E>>, source: Source, turns: Rc<Semaphore>) {
     loop {
         let began = retry(RETRY, async || {
-            let _turn = match source {
-                Source::Probe(_) => None,
-                Source::Route(_) => turns.bpftool.acquire().await.ok(),
-                _ => turns.requests.acquire().await.ok(),
-            };
+            let _turn = turns.acquire().await;
             let began = shared.env.now().tick;
-            report(&shared, &source, read(&shared, &source).await)?;
-            Some(began)
+            let result = match Box::pin(read(&shared, &source)).await {
+                Err(ReadError::Api(error)) => Err(error),
+                Ok(()) | Err(ReadError::Maps(_)) => Ok(began),
+            };
+            shared.check(Job::reading(&source), result)
         })
         .await;
         match source {
-            Source::Probe(_) => sleep(PROBE_INTERVAL).await,
             Source::Namespace(_) | Source::Host(_) => {
                 sleep(NAMESPACE_READ * shared.crowding.get()).await
             }
             Source::Grants => sleep(RBAC_READ).await,
-            _ => shared.pace(began).await,
+            _ => shared.pace(began, shared.crowding.get()).await,
         }
     }
 }
 
-fn report<E: Environment>(
-    shared: &Shared<E>,
-    source: &Source,
-    result: Result<(), ReadError>,
-) -> Option<()> {
-    match result {
-        // A probe makes no request, so it says nothing of how its backend's reads are going.
-        Ok(()) if matches!(source, Source::Probe(_)) => Some(()),
-        Ok(()) => shared.check(Job::reading(source), Ok(())),
-        Err(ReadError::Api(error)) => shared.check(Job::reading(source), Err(error)),
-        Err(ReadError::Maps(error)) => {
-            shared.world.borrow_mut().forget(source);
-            shared.set_problem(Job::Maps, Some(problems::failed(Job::Maps, &error)));
-            None
-        }
+async fn keep_probing<E: Environment>(shared: Rc<Shared<E>>, target: Target) {
+    while !shared.world.borrow().backends.contains_key(&target.address) {
+        shared.updated.notified().await;
+    }
+    loop {
+        let began = shared.env.now().tick;
+        Box::pin(read_probe(&shared, target.clone())).await;
+        sleep(PROBE_INTERVAL).await;
+        // A probe is what shows a backend's return, so only a crowd of them slows down.
+        let longest = (PROBE_INTERVAL * (shared.crowding.get() - 1)).min(SLOWEST_PROBE);
+        shared.rest(began, shared.lull().min(longest)).await;
+    }
+}
+
+async fn keep_reading_routes<E: Environment>(shared: Rc<Shared<E>>, addresses: Vec<SocketAddr>) {
+    if addresses.is_empty() {
+        return;
+    }
+    loop {
+        let began = retry(RETRY, async || {
+            let began = shared.env.now().tick;
+            let error = read_routes(&shared, &addresses).await.err();
+            if error.is_some() {
+                shared.world.borrow_mut().routes.clear();
+            }
+            shared.set_problem(
+                Job::Maps,
+                error
+                    .as_ref()
+                    .map(|error| problems::failed(Job::Maps, error)),
+            );
+            error.is_none().then_some(began)
+        })
+        .await;
+        shared.pace(began, 1).await;
     }
 }

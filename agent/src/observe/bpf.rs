@@ -1,7 +1,7 @@
 //! Reads Cilium's pinned maps by running `bpftool`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     net::SocketAddr,
     path::{Path, PathBuf},
     process::Stdio,
@@ -10,6 +10,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::process::Command;
 use unwedge_core::model::Route;
 use unwedge_kube::{
     subprocess::{self, Limits, Output, SubprocessError},
@@ -22,6 +23,8 @@ const LOOKUP_LIMITS: Limits = Limits {
     time: Duration::from_secs(2),
     bytes: 64 << 10,
 };
+/// Each prints about 500 bytes.
+const LOOKUPS_AT_ONCE: usize = 64;
 /// A full map of the default size prints 12 MB.
 const DUMP_LIMITS: Limits = Limits {
     time: Duration::from_secs(20),
@@ -47,6 +50,8 @@ pub enum BpfError {
     #[error("a map has a layout that no known Cilium version uses")]
     UnknownLayout,
 }
+
+pub type Routes = BTreeMap<SocketAddr, Route>;
 
 #[derive(Clone, Debug)]
 pub struct Maps {
@@ -75,59 +80,66 @@ impl Maps {
         BpfError::NoMaps(self.bpffs.join("tc/globals"))
     }
 
-    async fn run(
-        &self,
-        verb: &str,
-        pin: &Path,
-        key: &[u8],
-        limits: Limits,
-    ) -> Result<Output, BpfError> {
-        let mut command = tokio::process::Command::new(&self.bpftool);
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.bpftool);
+        command.arg("-j").stdin(Stdio::null()).stderr(Stdio::null());
         command
-            .args(["-j", "map", verb, "pinned"])
-            .arg(pin)
-            .stdin(Stdio::null())
-            .stderr(Stdio::null());
-        if !key.is_empty() {
-            command
-                .args(["key", "hex"])
-                .args(key.iter().map(|byte| format!("{byte:02x}")));
-        }
-        Ok(subprocess::output(&mut command, limits).await?)
     }
 
-    /// What happens to a TCP connection to this address. Lookups cost the same however full the map is.
-    pub async fn route(&self, address: SocketAddr) -> Result<Route, BpfError> {
-        let pin = self
-            .pin(if address.is_ipv4() { 4 } else { 6 }, &["services_v2"])?
-            .ok_or_else(|| self.absent())?;
-        for protocol in [TCP, ANY] {
-            let key = ServiceKey {
-                address,
-                protocol,
-                scope: 0,
-                slot: 0,
-            };
-            let master = match self.lookup(&pin, key).await? {
-                Some(master) if master.has_two_scopes() => {
-                    self.lookup(&pin, ServiceKey { scope: 1, ..key }).await?
+    /// What happens to a TCP connection to each address. Lookups cost the same however full the map is.
+    pub async fn routes(&self, addresses: &[SocketAddr]) -> Result<Routes, BpfError> {
+        let first_key = |address: &SocketAddr| ServiceKey {
+            address: *address,
+            protocol: TCP,
+            scope: 0,
+            slot: 0,
+        };
+        let mut pending: VecDeque<ServiceKey> = addresses.iter().map(first_key).collect();
+        let mut routes = Routes::new();
+        while !pending.is_empty() {
+            for found in self.look_up(pending.iter().take(LOOKUPS_AT_ONCE)).await? {
+                let Some(key) = pending.pop_front() else {
+                    break;
+                };
+                match found {
+                    Some(master) if master.has_two_scopes() && key.scope == 0 => {
+                        pending.push_back(ServiceKey { scope: 1, ..key })
+                    }
+                    Some(master) => _ = routes.insert(key.address, master.route()),
+                    None if key.protocol == TCP => pending.push_back(ServiceKey {
+                        protocol: ANY,
+                        scope: 0,
+                        ..key
+                    }),
+                    None => _ = routes.insert(key.address, Route::NotProgrammed),
                 }
-                other => other,
-            };
-            if let Some(master) = master {
-                return Ok(master.route());
             }
         }
-        Ok(Route::NotProgrammed)
+        Ok(routes)
     }
 
-    async fn lookup(&self, pin: &Path, key: ServiceKey) -> Result<Option<ServiceValue>, BpfError> {
-        read_lookup(
-            &self
-                .run("lookup", pin, &key.encode(), LOOKUP_LIMITS)
-                .await?
-                .printed,
-        )
+    /// One run of `bpftool`. It answers for at least one key, and stops at the first that is missing.
+    async fn look_up(
+        &self,
+        keys: impl Iterator<Item = &ServiceKey>,
+    ) -> Result<Vec<Option<ServiceValue>>, BpfError> {
+        let mut script = String::new();
+        for key in keys {
+            let family = if key.address.is_ipv4() { 4 } else { 6 };
+            let pin = self
+                .pin(family, &["services_v2"])?
+                .ok_or_else(|| self.absent())?;
+            let hex: String = key
+                .encode()
+                .iter()
+                .map(|byte| format!(" {byte:02x}"))
+                .collect();
+            script += &format!("map lookup pinned \"{}\" key hex{hex}\n", pin.display());
+        }
+        let mut command = self.command();
+        command.args(["batch", "file", "-"]).stdin(Stdio::piped());
+        let output = subprocess::output(&mut command, script.as_bytes(), LOOKUP_LIMITS).await?;
+        read_lookups(&output.printed)
     }
 
     pub async fn services(&self) -> Result<Vec<Service>, BpfError> {
@@ -166,7 +178,10 @@ impl Maps {
         pin: &Path,
         decode: Decoder<K, V>,
     ) -> Result<BTreeMap<K, V>, BpfError> {
-        let Output { succeeded, printed } = self.run("dump", pin, &[], DUMP_LIMITS).await?;
+        let mut command = self.command();
+        command.args(["map", "dump", "pinned"]).arg(pin);
+        let Output { succeeded, printed } =
+            subprocess::output(&mut command, &[], DUMP_LIMITS).await?;
         let entries = read_dump(&printed, decode)?;
         if succeeded {
             Ok(entries)
@@ -194,8 +209,23 @@ fn bytes(array: &RawValue) -> Option<Vec<u8>> {
         .collect()
 }
 
+/// The output of a batch, which is never empty.
+pub fn read_lookups(printed: &[u8]) -> Result<Vec<Option<ServiceValue>>, BpfError> {
+    #[derive(Deserialize)]
+    struct Step<'a> {
+        #[serde(borrow)]
+        output: &'a RawValue,
+    }
+    let steps: Vec<Step> = serde_json::from_slice(printed).unwrap_or_default();
+    if steps.is_empty() {
+        return Err(complaint(printed));
+    }
+    let outputs = steps.iter().map(|step| step.output.get().as_bytes());
+    outputs.map(read_lookup).collect()
+}
+
 /// A miss prints `null`; its exit code differs between versions.
-pub fn read_lookup(printed: &[u8]) -> Result<Option<ServiceValue>, BpfError> {
+fn read_lookup(printed: &[u8]) -> Result<Option<ServiceValue>, BpfError> {
     let entry: Option<Entry> = serde_json::from_slice(printed).map_err(|_| complaint(printed))?;
     entry
         .map(|entry| {

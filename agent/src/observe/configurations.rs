@@ -1,12 +1,14 @@
 //! Listing webhook configurations, with our backups and the ledger.
 
-use unwedge_core::model::{Kind, LEDGER_NAME, Pause, Tick, World};
+use std::{collections::BTreeSet, rc::Rc};
+
+use unwedge_core::model::{Configuration, Kind, LEDGER_NAME, Pause, Tick, World};
 use unwedge_kube::{Api, ApiError, Request};
 
 use crate::resources::configurations::{LEDGER_KIND, Listed, Wire, list_path, resource};
 
 const PAGE: usize = 20;
-/// Above any real cluster's; the cap is there to bound memory.
+/// Of one kind. It is above any real cluster's, and is there to bound memory.
 const MOST_WEBHOOKS: usize = 10_000;
 
 /// All configurations of one kind at one moment.
@@ -18,25 +20,27 @@ pub struct Listing {
 impl Listing {
     pub async fn read(api: &impl Api, kind: Kind) -> Result<Self, ApiError> {
         let mut items = Vec::new();
-        let mut webhooks = 0;
-        api.each(Request::get(list_path(kind)), PAGE, |wire: Wire| {
+        let (mut webhooks, mut texts) = (0, BTreeSet::new());
+        api.each(Request::get(list_path(kind)), PAGE, |mut wire: Wire| {
+            wire.share(&mut texts);
             let item = wire.classify(kind);
-            webhooks += match &item {
-                Listed::Configuration(config) => config.webhooks.len().max(1),
-                Listed::Backup(backup) => backup.original.webhooks.len().max(1),
-                Listed::Ledger(_) => 0,
-            };
-            if webhooks <= MOST_WEBHOOKS {
-                items.push(item);
+            if let Listed::Configuration(config) = &item {
+                webhooks += config.webhooks.len();
+            }
+            items.push(item);
+            while webhooks > MOST_WEBHOOKS
+                && let Some(largest) = take_largest(&mut items)
+            {
+                webhooks -= largest.webhooks.len();
+                api.skipped().note(&format!(
+                    "{} with its {} webhooks, since the {} have more than {MOST_WEBHOOKS}",
+                    largest.id.name,
+                    largest.webhooks.len(),
+                    resource(kind)
+                ));
             }
         })
         .await?;
-        if webhooks > MOST_WEBHOOKS {
-            return Err(ApiError::Reply(format!(
-                "there are more than {MOST_WEBHOOKS} webhooks in {}",
-                resource(kind)
-            )));
-        }
         Ok(Self { kind, items })
     }
 
@@ -60,6 +64,24 @@ impl Listing {
         world.configurations.sort_by_key(|config| config.id.kind);
         world.listed = now;
     }
+}
+
+/// The configuration with the most webhooks, of those with nothing of ours to undo.
+fn take_largest(items: &mut Vec<Listed>) -> Option<Rc<Configuration>> {
+    let untouched = items
+        .iter()
+        .enumerate()
+        .filter_map(|(index, item)| match item {
+            Listed::Configuration(config)
+                if config.webhooks.iter().all(|one| one.condition().is_none()) =>
+            {
+                Some((index, config.clone()))
+            }
+            _ => None,
+        });
+    let (index, largest) = untouched.max_by_key(|(_, config)| config.webhooks.len())?;
+    items.remove(index);
+    Some(largest)
 }
 
 /// The pause that is in force at this Unix time.

@@ -139,6 +139,9 @@ pub async fn follow(
     let mut ended = None;
     while let Some(chunk) = stream.next().await? {
         lines.feed(&chunk, |line| match read_watch_line(line) {
+            Ok(None) if line.len() == LINE_LIMIT => api
+                .skipped()
+                .note(&format!("an Event of more than {} KiB", LINE_LIMIT >> 10)),
             Ok(evidence) => evidence.into_iter().for_each(&mut visit),
             Err(error) => ended = Some(error),
         });

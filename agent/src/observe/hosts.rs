@@ -25,8 +25,12 @@ pub async fn claims(api: &impl Api, host: &str) -> Result<Vec<Claim>, ApiError> 
         let mut balanced = status.load_balancer.ingress.iter();
         let is_listed = spec.external_ips.iter().any(is_host)
             || balanced.any(|ingress| is_host(&ingress.ip) || is_host(&ingress.hostname));
-        if let Ok(namespace) = metadata.namespace.parse()
-            && (is_exclusive || is_listed && claims.len() < MOST_CLAIMS)
+        if is_listed && !is_exclusive && claims.len() >= MOST_CLAIMS {
+            api.skipped().note(&format!(
+                "the Services that list {host} after the first {MOST_CLAIMS}"
+            ));
+        } else if let Ok(namespace) = metadata.namespace.parse()
+            && (is_exclusive || is_listed)
         {
             claims.push(Claim {
                 namespace,

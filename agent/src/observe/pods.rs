@@ -81,6 +81,11 @@ pub async fn read(api: &impl Api, set: &PodSet) -> Result<Vec<Pod>, ApiError> {
         };
         if list.len() < MOST_PODS {
             list.push(pod);
+        } else if !pod.is_ready {
+            api.skipped().note(&format!(
+                "the unready pods of a workload in {} after the first {MOST_PODS}",
+                set.namespace
+            ));
         }
     })
     .await?;

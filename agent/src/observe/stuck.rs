@@ -3,23 +3,19 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-use unwedge_core::model::{Address, WorkloadKind, is_dns_label};
+use unwedge_core::model::{Address, Namespace, WorkloadKind, is_dns_label};
 use unwedge_kube::{Api, ApiError, Request, collection};
 
 use crate::resources::objects::{
     EndpointSlice, Meta, NUDGE_ANNOTATION, Object, Service, Sleeper, Workload,
 };
 
-const MOST_TARGETS: usize = 20_000;
+/// It takes longer to wake this many than their controllers take to try again by themselves.
+const MOST_SLEEPERS: usize = 25_000;
 const PAGE: usize = 100;
 
-fn add(api: &impl Api, targets: &mut Vec<Sleeper>, sleeper: Sleeper) {
-    if targets.len() < MOST_TARGETS {
-        targets.push(sleeper);
-    } else {
-        api.skipped().note(&format!("what is stuck after the first {MOST_TARGETS} of a kind; their controllers retry within 17 minutes"));
-    }
-}
+/// In the order in which they are to be woken.
+pub type Sleepers = BTreeSet<Sleeper>;
 
 pub fn service_of(address: &Address) -> Option<Sleeper> {
     let Address::Service {
@@ -31,164 +27,157 @@ pub fn service_of(address: &Address) -> Option<Sleeper> {
     Some(Sleeper::Service(Service::path(namespace, name)))
 }
 
+/// Every Service of one namespace, and its workloads that are short of pods or, if `blind`, want any.
+pub async fn in_namespace(
+    api: &impl Api,
+    namespace: &Namespace,
+    blind: bool,
+) -> Result<Sleepers, ApiError> {
+    let mut search = Search::of(api, Some(namespace.as_str()));
+    search.services(|_| true).await?;
+    search.workloads(blind).await?;
+    Ok(search.found)
+}
+
 /// Services without a ready endpoint, and workloads that are short of pods, in all namespaces.
-pub async fn stuck(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
+pub async fn stuck(api: &impl Api) -> Result<Sleepers, ApiError> {
     let mut served = BTreeSet::new();
     api.each(
         EndpointSlice::list(None),
         EndpointSlice::PAGE,
         |slice: EndpointSlice| {
-            let service = slice
-                .metadata
-                .labels
+            let Meta {
+                namespace, labels, ..
+            } = &slice.metadata;
+            let service = labels
                 .get(EndpointSlice::SERVICE_LABEL)
                 .filter(|_| slice.ready().next().is_some());
-            served.extend(service.map(|name| format!("{}/{name}", slice.metadata.namespace)));
+            served.extend(service.map(|name| format!("{namespace}/{name}")));
         },
     )
     .await?;
-    let unserved = |service: &Service| {
-        !served.contains(&format!(
-            "{}/{}",
-            service.metadata.namespace, service.metadata.name
-        ))
-    };
-    let mut targets = services(api, None, unserved).await?;
-    targets.extend(workloads(api, None, false).await?);
-    Ok(targets)
+    let mut search = Search::of(api, None);
+    let is_unserved =
+        |Meta {
+             namespace, name, ..
+         }: &Meta| !served.contains(&format!("{namespace}/{name}"));
+    search.services(is_unserved).await?;
+    search.workloads(false).await?;
+    Ok(search.found)
 }
 
-pub async fn services(
-    api: &impl Api,
-    namespace: Option<&str>,
-    wanted: impl Fn(&Service) -> bool,
-) -> Result<Vec<Sleeper>, ApiError> {
-    let mut targets = Vec::new();
-    let list = Request::get(collection("", namespace, "services"));
-    api.each(list, PAGE, |service: Service| {
-        let path = || Service::path(&service.metadata.namespace, &service.metadata.name);
-        if !service.spec.selector.is_empty() && wanted(&service) {
-            add(api, &mut targets, Sleeper::Service(path()));
-        } else if service.metadata.annotations.contains_key(NUDGE_ANNOTATION) {
-            add(api, &mut targets, Sleeper::Leftover(path()));
-        }
-    })
-    .await?;
-    Ok(targets)
-}
-
-/// Those that say they are short of pods or, if `blind`, all that want any.
-pub async fn workloads(
-    api: &impl Api,
-    namespace: Option<&str>,
-    blind: bool,
-) -> Result<Vec<Sleeper>, ApiError> {
-    let mut targets = Vec::new();
-    api.each(
-        Workload::list(namespace, "deployments"),
-        Workload::PAGE,
-        |deployment: Workload| {
-            let updated = if blind {
-                0
-            } else {
-                deployment.status.updated_replicas
-            };
-            let is_asleep = updated < deployment.wanted() || deployment.is_behind();
-            if is_asleep && deployment.wanted() > 0 {
-                let Meta {
-                    namespace, name, ..
-                } = &deployment.metadata;
-                add(
-                    api,
-                    &mut targets,
-                    Sleeper::Deployment(Workload::path(namespace, "deployments", name)),
-                );
-            }
-        },
-    )
-    .await?;
-    for resource in WorkloadKind::ALL.map(Workload::resource) {
-        api.each(
-            Workload::list(namespace, resource),
-            Workload::PAGE,
-            |workload: Workload| {
-                let ready = if blind {
-                    0
-                } else {
-                    workload.status.ready_replicas
-                };
-                if ready < workload.wanted() {
-                    add(
-                        api,
-                        &mut targets,
-                        Sleeper::Workload(Workload::path(
-                            &workload.metadata.namespace,
-                            resource,
-                            &workload.metadata.name,
-                        )),
-                    );
-                }
-            },
-        )
-        .await?;
-    }
-    Ok(targets)
-}
-
-pub async fn everything(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
-    let mut targets = services(api, None, |_| true).await?;
-    targets.extend(workloads(api, None, true).await?);
-    Ok(targets)
+pub async fn everything(api: &impl Api) -> Result<Sleepers, ApiError> {
+    let mut search = Search::of(api, None);
+    search.services(|_| true).await?;
+    search.workloads(true).await?;
+    Ok(search.found)
 }
 
 /// Services whose slices could not be written, and so may list pods that are gone. Only the controller's
 /// Events tell of that.
-pub async fn stale_services(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
+pub async fn stale_services(api: &impl Api) -> Result<Sleepers, ApiError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Event {
         metadata: Meta,
         involved_object: Meta,
     }
-    let mut targets = Vec::new();
+    let mut search = Search::of(api, None);
     let failures =
         Request::get("/api/v1/events").with("fieldSelector", "reason=FailedToUpdateEndpointSlices");
-    api.each(
-        failures,
-        PAGE,
-        |Event {
-             metadata,
-             involved_object,
-         }| {
-            // The Event's own namespace, so that a forged one reaches only its author's Services.
-            if is_dns_label(&involved_object.name) {
-                add(
-                    api,
-                    &mut targets,
-                    Sleeper::Service(Service::path(&metadata.namespace, &involved_object.name)),
-                );
-            }
-        },
-    )
+    api.each(failures, PAGE, |event: Event| {
+        // The Event's own namespace, so that a forged one reaches only its author's Services.
+        let (namespace, name) = (&event.metadata.namespace, &event.involved_object.name);
+        if is_dns_label(name) {
+            search.add(Sleeper::Service(Service::path(namespace, name)));
+        }
+    })
     .await?;
-    Ok(targets)
+    Ok(search.found)
 }
 
-pub async fn leftovers(api: &impl Api) -> Result<Vec<Sleeper>, ApiError> {
-    let mut targets = Vec::new();
-    api.each(
-        Request::get("/api/v1/services").metadata_only(),
-        PAGE,
-        |Object { metadata }| {
-            if metadata.annotations.contains_key(NUDGE_ANNOTATION) {
-                add(
-                    api,
-                    &mut targets,
-                    Sleeper::Leftover(Service::path(&metadata.namespace, &metadata.name)),
-                );
-            }
-        },
-    )
+pub async fn leftovers(api: &impl Api) -> Result<Sleepers, ApiError> {
+    let mut search = Search::of(api, None);
+    let list = Request::get("/api/v1/services").metadata_only();
+    api.each(list, PAGE, |Object { metadata }| {
+        if metadata.annotations.contains_key(NUDGE_ANNOTATION) {
+            search.add(Sleeper::Leftover(Service::path(
+                &metadata.namespace,
+                &metadata.name,
+            )));
+        }
+    })
     .await?;
-    Ok(targets)
+    Ok(search.found)
+}
+
+struct Search<'a, A> {
+    api: &'a A,
+    /// `None` for all.
+    namespace: Option<&'a str>,
+    found: Sleepers,
+}
+
+impl<'a, A: Api> Search<'a, A> {
+    fn of(api: &'a A, namespace: Option<&'a str>) -> Self {
+        Self {
+            api,
+            namespace,
+            found: Sleepers::new(),
+        }
+    }
+
+    fn add(&mut self, sleeper: Sleeper) {
+        self.found.insert(sleeper);
+        if self.found.len() > MOST_SLEEPERS {
+            self.found.pop_last();
+            self.api.skipped().note(&format!(
+                "what is stuck after the first {MOST_SLEEPERS}; their controllers retry within 17 minutes"
+            ));
+        }
+    }
+
+    async fn services(&mut self, is_wanted: impl Fn(&Meta) -> bool) -> Result<(), ApiError> {
+        let list = Request::get(collection("", self.namespace, "services"));
+        self.api
+            .each(list, PAGE, |Service { metadata, spec, .. }| {
+                let path = || Service::path(&metadata.namespace, &metadata.name);
+                if !spec.selector.is_empty() && is_wanted(&metadata) {
+                    self.add(Sleeper::Service(path()));
+                } else if metadata.annotations.contains_key(NUDGE_ANNOTATION) {
+                    self.add(Sleeper::Leftover(path()));
+                }
+            })
+            .await
+    }
+
+    /// Those that say they are short of pods or, if `blind`, all that want any.
+    async fn workloads(&mut self, blind: bool) -> Result<(), ApiError> {
+        let path = |Meta {
+                        namespace, name, ..
+                    }: &Meta,
+                    resource| Workload::path(namespace, resource, name);
+        let list = Workload::list(self.namespace, "deployments");
+        self.api
+            .each(list, Workload::PAGE, |one: Workload| {
+                let is_asleep =
+                    blind || one.status.updated_replicas < one.wanted() || one.is_behind();
+                if is_asleep && one.wanted() > 0 {
+                    self.add(Sleeper::Deployment(path(&one.metadata, "deployments")));
+                }
+            })
+            .await?;
+        for resource in WorkloadKind::ALL.map(Workload::resource) {
+            let list = Workload::list(self.namespace, resource);
+            self.api
+                .each(list, Workload::PAGE, |one: Workload| {
+                    let ready = if blind { 0 } else { one.status.ready_replicas };
+                    if ready < one.wanted() {
+                        self.add(Sleeper::Workload(path(&one.metadata, resource)));
+                    }
+                })
+                .await?;
+        }
+        Ok(())
+    }
 }

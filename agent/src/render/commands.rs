@@ -90,6 +90,10 @@ pub fn failure(failure: &Failure) -> String {
                 names::configuration(id)
             )
         }
+        Failure::Full(id) => format!(
+            "{} already has the 64 match conditions that a webhook may have, so it stays closed. Next: open it with --remedy delete",
+            id.name
+        ),
         Failure::LaterRelease(object) => {
             format!(
                 "{} was written by a later release of unwedge, so use that one",

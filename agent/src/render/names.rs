@@ -18,6 +18,7 @@ use unwedge_core::{
 
 use unwedge_kube::Connection;
 
+use super::text::first_of;
 use crate::resources::configurations::{LEDGER_KIND, resource};
 
 pub const UNDO: &str = "Undo: unwedge close --all";
@@ -166,10 +167,12 @@ pub fn probe(probe: Option<&Probe>) -> String {
 }
 
 pub fn exemption(exemption: &Exemption) -> String {
+    /// More than any usual exemption has. The condition itself lists them all.
+    const MOST_SHOWN: usize = 20;
     let reached = exemption.reached();
-    let namespaces: Vec<&str> = reached.iter().map(|name| name.as_str()).collect();
+    let namespaces = first_of(MOST_SHOWN, reached.iter().map(|name| name.as_str()));
     let drain = if exemption.drain { ", and a drain" } else { "" };
-    format!("{}{drain}", namespaces.join(", "))
+    format!("{namespaces}{drain}")
 }
 
 pub fn ending(ending: Ending) -> &'static str {

@@ -98,6 +98,12 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
     Line::warn(format!("cannot {what}: {cause}; retrying"))
 }
 
+pub const HISTORY_OVERFLOW: &str = "some openings, which do not fit in the history; unwedge report will not count what passed through them";
+
+pub fn unsearched(namespace: &dyn Display, cause: &dyn Display) -> String {
+    format!("waking what is stuck in {namespace}, which cannot be listed: {cause}")
+}
+
 pub fn skipped(what: &str) -> Line {
     Line::info(format!("skipped: {what}"))
 }

@@ -38,10 +38,14 @@ pub fn shell_word(text: &str) -> String {
 
 /// The first few items, and how many more there are.
 pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    first_of(5, items)
+}
+
+pub fn first_of<T: AsRef<str>>(count: usize, items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<String> = items
         .by_ref()
-        .take(5)
+        .take(count)
         .map(|item| item.as_ref().to_owned())
         .collect();
     match items.count() {

@@ -1,6 +1,6 @@
 //! Webhook configurations, and telling our backups and the ledger from real ones.
 
-use std::rc::Rc;
+use std::{collections::BTreeSet, rc::Rc};
 
 use serde::Deserialize;
 use unwedge_core::model::{
@@ -43,6 +43,20 @@ pub enum Listed {
 }
 
 impl Wire {
+    /// Many webhooks have the same CA bundle or the same long condition, which is then kept once, in `texts`.
+    pub fn share(&mut self, texts: &mut BTreeSet<Rc<str>>) {
+        for webhook in self.webhooks.iter_mut().flatten() {
+            let conditions = webhook.match_conditions.iter_mut();
+            let expressions = conditions.map(|condition| &mut condition.expression);
+            for text in expressions.chain([&mut webhook.target.ca_bundle]) {
+                match texts.get(text) {
+                    Some(known) => *text = known.clone(),
+                    None => _ = texts.insert(text.clone()),
+                }
+            }
+        }
+    }
+
     pub fn read(self, kind: Kind) -> Configuration {
         let Meta {
             name,

@@ -293,12 +293,12 @@ pub fn collection_of(object: &ObjectId, version: &str) -> String {
 /// The annotation that wakes a Service's controllers.
 pub const NUDGE_ANNOTATION: &str = "unwedge/nudge";
 
-/// The path of something whose controller may be asleep.
+/// The path of something whose controller may be asleep. They are woken in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sleeper {
     Service(String),
-    Workload(String),
     Deployment(String),
+    Workload(String),
     /// A Service that kept our annotation through a crash.
     Leftover(String),
 }

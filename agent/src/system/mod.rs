@@ -12,13 +12,13 @@ use std::{
 };
 
 use tokio::signal::unix::{SignalKind, signal};
-use unwedge_core::model::{Now, Probe, Route, Target, Tick, Wiring};
+use unwedge_core::model::{Now, Probe, Target, Tick, Wiring};
 use unwedge_kube::{Client, kubeconfig::Overrides};
 
 use crate::{
     environment::{Clock, Environment, Node, Page, Terminal},
     observe::{
-        bpf::{BpfError, Maps},
+        bpf::{BpfError, Maps, Routes},
         evidence::Evidence,
         log_files::{LogError, LogFiles},
         probe,
@@ -94,8 +94,8 @@ impl Node for System {
         probe::probe(target, wiring).await
     }
 
-    async fn route(&self, address: SocketAddr) -> Result<Route, BpfError> {
-        self.maps.route(address).await
+    async fn routes(&self, addresses: &[SocketAddr]) -> Result<Routes, BpfError> {
+        self.maps.routes(addresses).await
     }
 
     fn scan_log(&self) -> Result<(), LogError> {

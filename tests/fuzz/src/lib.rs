@@ -1,5 +1,8 @@
 //! What must hold for any input, for each parser. The fuzzer and the seeded tests both run these.
 
+mod replies;
+mod stored;
+
 use std::{path::Path, time::Duration};
 
 use unwedge::{
@@ -12,6 +15,7 @@ use unwedge::{
     observe::{
         audit, bpf, events,
         evidence::{self, Evidence},
+        faults,
         log_lines::LogParser,
         manifests::Manifests,
     },
@@ -28,12 +32,13 @@ use unwedge_core::{
         risk,
         rules::{Place, Request},
     },
-    model::{Glob, Kind, MatchCondition, Namespace, Stored, World},
+    model::{Glob, Kind, MatchCondition, Namespace, World},
 };
 use unwedge_kube::{
     access::Server,
     file::yaml_documents,
     kubeconfig::{File, Overrides},
+    proxy::Proxy,
     tls,
 };
 
@@ -42,7 +47,10 @@ const NOW: i64 = 1_800_000_000;
 
 pub type Check = fn(&[u8]);
 
-pub const ALL: [(&str, Check); 10] = [
+pub const ALL: [(&str, Check); 13] = [
+    ("history", stored::history),
+    ("annotation", stored::annotation),
+    ("reply", replies::reply),
     ("audit", audit),
     ("condition", condition),
     ("manifests", manifests),
@@ -112,13 +120,15 @@ fn event(input: &[u8]) {
         .iter()
         .chain(&read(input).flatten())
         .for_each(assert_bounded);
+    let _ = (faults::of_call(&message), faults::is_internal(&message));
     let wrapped = serde_json::json!({"type": "ADDED", "object": {"message": message}}).to_string();
     assert_eq!(read(wrapped.as_bytes()), Some(direct));
     assert!(evidence::in_metric(&message).is_none_or(|(name, ..)| message.contains(name)));
 }
 
 fn bpftool(input: &[u8]) {
-    let _ = bpf::read_lookup(input);
+    // An answer for no key would have the same batch run for ever.
+    assert!(!bpf::read_lookups(input).is_ok_and(|found| found.is_empty()));
     let entries = bpf::read_dump(input, |key, value| {
         cilium::ServiceKey::decode(key).zip(cilium::ServiceValue::decode(value))
     });
@@ -146,24 +156,18 @@ fn configuration(input: &[u8]) {
         Listed::Configuration(config) => config,
         Listed::Backup(backup) => backup.original,
         Listed::Ledger(ledger) => {
-            if let Stored::Valid(contents) = &ledger.contents {
-                let again = serde_json::to_string(contents).unwrap();
-                assert_eq!(Stored::parse(Some(&again)), ledger.contents);
-            }
+            stored::assert_round_trip(&ledger.contents);
             return;
         }
     };
-    if let Stored::Valid(record) = &config.record {
-        let again = serde_json::to_string(record).unwrap();
-        assert_eq!(Stored::parse(Some(&again)), config.record);
-    }
+    stored::assert_round_trip(&config.record);
     assert_every_risk_has_a_fix(&World {
         configurations: vec![config.clone()],
         ..World::default()
     });
     for webhook in &config.webhooks {
         // Whatever is read back from a condition is safe to write into another.
-        if let Some(exemption) = webhook.condition().and_then(Exemption::parse) {
+        if let Some(exemption) = webhook.condition().and_then(|text| Exemption::parse(text)) {
             let is_plain = |name: &Namespace| !name.as_str().contains(['\'', '\\', ']']);
             assert!(exemption.namespaces.iter().all(is_plain));
         }
@@ -216,7 +220,7 @@ fn condition(input: &[u8]) {
     let meets = |expression: String| {
         admission.meets(&[MatchCondition {
             name: "any".into(),
-            expression,
+            expression: expression.into(),
         }])
     };
     if let (Some(plain), Some(negated)) = (
@@ -303,6 +307,10 @@ fn argument(input: &[u8]) {
     }
     if let Ok(server) = Server::parse(&word, None) {
         assert!(!server.host.is_empty() && !server.prefix.ends_with('/'));
+    }
+    // The address is printed in errors, so no part of a login may be left in it.
+    if let Some(proxy) = Proxy::parse(&word) {
+        assert!(!proxy.address.contains(['@', '/', ' ']));
     }
     // Whatever is accepted comes out of the patch as it went in.
     let flags = ["--node-name".to_owned(), word.clone()];

@@ -1,6 +1,6 @@
 //! `unwedge services` and the agent's lookups, on real maps in the layouts of each Cilium version.
 
-use std::process::Command;
+use std::{net::SocketAddr, path::PathBuf, process::Command};
 
 use lab::{
     maps::Maps,
@@ -8,6 +8,7 @@ use lab::{
     tools::{self, Ran, run, tool},
 };
 use serde_json::{Value, json};
+use unwedge::observe::bpf::Routes;
 use unwedge_core::model::Route;
 
 fn maps() -> Option<Maps> {
@@ -24,17 +25,20 @@ fn services(maps: &Maps, format: &str) -> Ran {
 }
 
 fn route(maps: &Maps, address: &str) -> Route {
+    let address = address.parse().unwrap();
+    routes(maps, tool("bpftool"), &[address])[&address]
+}
+
+fn routes(maps: &Maps, bpftool: PathBuf, addresses: &[SocketAddr]) -> Routes {
     let reader = unwedge::observe::bpf::Maps {
         bpffs: maps.bpffs.clone(),
-        bpftool: tool("bpftool"),
+        bpftool,
     };
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .unwrap();
-    runtime
-        .block_on(reader.route(address.parse().unwrap()))
-        .unwrap()
+    runtime.block_on(reader.routes(addresses)).unwrap()
 }
 
 fn fill(maps: &Maps, name: &str, entries: &[(&str, &str)]) {
@@ -217,4 +221,40 @@ fn old_layouts_without_protocols_and_an_unknown_one() {
     services(&maps, "json")
         .exits(3)
         .says("a layout that no known Cilium version uses");
+}
+
+#[test]
+fn lookups_share_their_runs_of_bpftool_and_a_miss_hides_no_other() {
+    let Some(mut maps) = maps() else { return };
+    maps.create("cilium_lb4_services_v2", 12, 12);
+    maps.create("cilium_lb4_backends_v3", 4, 12);
+    let address = |host: u8| SocketAddr::from(([10, 96, 0, host], 443));
+    let backends = |host: u8| {
+        (0..host % 3)
+            .map(|port| SocketAddr::from(([10, 0, 0, 1], u16::from(port) + 1)))
+            .collect()
+    };
+    let programmed = (1..=100).filter(|host| *host != 70);
+    maps.program(
+        &programmed
+            .map(|host| ((address(host), 6), backends(host)))
+            .collect(),
+    );
+    let directory = maps.bpffs.parent().unwrap();
+    let runs = directory.join("runs");
+    let script = format!(
+        "#!/bin/sh\necho >>{}\nexec {} \"$@\"\n",
+        runs.display(),
+        tool("bpftool").display()
+    );
+    let counting = tools::write(directory.join("counting"), script);
+    tools::shell(&format!("chmod +x {}", counting.display()));
+
+    let found = routes(&maps, counting, &Vec::from_iter((1..=100).map(address)));
+    let expected = (1..=100).map(|host| match host {
+        70 => (address(host), Route::NotProgrammed),
+        _ => (address(host), Route::Backends(u16::from(host % 3))),
+    });
+    assert_eq!(found, expected.collect());
+    assert_eq!(tools::read(runs).len(), 3);
 }

@@ -210,7 +210,7 @@ async fn deployments(transcript: &mut Transcript<'_, impl Api>) {
 async fn admission(transcript: &mut Transcript<'_, impl Api>, settle: impl Fn()) {
     let exemption = |namespace: &str| {
         Exemption {
-            namespaces: [namespace.parse().unwrap()].into(),
+            namespaces: std::rc::Rc::new([namespace.parse().unwrap()].into()),
             ..Exemption::default()
         }
         .expression()

@@ -71,6 +71,17 @@ fn a_neighbour_without_room_for_a_condition_keeps_nothing_closed(lab: &mut Lab) 
     lose_pods(lab, &engine);
     lab.assert_stuck(KYVERNO);
     agent_heals(lab, &[], &[&original]);
+
+    lab.unwedge(&["open", "both", "--yes"])
+        .exits(1)
+        .says("full.lab.test already has the 64 match conditions");
+    let opened = lab.admin.current(&original).unwrap();
+    assert_eq!(
+        text(&opened, "/webhooks/1/matchConditions/0/name"),
+        "unwedge/open"
+    );
+    lab.unwedge(&["close", "both"]).exits(0);
+    lab.assert_healed(&[&original]);
 }
 
 fn backends_that_hide_behind_one_another_are_found_without_a_call(lab: &mut Lab) {

@@ -330,9 +330,10 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         lab.admin
             .ensure(&objects::binding("cluster-admin", "Group", group, None));
     }
-    let names = |names: &[&str]| names.iter().map(|name| name.parse().unwrap()).collect();
+    let names =
+        |names: &[&str]| BTreeSet::from_iter(names.iter().map(|name| name.parse().unwrap()));
     let usual = Exemption {
-        namespaces: names(&["kube-system", "kube-public", "red"]),
+        namespaces: names(&["kube-system", "kube-public", "red"]).into(),
         ..Exemption::default()
     };
     let draining = Exemption {

@@ -21,13 +21,13 @@ use unwedge::{
     cli::Cli,
     environment::{Clock, Environment, Node, Page, Terminal},
     observe::{
-        bpf::BpfError,
+        bpf::{BpfError, Routes},
         evidence::{Evidence, in_dispatcher_message},
         log_files::LogError,
         sightings::Origin,
     },
 };
-use unwedge_core::model::{Address, Now, Probe, Route, Target, Tick, Wiring};
+use unwedge_core::model::{Address, Now, Probe, Target, Tick, Wiring};
 use unwedge_kube::{Api, ApiError, Connection, Request, Skipped, Stream, file::yaml_documents};
 
 use crate::{
@@ -408,7 +408,7 @@ impl Node for Process {
         }
     }
 
-    async fn route(&self, _: SocketAddr) -> Result<Route, BpfError> {
+    async fn routes(&self, _: &[SocketAddr]) -> Result<Routes, BpfError> {
         Err(BpfError::NoMaps("/sys/fs/bpf/tc/globals".into()))
     }
 

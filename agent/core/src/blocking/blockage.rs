@@ -1,6 +1,4 @@
-//! Which needs a webhook blocks, and which dead backends wait for each other.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Which needs a webhook blocks.
 
 use super::{
     admission::Admission,
@@ -8,10 +6,7 @@ use super::{
     rules::{self, Match, Place, Request},
     writes::{self, Scope, Table, VitalWrite},
 };
-use crate::{
-    gather::Gather,
-    model::{Address, Labels, Namespace, Webhook, World},
-};
+use crate::model::{Address, Labels, Namespace, Webhook, World};
 
 /// A need whose write a webhook blocks, or may.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,10 +70,18 @@ pub fn all(webhook: &Webhook, requirements: &[Requirement], world: &World) -> Ve
         .collect()
 }
 
+/// Whether the webhook may block such writes in any namespace at all.
+pub fn may_block(webhook: &Webhook, writes: Writes) -> bool {
+    match writes {
+        Writes::Listed(table) => writes::requests(table, Place::AnyNamespace)
+            .any(|request| rules::may_match(webhook, &request)),
+        Writes::AnyKind => any_kind(webhook, Place::AnyNamespace).is_some(),
+    }
+}
+
 /// Whether the webhook may block what a controller writes to show that it is stuck.
 pub fn hides_trouble(webhook: &Webhook) -> bool {
-    writes::requests(writes::SIGNS_OF_TROUBLE, Place::AnyNamespace)
-        .any(|request| rules::may_match(webhook, &request))
+    may_block(webhook, Writes::Listed(writes::SIGNS_OF_TROUBLE))
 }
 
 /// Whether its rules may match a custom kind outside any namespace.
@@ -171,57 +174,4 @@ fn any_kind<'a>(webhook: &'a Webhook, place: Place<'a>) -> Option<Request<'a>> {
         }
     }
     None
-}
-
-/// A dead backend whose namespace can be exempted.
-pub struct Dead<'a> {
-    pub home: Namespace,
-    /// What it needs there.
-    pub requirements: Vec<Requirement<'a>>,
-    pub webhooks: Vec<&'a Webhook>,
-}
-
-impl Dead<'_> {
-    /// That a backend writes "any kind" is a guess, on which no namespace may be exempted.
-    fn waits_for(&self, other: &Self, least: Match, world: &World) -> bool {
-        let mut unmet = self.requirements.iter().filter(|requirement| {
-            requirement.state != State::Met && matches!(requirement.writes, Writes::Listed(_))
-        });
-        unmet.any(|requirement| {
-            other
-                .webhooks
-                .iter()
-                .filter_map(|webhook| find(webhook, requirement, world))
-                .any(|blockage| blockage.certainty >= least)
-        })
-    }
-}
-
-pub type Awaited<'a> = BTreeMap<&'a Address, BTreeSet<&'a Address>>;
-
-/// For each dead backend, the others that it waits for at least this certainly, directly or through each other.
-pub fn awaited<'a>(dead: &'a BTreeMap<Address, Dead>, least: Match, world: &World) -> Awaited<'a> {
-    let mut direct: BTreeMap<&Address, Vec<&Address>> = BTreeMap::new();
-    for (address, waiting) in dead {
-        for (other, blocker) in dead {
-            if other != address && waiting.waits_for(blocker, least, world) {
-                direct.entry(address).or_default().push(other);
-            }
-        }
-    }
-    let reachable = |start: &'a Address| {
-        let mut seen = BTreeSet::new();
-        let mut pending = vec![start];
-        while let Some(address) = pending.pop() {
-            for next in direct.get(address).into_iter().flatten() {
-                if *next != start && seen.insert(*next) {
-                    pending.push(next);
-                }
-            }
-        }
-        seen
-    };
-    dead.keys()
-        .map(|address| (address, reachable(address)))
-        .gather()
 }

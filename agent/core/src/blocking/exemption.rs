@@ -1,7 +1,7 @@
 //! The exemption as data, and as the match condition that enforces it. The webhook is called when the
 //! condition is true.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +12,11 @@ pub const DROP: &str = "false";
 /// The user name in the agent's minted certificate.
 pub const AGENT_USER: &str = "unwedge";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Exemption {
     /// Anyone may write there.
-    pub namespaces: BTreeSet<Namespace>,
+    pub namespaces: Rc<BTreeSet<Namespace>>,
     /// A CNI's. Only system components and the CNI's own ServiceAccounts may write there.
     pub network: BTreeSet<Namespace>,
     /// Their ServiceAccounts may write custom kinds that have no namespace.
@@ -32,7 +32,7 @@ impl Exemption {
     pub fn parse(expression: &str) -> Option<Self> {
         let expression = &expression.replace(FIRST_NODE_WRITES, NODE_WRITES);
         let exemption = Self {
-            namespaces: listed_after(IN_NAMESPACES, 1, "", expression)?,
+            namespaces: listed_after(IN_NAMESPACES, 1, "", expression)?.into(),
             network: listed_after(IN_NAMESPACES, 2, "", expression)?,
             operators: listed_after(CUSTOM_KINDS_BY, 1, ACCOUNTS, expression)?,
             drain: expression.contains(DRAIN),
@@ -43,13 +43,17 @@ impl Exemption {
 
     /// The namespaces in which controllers can work.
     pub fn reached(&self) -> BTreeSet<Namespace> {
-        &self.namespaces | &self.network
+        &*self.namespaces | &self.network
+    }
+
+    pub fn reaches(&self, namespace: &Namespace) -> bool {
+        self.namespaces.contains(namespace) || self.network.contains(namespace)
     }
 
     /// Lets through whatever either does.
     pub fn union(&self, other: &Self) -> Self {
         Self {
-            namespaces: &self.namespaces | &other.namespaces,
+            namespaces: Rc::new(&*self.namespaces | &other.namespaces),
             network: &self.network | &other.network,
             operators: &self.operators | &other.operators,
             drain: self.drain || other.drain,
@@ -128,7 +132,7 @@ impl Exemption {
     /// Fields that may be absent are guarded by `has()`: an error would refuse the request, or skip a
     /// fail-open webhook.
     pub fn expression(&self) -> String {
-        let namespaces = list(&self.namespaces);
+        let namespaces = list(&*self.namespaces);
         let resources = list(infrastructure_resources());
         let agent = self.uncordon.then_some(AGENT_USER);
         let users = list(
@@ -231,10 +235,10 @@ mod tests {
             let has = |option: u8| options >> option & 1 == 1;
             let names = |is_wanted: bool, names: &[&str]| {
                 let wanted = names.iter().filter(|_| is_wanted);
-                wanted.map(|name| name.parse().unwrap()).collect()
+                BTreeSet::from_iter(wanted.map(|name| name.parse().unwrap()))
             };
             let exemption = Exemption {
-                namespaces: names(true, &["kube-system", "unwedge"]),
+                namespaces: Rc::new(names(true, &["kube-system", "unwedge"])),
                 network: names(has(0), &["calico-system", "multus"]),
                 operators: names(has(1), &["calico-system", "unwedge"]),
                 drain: has(2),

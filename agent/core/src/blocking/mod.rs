@@ -2,9 +2,9 @@
 //!
 //! [`needs`] says what a backend needs in order to answer, whether it has it, and which of the [`writes`]
 //! would give it that. [`network`] proves where the CNI is. [`blockage`] holds a webhook against each need,
-//! by the API server's [`rules`], and follows dead webhooks that wait for each other. [`namespaces`] says
-//! where an [`exemption`] applies. [`risk`] asks the same of a backend that is still up, and
-//! [`fix`] says what would end that. Match conditions are judged by [`admission`].
+//! by the API server's [`rules`], and [`waiting`] follows dead backends that wait for each other.
+//! [`namespaces`] says where an [`exemption`] applies. [`risk`] asks the same of a backend that is still up,
+//! and [`fix`] says what would end that. Match conditions are judged by [`admission`].
 //!
 //! What cannot be known of a request may match, which never skips the hold. No namespace is exempted that
 //! does not exist, or, unless a flag names it, that tenants share.
@@ -19,5 +19,7 @@ pub mod needs;
 pub mod network;
 pub mod risk;
 pub mod rules;
+pub mod spelling;
+pub mod waiting;
 mod writers;
 pub mod writes;

@@ -79,7 +79,7 @@ pub struct Symptoms {
     pub is_stopped: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Writes {
     Listed(&'static Table),
     /// Any kind that no other need accounts for.
@@ -139,7 +139,7 @@ pub fn at_home<'a>(
 ) -> Vec<Requirement<'a>> {
     let here = |need, state, table| Requirement::new(need, state, table, Scope::In(home.clone()));
     let pods = backend.and_then(|backend| backend.pods.as_ref());
-    let workloads = pods.and_then(|pods| makers_of(pods, world));
+    let workloads = pods.and_then(|pods| active_makers_of(pods, world));
     let is_short = |workload: &&Workload| State::of_workload(workload) != State::Met;
     let pod_state = if symptoms.lacks_endpoints {
         State::Missing
@@ -180,7 +180,7 @@ pub fn at_home<'a>(
 }
 
 /// The workloads that want such pods. `None` if they have not been read, or something else makes them.
-fn makers_of<'a>(pods: &PodSet, world: &'a World) -> Option<Vec<&'a Workload>> {
+fn active_makers_of<'a>(pods: &PodSet, world: &'a World) -> Option<Vec<&'a Workload>> {
     let mut workloads = world.makers_of(pods)?;
     workloads.retain(|one| one.wanted > 0);
     (!workloads.is_empty()).then_some(workloads)
@@ -190,7 +190,7 @@ fn awaits_replica_set(deployment: &Deployment, world: &World) -> bool {
     if world.workloads_in(&deployment.id.namespace).is_none() || deployment.replicas == 0 {
         return false;
     }
-    let sets = makers_of(&deployment.pods(), world).unwrap_or_default();
+    let sets = active_makers_of(&deployment.pods(), world).unwrap_or_default();
     let wanted = sets.iter().map(|set| u64::from(set.wanted)).sum::<u64>();
     deployment.is_behind || wanted < u64::from(deployment.replicas)
 }
@@ -298,7 +298,10 @@ pub fn of_dns(world: &World) -> Vec<Requirement<'_>> {
     let dns = world.cluster().and_then(|cluster| cluster.dns.as_ref());
     let here = |table| Requirement::new(Need::Dns, State::of_service(dns), table, scope.clone());
     let workloads = match dns {
-        Some(dns) => dns.pods.as_ref().and_then(|pods| makers_of(pods, world)),
+        Some(dns) => dns
+            .pods
+            .as_ref()
+            .and_then(|pods| active_makers_of(pods, world)),
         None => "kube-system"
             .parse()
             .ok()

@@ -6,9 +6,11 @@
 
 use std::collections::BTreeSet;
 
+use super::namespaces;
 use crate::{
     gather::Gather,
     model::{Namespace, Workload, WorkloadKind, World},
+    policy::Policy,
 };
 
 #[derive(Clone, Debug)]
@@ -27,6 +29,14 @@ pub fn places(trusted: &BTreeSet<Namespace>, world: &World) -> BTreeSet<Namespac
         .filter(|namespace| !namespace.is_default());
     let inhabited = trusted.iter().filter(|namespace| namespace.runs_pods());
     bound.chain(inhabited).cloned().gather()
+}
+
+/// Those that an agent with this policy goes by.
+pub fn under<'a>(policy: &Policy, world: &'a World) -> Vec<Cni<'a>> {
+    find(
+        &namespaces::trusted(&policy.recovery_namespaces, world),
+        world,
+    )
 }
 
 pub fn find<'a>(trusted: &BTreeSet<Namespace>, world: &'a World) -> Vec<Cni<'a>> {

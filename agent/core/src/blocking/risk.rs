@@ -10,12 +10,13 @@ use std::{
 };
 
 use super::{
-    blockage::{self, Blockage, Dead},
+    blockage::{self, Blockage},
     fix::Fix,
     namespaces,
     needs::{self, Need, Requirement, State, Symptoms, Writes},
     network::{self, Cni},
     rules::Match,
+    waiting::{Dead, Groups},
     writes::VitalWrite,
 };
 use crate::{
@@ -190,19 +191,20 @@ pub fn backends(is_gone: impl Fn(Placed) -> bool, world: &World) -> BTreeMap<Add
 /// Backends that are gone, and which of them each waits for.
 pub struct Cycles<'a> {
     dead: &'a BTreeMap<Address, Dead<'a>>,
-    awaited: blockage::Awaited<'a>,
+    groups: Groups<'a>,
 }
 
 impl<'a> Cycles<'a> {
     pub fn of(dead: &'a BTreeMap<Address, Dead<'a>>, least: Match, world: &World) -> Self {
         Self {
             dead,
-            awaited: blockage::awaited(dead, least, world),
+            groups: Groups::of(dead, least, world),
         }
     }
 
     pub fn awaited_by(&self, backend: &Address) -> impl Iterator<Item = &'a Address> {
-        self.awaited.get(backend).into_iter().flatten().copied()
+        let group = self.groups.group_of(backend).into_iter().flatten();
+        group.copied().filter(move |other| *other != backend)
     }
 
     /// What a webhook blocks of the backends that its own waits for.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Serialize;
+
 use super::episode::{Act, End, Ending, Episode, Span, SpanKey};
 use crate::{
     model::{Attribution, FORMAT_VERSION, Stored, millis},
@@ -13,6 +15,8 @@ const MOST_EPISODES: usize = 100;
 const MOST_BYTES: usize = 768 << 10;
 /// An episode that has grown to this takes no more spans.
 const FULL_BYTES: usize = 384 << 10;
+/// Once those that are open or being written have grown to this, the history takes no more spans.
+const MOST_BYTES_IN_USE: usize = 640 << 10;
 const MOST_EVIDENCE: usize = 10;
 const MOST_ACTS: usize = 50;
 
@@ -33,6 +37,8 @@ pub struct History {
     /// The size of each entry, readable or not.
     sizes: BTreeMap<String, usize>,
     changed: BTreeSet<String>,
+    /// Some span did not fit.
+    pub has_overflowed: bool,
 }
 
 impl History {
@@ -40,9 +46,14 @@ impl History {
         let mut history = Self::default();
         for (id, text) in data {
             history.sizes.insert(id.clone(), id.len() + text.len());
-            if let Stored::<Episode>::Valid(episode) = Stored::parse(Some(&text))
+            if let Stored::<Episode>::Valid(mut episode) = Stored::parse(Some(&text))
                 && !episode.spans.is_empty()
             {
+                let mut before = None;
+                for span in &mut episode.spans {
+                    span.key.share_with(before);
+                    before = Some(&span.key);
+                }
                 history.episodes.insert(id, episode);
             }
         }
@@ -63,10 +74,10 @@ impl History {
 
     /// `name` makes an ID of a Unix time.
     pub(super) fn merge(&mut self, seen: &Testimony, name: fn(i64) -> String) {
-        let id = self
-            .home_of(seen)
-            .unwrap_or_else(|| self.new_id(&name(seen.span.start / 1000)));
-        let before = self.episodes.get(&id).cloned();
+        let known = self.id_of(&seen.span.key).cloned();
+        let Some(id) = known.or_else(|| self.make_room(&seen.span, name)) else {
+            return;
+        };
         let episode = self.episodes.entry(id.clone()).or_insert_with(|| Episode {
             version: FORMAT_VERSION,
             attribution: Attribution::default(),
@@ -74,12 +85,31 @@ impl History {
             spans: Vec::new(),
             acts: Vec::new(),
         });
-        add(episode, seen);
-        if before.as_ref() != Some(episode) {
-            self.sizes
-                .insert(id.clone(), id.len() + text(episode).len());
+        if add(episode, seen) {
             self.changed.insert(id);
         }
+    }
+
+    /// The episode that a new span is to join or begin.
+    fn make_room(&mut self, span: &Span, name: fn(i64) -> String) -> Option<String> {
+        let in_use = self.sizes.iter().filter(|(id, _)| self.is_in_use(id));
+        if in_use.map(|(_, size)| size).sum::<usize>() >= MOST_BYTES_IN_USE {
+            self.has_overflowed = true;
+            return None;
+        }
+        let has_room = |id: &String| self.sizes.get(id).is_some_and(|size| *size < FULL_BYTES);
+        let mut latest_first = self.episodes.iter().rev();
+        let id = match latest_first.find(|(id, episode)| has_room(id) && belongs(span, episode)) {
+            Some((id, _)) => id.clone(),
+            None => self.new_id(&name(span.start / 1000)),
+        };
+        *self.sizes.entry(id.clone()).or_default() += text(span).len();
+        Some(id)
+    }
+
+    fn is_in_use(&self, id: &String) -> bool {
+        let is_open = |episode: &Episode| episode.spans.iter().any(|span| span.end.is_none());
+        self.changed.contains(id) || self.episodes.get(id).is_some_and(is_open)
     }
 
     /// Ends the spans that were closed while nobody recorded it.
@@ -107,13 +137,14 @@ impl History {
         let mut ids: Vec<(u8, &String, usize)> = Vec::new();
         for (id, size) in &self.sizes {
             let worth = match self.episodes.get(id) {
-                Some(episode) if episode.end().is_none() || self.changed.contains(id) => 2,
+                _ if self.is_in_use(id) => 2,
                 Some(episode) if episode.is_drill() => 0,
                 _ => 1,
             };
-            ids.push((worth, id, *size));
+            let new = changes.get(id).and_then(Option::as_ref);
+            ids.push((worth, id, new.map_or(*size, |new| id.len() + new.len())));
         }
-        let mut bytes: usize = self.sizes.values().sum();
+        let mut bytes: usize = ids.iter().map(|(.., size)| size).sum();
         let mut count = ids.len();
         for (_, id, size) in BTreeSet::from_iter(ids) {
             if count <= MOST_EPISODES && bytes <= MOST_BYTES {
@@ -134,16 +165,6 @@ impl History {
             .map(|(id, _)| id)
     }
 
-    fn home_of(&self, seen: &Testimony) -> Option<String> {
-        let has_room = |id: &String| self.sizes.get(id).is_some_and(|size| *size < FULL_BYTES);
-        let mut latest_first = self.episodes.iter().rev();
-        let joined =
-            latest_first.find(|(id, episode)| has_room(id) && belongs(&seen.span, episode));
-        self.id_of(&seen.span.key)
-            .or(joined.map(|(id, _)| id))
-            .cloned()
-    }
-
     fn new_id(&self, plain: &str) -> String {
         let mut id = plain.to_owned();
         for number in 2.. {
@@ -156,8 +177,8 @@ impl History {
     }
 }
 
-fn text(episode: &Episode) -> String {
-    serde_json::to_string(episode).unwrap_or_default()
+fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 fn belongs(new: &Span, episode: &Episode) -> bool {
@@ -178,15 +199,24 @@ fn belongs(new: &Span, episode: &Episode) -> bool {
     })
 }
 
-fn add(episode: &mut Episode, seen: &Testimony) {
-    match episode
-        .spans
-        .iter_mut()
-        .find(|span| span.key == seen.span.key)
-    {
+/// Returns whether anything in it was new.
+fn add(episode: &mut Episode, seen: &Testimony) -> bool {
+    let notes = |episode: &Episode| {
+        (
+            episode.attribution.clone(),
+            episode.evidence.len(),
+            episode.acts.len(),
+        )
+    };
+    let notes_before = notes(episode);
+    let mut spans = episode.spans.iter_mut();
+    let is_new = match spans.find(|span| span.key == seen.span.key) {
         Some(stored) => update(stored, seen),
-        None => episode.spans.push(seen.span.clone()),
-    }
+        None => {
+            episode.spans.push(seen.span.clone());
+            true
+        }
+    };
     if episode.is_manual() == seen.span.key.is_manual {
         let Attribution { by, reason } = &mut episode.attribution;
         *by = by.take().or(seen.attribution.by.clone());
@@ -202,11 +232,13 @@ fn add(episode: &mut Episode, seen: &Testimony) {
             episode.acts.push(act.clone());
         }
     }
+    is_new || notes(episode) != notes_before
 }
 
 /// A witness only fills in what is missing. One that was undone and made again within a second has the
-/// same key, and becomes one span.
-fn update(stored: &mut Span, seen: &Testimony) {
+/// same key, and becomes one span. Returns whether it has changed.
+fn update(stored: &mut Span, seen: &Testimony) -> bool {
+    let before = (stored.start, stored.is_exact, stored.end);
     let has_begun_it = seen.span.is_exact;
     if has_begun_it && (!stored.is_exact || seen.span.start < stored.start) {
         stored.start = seen.span.start;
@@ -221,4 +253,5 @@ fn update(stored: &mut Span, seen: &Testimony) {
     if takes_our_end {
         stored.end = seen.span.end;
     }
+    before != (stored.start, stored.is_exact, stored.end)
 }

@@ -63,7 +63,8 @@ impl Chronicle {
                 change,
                 ..
             } => {
-                let key = key(webhook, opening, now);
+                let mut key = key(webhook, opening, now);
+                key.share_with(self.seen.last().map(|latest| &latest.span.key));
                 let goes_on = |span: &Span| {
                     span.key == key || span.key.webhook == *webhook && opening.since.is_none()
                 };

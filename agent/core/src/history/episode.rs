@@ -144,6 +144,13 @@ impl SpanKey {
     pub fn is_drill(&self) -> bool {
         self.webhook.configuration == drill::NAME
     }
+
+    /// Spans that follow each other often have one long list of namespaces, which is then kept once.
+    pub(super) fn share_with(&mut self, other: Option<&Self>) {
+        if let Some(other) = other.filter(|other| other.exemption == self.exemption) {
+            self.exemption.clone_from(&other.exemption);
+        }
+    }
 }
 
 impl Coverage {

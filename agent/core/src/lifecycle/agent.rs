@@ -2,7 +2,6 @@
 
 use super::{Next, extended};
 use crate::{
-    blocking::exemption::Exemption,
     diagnose::Diagnosis,
     event::Restraint,
     model::{Attribution, Placed, Remedy, Stored, Wiring},
@@ -249,7 +248,7 @@ fn own_opening(diagnosis: &Diagnosis, situation: Situation) -> Opening {
         Wide::Unused => Some(now),
     };
     Opening {
-        extent: widest.unwrap_or_else(|| Extent::Exempt(exemption(diagnosis).expression())),
+        extent: widest.unwrap_or_else(|| exemption(diagnosis)),
         holder: Holder::Agent(situation.policy.node.clone()),
         beat: 0,
         since: Some(now),
@@ -260,11 +259,12 @@ fn own_opening(diagnosis: &Diagnosis, situation: Situation) -> Opening {
 }
 
 /// An agent that has just come to an opening must not narrow it for want of having read why it is so.
-fn exemption(diagnosis: &Diagnosis) -> Exemption {
-    match diagnosis.opening().and_then(Opening::exemption) {
-        Some(present) if !diagnosis.is_explained => present.union(&diagnosis.exemption),
-        _ => diagnosis.exemption.clone(),
-    }
+fn exemption(diagnosis: &Diagnosis) -> Extent {
+    let spelled = match &diagnosis.extended {
+        Some(both) if !diagnosis.is_explained => both,
+        _ => &diagnosis.needed,
+    };
+    Extent::Exempt(spelled.expression.clone())
 }
 
 fn wide_extent(diagnosis: &Diagnosis, situation: Situation) -> Option<Extent> {

@@ -10,7 +10,6 @@ mod person;
 pub(crate) use person::awaits_new_pod;
 
 use crate::{
-    blocking::exemption::Exemption,
     diagnose::Diagnosis,
     event::Restraint,
     intent::Intent,
@@ -78,10 +77,8 @@ pub fn is_installed(placed: Placed, world: &World) -> bool {
 /// different flags cannot disagree about it for long.
 fn extended(opening: &Opening, diagnosis: &Diagnosis) -> Opening {
     let mut extended = opening.clone();
-    if let Extent::Exempt(expression) = &opening.extent
-        && let Some(present) = Exemption::parse(expression)
-    {
-        extended.extent = Extent::Exempt(present.union(&diagnosis.exemption).expression());
+    if let Some(both) = &diagnosis.extended {
+        extended.extent = Extent::Exempt(both.expression.clone());
     }
     extended
 }

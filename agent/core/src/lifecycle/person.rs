@@ -41,6 +41,10 @@ pub fn open(diagnosis: &Diagnosis, intent: &OpenIntent, situation: Situation) ->
     if !may_open(diagnosis) {
         return unchanged(diagnosis, Restraint::Unobserved);
     }
+    // One patch opens all webhooks of a configuration, and would be refused whole.
+    if diagnosis.placed.webhook.is_full() && intent.remedy != Remedy::Delete {
+        return unchanged(diagnosis, Restraint::Full);
+    }
     if let Some(opening) = diagnosis.opening()
         && intent.is_met_by(opening)
     {
@@ -81,7 +85,7 @@ fn by_hand(diagnosis: &Diagnosis, remedy: Remedy, began: i64, until: i64) -> Ope
         extent: match remedy {
             Remedy::Delete => Extent::Delete,
             Remedy::Drop => Extent::Drop,
-            Remedy::Exempt | Remedy::None => Extent::Exempt(diagnosis.exemption.expression()),
+            Remedy::Exempt | Remedy::None => Extent::Exempt(diagnosis.needed.expression.clone()),
         },
         holder: Holder::Person {
             until,
@@ -129,6 +133,7 @@ fn blocks_its_own_start(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
     (is_starting || is_brought_back(diagnosis, intent) && diagnosis.lacks_endpoints())
         && diagnosis.cycle.is_some()
         && diagnosis.placed.webhook.fails_closed()
+        && !diagnosis.placed.webhook.is_full()
         && may_open(diagnosis)
 }
 

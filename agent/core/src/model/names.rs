@@ -1,6 +1,6 @@
 //! Names and labels, checked where they enter.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
@@ -29,7 +29,7 @@ pub fn is_dns_label(name: &str) -> bool {
 
 /// A namespace name, checked so that it cannot break out of a CEL string or a URL path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Namespace(String);
+pub struct Namespace(Arc<str>);
 
 #[derive(Debug)]
 pub struct InvalidNamespace;
@@ -41,7 +41,7 @@ impl Namespace {
 
     /// The one namespace that holds both tenants and a part of the cluster.
     pub fn is_default(&self) -> bool {
-        self.0 == "default"
+        self.as_str() == "default"
     }
 
     pub fn runs_pods(&self) -> bool {
@@ -54,7 +54,7 @@ impl FromStr for Namespace {
 
     fn from_str(name: &str) -> Result<Self, InvalidNamespace> {
         if is_dns_label(name) {
-            Ok(Self(name.to_owned()))
+            Ok(Self(name.into()))
         } else {
             Err(InvalidNamespace)
         }

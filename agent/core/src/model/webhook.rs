@@ -50,11 +50,11 @@ impl Webhook {
     }
 
     /// Our condition's expression, if the webhook is open.
-    pub fn condition(&self) -> Option<&str> {
+    pub fn condition(&self) -> Option<&Rc<str>> {
         self.match_conditions
             .iter()
             .find(|c| c.name == OPEN)
-            .map(|c| c.expression.as_str())
+            .map(|c| &c.expression)
     }
 }
 
@@ -62,7 +62,7 @@ impl Webhook {
 #[serde(default)]
 pub struct MatchCondition {
     pub name: String,
-    pub expression: String,
+    pub expression: Rc<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

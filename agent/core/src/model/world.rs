@@ -94,8 +94,22 @@ impl World {
     }
 
     pub fn webhook(&self, id: &WebhookId) -> Option<Placed<'_>> {
-        self.webhooks()
-            .find(|placed| placed.webhook.name == id.name && placed.config.id == id.parent())
+        let (config, backup) = self.configuration(&id.parent())?;
+        let webhook = config.webhooks.iter().find(|one| one.name == id.name)?;
+        Some(Placed {
+            webhook,
+            config,
+            backup,
+        })
+    }
+
+    /// Live, or else in its backup.
+    pub fn configuration(
+        &self,
+        id: &ConfigurationId,
+    ) -> Option<(&Rc<Configuration>, Option<&Backup>)> {
+        self.all_configurations()
+            .find(|(config, _)| config.id == *id)
     }
 
     pub fn has_webhook(&self, name: &str) -> bool {

@@ -4,6 +4,7 @@ mod agents;
 mod budget;
 mod commands;
 mod compatibility;
+mod crowds;
 mod deleting;
 mod guarding;
 mod history;

@@ -215,9 +215,10 @@ fn the_safety_page_shows_the_expression_itself() {
         .skip(1)
         .map(|rest| squeezed(rest.split("```").next().unwrap()))
         .collect();
-    let names = |names: &[&str]| names.iter().map(|name| name.parse().unwrap()).collect();
+    let names =
+        |names: &[&str]| BTreeSet::from_iter(names.iter().map(|name| name.parse().unwrap()));
     let usual = Exemption {
-        namespaces: names(&["kube-node-lease", "kube-public", "kube-system", "kyverno"]),
+        namespaces: names(&["kube-node-lease", "kube-public", "kube-system", "kyverno"]).into(),
         ..Exemption::default()
     };
     assert_eq!(blocks[0], squeezed(&usual.expression()));

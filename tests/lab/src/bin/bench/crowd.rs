@@ -28,7 +28,8 @@ pub fn dead_backends(lab: &Lab, count: usize) -> Value {
             .count()
     };
     wait::within(LIMIT, "every webhook to be open", || {
-        sleep(Duration::from_millis(250));
+        // So that looking takes little from the API server, however many there are.
+        sleep(Duration::from_millis(5 * count as u64));
         (open("mutating") + open("validating") == count * 4).then_some(())
     });
     let seconds = began.elapsed().as_secs_f64();
@@ -54,7 +55,8 @@ pub fn stuck_services(lab: &mut Lab, count: usize) -> Value {
     });
     let (began, agent) = (Instant::now(), lab.agent(&[]));
     wait::within(LIMIT * 2, "every Service to be woken", || {
-        sleep(Duration::from_secs(2));
+        // Reading the audit log takes longer the more there are.
+        sleep(Duration::from_millis(count as u64));
         let mut woken: Vec<String> = lab
             .agent_writes()
             .into_iter()

@@ -1,6 +1,7 @@
 //! The benchmark. Each trial is a cluster of its own; docs/measurements.md has the method.
 //!
 //! Arguments choose the parts to run: `recovery`, `idle`, `load`, `dead`, `stuck` and `report`. With none, all run.
+//! `dead` and `stuck` run at a usual size and at ten times that, or at the one size that follows, as in `dead 5`.
 
 mod crowd;
 mod plot;
@@ -61,6 +62,10 @@ fn main() {
     if wanted("load") {
         load();
     }
+    let sizes = |usual: usize| match arguments.iter().find_map(|word| word.parse().ok()) {
+        Some(size) => vec![size],
+        None => vec![usual, usual * 10],
+    };
     if wanted("dead") {
         let heading = [
             "DEAD BACKENDS",
@@ -69,16 +74,21 @@ fn main() {
             "REQUESTS A SECOND",
             "PEAK MiB",
         ];
-        at_two_sizes(
+        at_sizes(
             "dead",
-            50,
+            &sizes(50),
             heading,
             ["size", "seconds", "cpu", "requests", "memory"],
         );
     }
     if wanted("stuck") {
         let heading = ["STUCK SERVICES", "ALL WOKEN", "CPU TIME", "PEAK MiB"];
-        at_two_sizes("stuck", 2000, heading, ["size", "seconds", "cpu", "memory"]);
+        at_sizes(
+            "stuck",
+            &sizes(2000),
+            heading,
+            ["size", "seconds", "cpu", "memory"],
+        );
     }
     if wanted("report") {
         let result = start(&["report"], Duration::ZERO).join().unwrap();
@@ -105,16 +115,12 @@ fn start(arguments: &[&str], after: Duration) -> thread::JoinHandle<Value> {
     trial.spawn(work).unwrap()
 }
 
-/// One run at a size, and one at a tenth of it. They overlap once the first has done its heavy part.
-fn at_two_sizes<const N: usize>(trial: &str, size: usize, heading: [&str; N], fields: [&str; N]) {
-    let runs = [(size / 10, 45), (size, 0)].map(|(size, delay)| {
-        (
-            size,
-            start(&[trial, &size.to_string()], Duration::from_secs(delay)),
-        )
-    });
-    let rows = runs.map(|(size, run)| {
-        let result = run.join().unwrap();
+/// One run at each size, in turn.
+fn at_sizes<const N: usize>(trial: &str, sizes: &[usize], heading: [&str; N], fields: [&str; N]) {
+    let rows = sizes.iter().map(|size| {
+        let result = start(&[trial, &size.to_string()], Duration::ZERO)
+            .join()
+            .unwrap();
         fields.map(|field| match field {
             "size" => size.to_string(),
             _ => format!("{:.2}", result[field].as_f64().unwrap()),

@@ -1,0 +1,177 @@
+//! Many dead backends at once, and more webhooks than the agent keeps.
+
+use std::{cell::Cell, collections::BTreeSet, rc::Rc};
+
+use serde_json::{Value, json};
+use sim::{
+    Cluster,
+    backend::Backend,
+    cluster::Extent::{Closed, Exempt},
+    objects::{self, VALIDATING, configuration, except_in, hook, webhook_of},
+    pass,
+    process::Fault,
+    within,
+};
+
+fn name(number: usize) -> String {
+    format!("dead-{number}")
+}
+
+/// Each backend's webhooks block the pods of the backends that `blocks` says. None starts until it is told to.
+async fn crowd(
+    cluster: &Cluster,
+    count: usize,
+    webhooks: usize,
+    blocks: impl Fn(usize, usize) -> bool,
+) -> Vec<(Rc<Backend>, Value)> {
+    let mut all = Vec::new();
+    for own in 0..count {
+        let spared: Vec<String> = (0..count)
+            .filter(|other| !blocks(own, *other))
+            .map(name)
+            .collect();
+        let spared: Vec<&str> = spared.iter().map(String::as_str).collect();
+        let hooks: Vec<Value> = (0..webhooks)
+            .map(|index| format!("{}{}", webhook_of(&name(own)), "x".repeat(index)))
+            .map(|webhook| except_in(hook(&webhook, &name(own), &["pods"]), &spared))
+            .collect();
+        let backend = cluster.deploy(&name(own)).await;
+        all.push((backend, configuration(VALIDATING, &name(own), &hooks)));
+    }
+    for (_, original) in &all {
+        cluster.put(original.clone());
+    }
+    pass(3).await;
+    for (backend, _) in &all {
+        backend.crash(cluster);
+        let webhook = webhook_of(&backend.namespace);
+        cluster.warn(
+            &backend.namespace,
+            &format!("failed calling webhook \"{webhook}\": EOF"),
+        );
+    }
+    all
+}
+
+#[test]
+fn each_exemption_has_exactly_the_backends_that_its_own_waits_for() {
+    const COUNT: usize = 7;
+    for seed in 0..12 {
+        sim::run(async |cluster| {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let blocks: Vec<Vec<bool>> = (0..COUNT)
+                .map(|own| {
+                    (0..COUNT)
+                        .map(|other| other == own || rng.u8(..5) == 0)
+                        .collect()
+                })
+                .collect();
+            let all = crowd(&cluster, COUNT, 1, |own, other| blocks[own][other]).await;
+            let _agent = cluster.agent("");
+            pass(20).await;
+            for (own, (_, original)) in all.iter().enumerate() {
+                let mut awaited = BTreeSet::from([own]);
+                for _ in 0..COUNT {
+                    let blocks_one = |other: &usize| awaited.iter().any(|one| blocks[*other][*one]);
+                    awaited = (0..COUNT).filter(blocks_one).collect();
+                }
+                let mut exempted = cluster.exempted(original);
+                exempted.retain(|namespace| namespace.starts_with("dead-"));
+                let expected: Vec<String> = awaited.into_iter().map(name).collect();
+                assert_eq!(exempted, expected, "seed {seed}, backend {own}");
+            }
+        });
+    }
+}
+
+#[test]
+fn fifty_that_stay_dead_cost_few_requests_are_all_woken_in_turn_and_close_on_time() {
+    sim::run(async |cluster| {
+        let all = crowd(&cluster, 50, 1, |_, _| true).await;
+        let requests = Rc::new(Cell::new(0));
+        let counted = requests.clone();
+        let process = cluster.on_node(0).with_faults(move |_| {
+            counted.set(counted.get() + 1);
+            Fault::None
+        });
+        let agent = process.agent("");
+        let are_all = |extent| {
+            all.iter()
+                .all(|(_, original)| cluster.extent(original) == extent)
+        };
+        within(10, "every opening", || are_all(Exempt)).await;
+        pass(150).await;
+        let nudges = agent.writes("services").len();
+        requests.set(0);
+        pass(150).await;
+        assert!(requests.get() <= 5 * 150, "{} requests", requests.get());
+
+        pass(1200).await;
+        let later = agent.writes("services").into_iter().skip(nudges);
+        assert_eq!(
+            later.map(|(_, name)| name).collect::<BTreeSet<_>>().len(),
+            50
+        );
+
+        all.iter()
+            .for_each(|(backend, _)| backend.is_crashing.set(false));
+        within(30, "every closing", || are_all(Closed)).await;
+    });
+}
+
+#[test]
+fn a_history_that_cannot_hold_them_all_says_so_and_stays_in_bounds() {
+    sim::run(async |cluster| {
+        let backend = cluster.deploy("policy").await;
+        let spared: Vec<String> = (0..400).map(|number| format!("{number:060}")).collect();
+        let spared: Vec<&str> = spared.iter().map(String::as_str).collect();
+        let large = |number| {
+            except_in(
+                hook(&format!("{number}.a.test"), "policy", &["pods"]),
+                &spared,
+            )
+        };
+        let mut hooks: Vec<Value> = (0..40).map(large).collect();
+        hooks.push(hook(&webhook_of("policy"), "policy", &["pods"]));
+        let original = cluster
+            .register(configuration(VALIDATING, "policy", &hooks))
+            .await;
+        backend.crash(&cluster);
+        let agent = cluster.agent("");
+        agent
+            .says(
+                60,
+                "skipped: some openings, which do not fit in the history",
+            )
+            .await;
+        backend.is_crashing.set(false);
+        within(30, "the end", || cluster.is_as_before(&[&original])).await;
+        pass(30).await;
+
+        let stored = cluster
+            .find("ConfigMap", "kube-system/unwedge-history")
+            .unwrap();
+        let entries = stored.value["data"].as_object().unwrap().values();
+        let bytes: usize = entries.map(|text| text.as_str().unwrap().len()).sum();
+        assert!((600 << 10..=768 << 10).contains(&bytes), "{bytes}");
+    });
+}
+
+#[test]
+fn configurations_with_thousands_of_webhooks_are_named_and_hide_no_other() {
+    sim::run(async |cluster| {
+        let (backend, original) = cluster.install("policy", &["pods"]).await;
+        for (name, count) in [("a-large", 5_000), ("a-larger", 5_001)] {
+            let bare = |number| json!({"name": format!("{number}.{name}.test"), "rules": []});
+            cluster.put(objects::configuration(
+                VALIDATING,
+                name,
+                &Vec::from_iter((0..count).map(bare)),
+            ));
+        }
+        backend.crash(&cluster);
+        let agent = cluster.agent("");
+        within(10, "the opening", || cluster.extent(&original) == Exempt).await;
+        assert_eq!(agent.count("skipped: a-larger with its 5001 webhooks"), 1);
+    });
+}
