@@ -119,7 +119,10 @@ async fn read_probe<E: Environment>(shared: &Shared<E>, target: Target) {
 pub async fn read_labelled<E: Environment>(shared: &Shared<E>) -> Result<(), ApiError> {
     let at = shared.env.now().tick;
     let value = deployments::labelled(shared.env.api()).await?;
-    shared.store(at, value, |world, new| world.labelled.replace(new));
+    let before = shared.store(at, value.clone(), |world, new| world.labelled.replace(new));
+    if before != Some(value) {
+        shared.refresh();
+    }
     Ok(())
 }
 
@@ -159,8 +162,10 @@ impl<E: Environment> Sources<E> {
                 addresses.push(address);
             }
             self.tasks.entry(source).or_insert_with_key(|source| {
-                // New trouble is followed closely at first.
-                shared.refresh();
+                // New trouble is followed closely at first. The guard is read after every beat, which is no news.
+                if *source != Source::Guard {
+                    shared.refresh();
+                }
                 let (shared, turns) = (shared.clone(), self.turns.clone());
                 match source.clone() {
                     Source::Route(_) => None,

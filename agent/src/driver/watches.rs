@@ -69,7 +69,6 @@ pub async fn labelled_deployments<E: Environment>(shared: Rc<Shared<E>>) {
                 shared.check(Job::Deployments, sources::read_labelled(&shared).await)
             })
             .await;
-            shared.refresh();
             sleep(BUSY_PASS).await;
         }
     };
