@@ -33,7 +33,7 @@ pub struct Facts<'a> {
     pub track: Track,
     /// The latest failed call to this webhook, or to another on its backend.
     pub failure: Option<&'a Failure>,
-    /// A mutating webhook that we have just opened may have kept every call from reaching it.
+    /// A mutating webhook that we have opened may have kept every call from reaching it.
     pub may_be_hidden: bool,
     /// What its `clientConfig` names.
     pub backend: Option<&'a Backend>,
@@ -172,12 +172,12 @@ pub fn gather<'a>(
         now,
     } = situation;
     let failures = latest_failures(world, memory, now);
-    let has_just_opened = |placed: Placed| {
-        placed.config.id.kind == Kind::Mutating
-            && placed.is_open()
-            && now.within(memory.tracks.get(&placed.id()).opened_by_us, STILL_FAILING)
-    };
-    let looks_behind = !intent.is_by_hand() && world.webhooks().any(has_just_opened);
+    let hiding_since = world
+        .webhooks()
+        .filter(|placed| placed.config.id.kind == Kind::Mutating && placed.is_open())
+        .filter_map(|placed| memory.tracks.get(&placed.id()).opened_by_us)
+        .max()
+        .filter(|_| !intent.is_by_hand());
     let mut all = Vec::new();
     for placed in world.webhooks() {
         let target = &placed.webhook.target;
@@ -185,7 +185,13 @@ pub fn gather<'a>(
         let failure = failures.get(&target.address).copied();
         let backend = world.backend(&target.address);
         let stop = stop_phase(placed, stops, situation);
-        let may_be_hidden = looks_behind && placed.webhook.fails_closed();
+        // All are looked at briefly. One that is found down stays in view, however long the openings take.
+        let was_down = memory
+            .streaks
+            .get(target)
+            .is_some_and(|streak| streak.health == Health::Down);
+        let may_be_hidden = placed.webhook.fails_closed()
+            && (now.within(hiding_since, STILL_FAILING) || hiding_since.is_some() && was_down);
         let is_pointed_at = failure.is_some()
             || may_be_hidden
             || backend.is_some()

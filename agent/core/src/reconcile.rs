@@ -11,7 +11,7 @@ use crate::{
     ledger,
     lifecycle::{Judged, Next},
     memory::Memory,
-    model::{Backup, Configuration, Now, Record, Stored},
+    model::{Backup, Configuration, Now, Record, Stored, Tick},
     phase::{Extent, Holder, Opening, deletion_entry},
     situation::Situation,
     timing::TAKEOVER,
@@ -41,7 +41,7 @@ pub(crate) fn configurations(
         if is_later || !intent.reaches(&config.id) {
             continue;
         }
-        writes.extend(match (deleted, backup) {
+        let write = match (deleted, backup) {
             (Some(backup), _) => for_deleted(backup, &own, now),
             (None, Some(backup)) if may_discard(backup, config, memory, situation) => {
                 Some(Write::Configuration {
@@ -56,9 +56,30 @@ pub(crate) fn configurations(
             // Someone else is between their backup and their deletion.
             (None, Some(_)) if deletion(&own).is_some() => None,
             (None, _) => for_live(config, &own, now),
-        });
+        };
+        writes.extend(write.map(|write| (turn(&own), write)));
     }
-    writes
+    writes.sort_by_key(|(turn, _)| *turn);
+    writes.into_iter().map(|(_, write)| write).collect()
+}
+
+/// What a write does to a webhook, the most urgent first.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Clone, Copy)]
+enum Urgency {
+    OpensOrCloses,
+    ChangesExtent,
+    Beats,
+}
+
+/// A slow server may take only some writes of a plan. Among equals, whatever has waited longest goes first.
+fn turn(judged: &[&Judged]) -> (Option<Urgency>, Option<Tick>) {
+    let urgency = |one: &&Judged| match (one.diagnosis.opening(), desired(one)) {
+        (Some(_), None) | (None, Some(_)) => Urgency::OpensOrCloses,
+        (Some(before), Some(after)) if before.extent != after.extent => Urgency::ChangesExtent,
+        _ => Urgency::Beats,
+    };
+    let changed = judged.iter().map(|one| one.diagnosis.track.changed).max();
+    (judged.iter().map(urgency).min(), changed)
 }
 
 /// Beside the very object that it was taken from, a backup may be about to be needed.

@@ -97,6 +97,8 @@ pub const SWEEP_INTERVAL: Duration = millis(50);
 pub const SHORTEST_PASS: Duration = millis(25);
 pub const BUSY_PASS: Duration = millis(500);
 pub const IDLE_PASS: Duration = seconds(30);
+/// After this long, a pass leaves the remaining configurations to the next one. It is well below [`PROBE_GAP`].
+pub const LONGEST_WRITING: Duration = seconds(5);
 /// A source is read this often just after a change.
 pub const FASTEST_READ: Duration = millis(400);
 /// And this often when nothing has changed for a while.

@@ -10,7 +10,7 @@ use unwedge_core::{
     attempts::{Attempts, Backoff},
     drill,
     intent::Intent,
-    model::Kind,
+    model::{Kind, Tick},
     policy::Policy,
     recovery::Nudge,
     timing::{BUSY_PASS, IDLE_PASS, RECONNECT, RELIST, SETTLE, SHORTEST_PASS, SLOW_RETRY},
@@ -49,6 +49,8 @@ pub struct Agent<E> {
     /// The optional permissions that it has last said to lack.
     lacks: Vec<(Ability, String)>,
     lifelong_tasks: Vec<Task>,
+    /// Since when every pass has written.
+    writing_since: Option<Tick>,
 }
 
 /// When the next pass is due if nothing wakes it.
@@ -95,6 +97,7 @@ impl<E: Environment> Agent<E> {
             self_test_news: Rc::default(),
             lacks: Vec::new(),
             lifelong_tasks: tasks,
+            writing_since: None,
         }
     }
 
@@ -179,17 +182,20 @@ impl<E: Environment> Agent<E> {
         }
         let reporter = &mut self.reporter;
         let writes = std::mem::take(&mut plan.writes);
-        if self
+        let has_written = self
             .driver
             .execute(writes, |event, world| reporter.event(event, world))
-            .await
-        {
-            // The findings are already out of date.
-            return Due::Now;
-        }
+            .await;
+        let now = self.driver.shared.env.now();
+        self.writing_since = now.true_since(has_written, self.writing_since);
         let is_busy = plan.is_busy;
-        self.reporter.conclude(plan, &notices);
-        if is_busy || self.reporter.is_outdated() {
+        // After a write the findings are out of date, which is better than none if the writes never end.
+        if !has_written || now.has_lasted(self.writing_since, IDLE_PASS) {
+            self.reporter.conclude(plan, &notices);
+        }
+        if has_written {
+            Due::Now
+        } else if is_busy || self.reporter.is_outdated() {
             Due::Soon
         } else {
             Due::Eventually

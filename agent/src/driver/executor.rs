@@ -14,6 +14,7 @@ use unwedge_core::{
     model::{Kind, Now, World},
     policy::Policy,
     recovery::Recovery,
+    timing::LONGEST_WRITING,
     write::{Object, Write, WriteError},
 };
 use unwedge_kube::ApiError;
@@ -99,7 +100,13 @@ impl<E: Environment> Driver<E> {
     ) -> bool {
         let mut has_written = false;
         let mut all_went_through = true;
+        let began = self.shared.env.now().tick;
         for write in writes {
+            let is_late = self.shared.env.now().since(began) >= LONGEST_WRITING;
+            if is_late && matches!(write, Write::Configuration { .. }) {
+                all_went_through = false;
+                continue;
+            }
             if write.needs_openings() && !all_went_through {
                 continue;
             }

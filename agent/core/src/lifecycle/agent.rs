@@ -175,7 +175,8 @@ fn as_holder(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> 
     }
     next.since = opening.since.or(next.since);
     next.beat = opening.beat;
-    if now.since(diagnosis.track.changed) >= BEAT {
+    // Rounded, so that openings made one after another beat in one pass, and share the listing that follows.
+    if now.since(diagnosis.track.changed.rounded_down(SETTLE)) >= BEAT {
         next.beat = next.beat.wrapping_add(1);
     }
     Next::Hold(next)

@@ -15,6 +15,10 @@ impl Tick {
         Self(self.0.saturating_sub(millis(duration)))
     }
 
+    pub fn rounded_down(self, step: Duration) -> Self {
+        Self(self.0 - self.0.rem_euclid(millis(step)))
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }

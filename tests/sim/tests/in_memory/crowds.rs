@@ -1,13 +1,13 @@
 //! Many dead backends at once, and more webhooks than the agent keeps.
 
-use std::{cell::Cell, collections::BTreeSet, rc::Rc};
+use std::{cell::Cell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use serde_json::{Value, json};
 use sim::{
     Cluster,
     backend::Backend,
     cluster::Extent::{Closed, Exempt},
-    objects::{self, VALIDATING, configuration, except_in, hook, webhook_of},
+    objects::{self, MUTATING, VALIDATING, configuration, except_in, hook, webhook_of},
     pass,
     process::Fault,
     within,
@@ -17,40 +17,40 @@ fn name(number: usize) -> String {
     format!("dead-{number}")
 }
 
-/// Each backend's webhooks block the pods of the backends that `blocks` says. None starts until it is told to.
+/// Each backend's webhook blocks the pods of the backends that `blocks` says. None starts until it is told to.
 async fn crowd(
     cluster: &Cluster,
-    count: usize,
-    webhooks: usize,
+    kinds: &[&str],
     blocks: impl Fn(usize, usize) -> bool,
 ) -> Vec<(Rc<Backend>, Value)> {
     let mut all = Vec::new();
-    for own in 0..count {
-        let spared: Vec<String> = (0..count)
+    for (own, kind) in kinds.iter().enumerate() {
+        let spared: Vec<String> = (0..kinds.len())
             .filter(|other| !blocks(own, *other))
             .map(name)
             .collect();
         let spared: Vec<&str> = spared.iter().map(String::as_str).collect();
-        let hooks: Vec<Value> = (0..webhooks)
-            .map(|index| format!("{}{}", webhook_of(&name(own)), "x".repeat(index)))
-            .map(|webhook| except_in(hook(&webhook, &name(own), &["pods"]), &spared))
-            .collect();
-        let backend = cluster.deploy(&name(own)).await;
-        all.push((backend, configuration(VALIDATING, &name(own), &hooks)));
+        let own = name(own);
+        let webhook = except_in(hook(&webhook_of(&own), &own, &["pods"]), &spared);
+        let backend = cluster.deploy(&own).await;
+        all.push((backend, configuration(kind, &own, &[webhook])));
     }
     for (_, original) in &all {
         cluster.put(original.clone());
     }
     pass(3).await;
-    for (backend, _) in &all {
-        backend.crash(cluster);
+    all.iter().for_each(|(backend, _)| backend.crash(cluster));
+    all
+}
+
+fn fail_a_call_to_each(cluster: &Cluster, all: &[(Rc<Backend>, Value)]) {
+    for (backend, _) in all {
         let webhook = webhook_of(&backend.namespace);
         cluster.warn(
             &backend.namespace,
             &format!("failed calling webhook \"{webhook}\": EOF"),
         );
     }
-    all
 }
 
 #[test]
@@ -66,7 +66,11 @@ fn each_exemption_has_exactly_the_backends_that_its_own_waits_for() {
                         .collect()
                 })
                 .collect();
-            let all = crowd(&cluster, COUNT, 1, |own, other| blocks[own][other]).await;
+            let all = crowd(&cluster, &[VALIDATING; COUNT], |own, other| {
+                blocks[own][other]
+            })
+            .await;
+            fail_a_call_to_each(&cluster, &all);
             let _agent = cluster.agent("");
             pass(20).await;
             for (own, (_, original)) in all.iter().enumerate() {
@@ -87,7 +91,8 @@ fn each_exemption_has_exactly_the_backends_that_its_own_waits_for() {
 #[test]
 fn fifty_that_stay_dead_cost_few_requests_are_all_woken_in_turn_and_close_on_time() {
     sim::run(async |cluster| {
-        let all = crowd(&cluster, 50, 1, |_, _| true).await;
+        let all = crowd(&cluster, &[VALIDATING; 50], |_, _| true).await;
+        fail_a_call_to_each(&cluster, &all);
         let requests = Rc::new(Cell::new(0));
         let counted = requests.clone();
         let process = cluster.on_node(0).with_faults(move |_| {
@@ -116,6 +121,42 @@ fn fifty_that_stay_dead_cost_few_requests_are_all_woken_in_turn_and_close_on_tim
         all.iter()
             .for_each(|(backend, _)| backend.is_crashing.set(false));
         within(30, "every closing", || are_all(Closed)).await;
+    });
+}
+
+#[test]
+fn on_a_server_too_slow_for_their_beats_hidden_ones_are_all_opened_reported_and_closed() {
+    sim::run(async |cluster| {
+        let all = crowd(&cluster, &[MUTATING, VALIDATING].repeat(40), |_, _| true).await;
+        let slow = cluster.on_node(0).with_faults(|call| {
+            let is_opening = call.verb == "patch" && call.key.resource.ends_with("configurations");
+            Fault::SlowReply(Duration::from_millis(if is_opening { 1000 } else { 100 }))
+        });
+        let agent = slow.agent("");
+        let widest = Cell::new(0);
+        within(300, "every whole exemption", || {
+            let first = cluster.exempted(&all[0].1).len();
+            assert!(first >= widest.replace(first), "the first one shrank");
+            all.iter()
+                .all(|(_, original)| cluster.exempted(original).len() > all.len())
+        })
+        .await;
+        agent.says(180, "needs you").await;
+
+        let (last, others) = all.split_last().unwrap();
+        last.0.is_crashing.set(false);
+        within(30, "the closing of one", || {
+            cluster.extent(&last.1) == Closed
+        })
+        .await;
+        others
+            .iter()
+            .for_each(|(backend, _)| backend.is_crashing.set(false));
+        within(120, "every closing", || {
+            all.iter()
+                .all(|(_, original)| cluster.extent(original) == Closed)
+        })
+        .await;
     });
 }
 
