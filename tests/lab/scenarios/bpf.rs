@@ -226,8 +226,8 @@ fn old_layouts_without_protocols_and_an_unknown_one() {
 #[test]
 fn lookups_share_their_runs_of_bpftool_and_a_miss_hides_no_other() {
     let Some(mut maps) = maps() else { return };
-    maps.create("cilium_lb4_services_v2", 12, 12);
-    maps.create("cilium_lb4_backends_v3", 4, 12);
+    maps.create("lb4_services_v2", 12, 12);
+    maps.create("lb4_backends_v3", 4, 12);
     let address = |host: u8| SocketAddr::from(([10, 96, 0, host], 443));
     let backends = |host: u8| {
         (0..host % 3)
