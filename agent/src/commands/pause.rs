@@ -46,8 +46,11 @@ pub async fn pause<E: Environment>(env: Rc<E>, args: PauseArgs) -> Exit {
     store(&mut command, Some(pause.clone())).await?;
     env.line(&words::paused(&pause, &question::cluster(&*env)));
 
-    // It only warns, so it is left out if it cannot be read.
-    let mut posts = posts::read(env.api()).await.unwrap_or_default();
+    // It only warns, so the pause stands if it cannot be read.
+    let mut posts = posts::read(env.api())
+        .await
+        .inspect_err(|error| env.line(&words::agents_unread(error)))
+        .unwrap_or_default();
     posts.retain(|post| post.presence(now.unix) == Presence::Unreported);
     let nodes: Vec<String> = posts.into_iter().map(|post| post.node).collect();
     if !nodes.is_empty() {

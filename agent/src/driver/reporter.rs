@@ -26,7 +26,7 @@ use crate::{
         events::{self, Recorder},
         journal::{Journal, Notice, Status, Subject},
         line::{Line, LogFormat},
-        problems,
+        problems::{self, Job},
     },
 };
 
@@ -49,7 +49,7 @@ impl<E: Environment> Reporter<E> {
     pub fn new(shared: Rc<Shared<E>>, format: LogFormat, node: &str) -> Self {
         let (outbox, unsent) = mpsc::channel(UNSENT_EVENTS);
         Self {
-            _sender: Task::spawn(send_events(shared.env.clone(), unsent)),
+            _sender: Task::spawn(send_events(shared.clone(), unsent)),
             started: shared.env.now().tick,
             shared,
             format,
@@ -78,9 +78,14 @@ impl<E: Environment> Reporter<E> {
             evidence.map_or(&[], Vec::as_slice),
             world,
         );
-        if let Some(recorded) = self.recorder.record(event, world, self.shared.env.now()) {
-            // The log has it even if the queue is full.
-            let _ = self.outbox.try_send(recorded);
+        if let Some(recorded) = self.recorder.record(event, world, self.shared.env.now())
+            && self.outbox.try_send(recorded).is_err()
+        {
+            self.shared
+                .env
+                .api()
+                .skipped()
+                .note(problems::EVENT_OVERFLOW);
         }
         let mut metrics = self.shared.metrics.borrow_mut();
         match event {
@@ -211,10 +216,18 @@ impl<E: Environment> Reporter<E> {
 }
 
 /// Sends Events in order, each as soon as the cluster takes Events again.
-async fn send_events<E: Environment>(env: Rc<E>, mut unsent: mpsc::Receiver<Value>) {
+async fn send_events<E: Environment>(shared: Rc<Shared<E>>, mut unsent: mpsc::Receiver<Value>) {
     while let Some(event) = unsent.recv().await {
         retry(RETRY, async || {
-            apply::event::send(env.api(), &event).await.ok()
+            let error = apply::event::send(shared.env.api(), &event).await.err();
+            // The main loop reports a lost connection.
+            let news = error.as_ref().filter(|error| !error.is_disconnection());
+            shared.set_problem(
+                Job::OwnEvents,
+                news.map(|error| problems::failed(Job::OwnEvents, error)),
+            );
+            // One that is refused would be refused again, and hold up the rest.
+            matches!(error, None | Some(ApiError::Refused { .. })).then_some(())
         })
         .await;
     }

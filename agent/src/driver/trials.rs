@@ -8,7 +8,7 @@ use unwedge_core::{
     timing::TRIAL_TIMEOUT,
     trial::{self, Creatable},
 };
-use unwedge_kube::ApiError;
+use unwedge_kube::{Api, ApiError};
 
 use crate::{
     apply,
@@ -17,6 +17,7 @@ use crate::{
         discovery,
         evidence::{Evidence, in_client_error},
     },
+    render::problems,
 };
 
 const MOST_TRIES: usize = 3;
@@ -38,15 +39,16 @@ pub async fn try_webhook(
     {
         return Some(answer);
     }
+    let note = |error: &ApiError| env.api().skipped().note(&problems::untried(error));
     let mut kinds = Vec::new();
-    for group in discovery::groups(env.api()).await.ok()? {
-        if webhook
+    for group in discovery::groups(env.api()).await.inspect_err(note).ok()? {
+        let is_matched = webhook
             .rules
             .iter()
-            .any(|rule| rule.api_groups.contains(&group.name))
-            && !group.name.is_empty()
-        {
-            kinds.extend(discovery::resources(env.api(), &group).await.ok()?);
+            .any(|rule| rule.api_groups.contains(&group.name));
+        if is_matched && !group.name.is_empty() {
+            let resources = discovery::resources(env.api(), &group).await;
+            kinds.extend(resources.inspect_err(note).unwrap_or_default());
         }
     }
     try_kinds(env, webhook, &kinds, first, namespaces).await

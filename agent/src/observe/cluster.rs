@@ -52,7 +52,15 @@ pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
 }
 
 async fn minor_version(api: &impl Api) -> Option<u32> {
-    let version: Value = api.send(Request::get("/version")).await.ok()?;
+    let version: Value = api
+        .send(Request::get("/version"))
+        .await
+        .inspect_err(|error| {
+            api.skipped().note(&format!(
+                "the server's version, which cannot be read: {error}"
+            ))
+        })
+        .ok()?;
     version["gitVersion"]
         .as_str()?
         .split('.')

@@ -253,6 +253,12 @@ pub fn may_ignore_pause(nodes: &[String]) -> String {
     )
 }
 
+pub fn agents_unread(error: &ApiError) -> String {
+    format!(
+        "skipped: the search for agents that ignore a pause, since they cannot be listed: {error}"
+    )
+}
+
 pub fn gave_up(pending: &Pending) -> String {
     format!("gave up waiting for {}", awaited(pending))
 }

@@ -169,6 +169,7 @@ impl Journal {
             .filter(|line| line.level > Level::Info)
             .collect();
         worst.sort_by_key(|line| std::cmp::Reverse(line.level));
+        worst.dedup_by_key(|line| &line.text);
         for line in worst.into_iter().take(3) {
             self.pending.push(Line {
                 level: line.level,
@@ -261,6 +262,17 @@ mod tests {
                 "{log:?}"
             );
         }
+    }
+
+    #[test]
+    fn what_several_webhooks_share_is_repeated_once() {
+        let mut journal = Journal::default();
+        let notices = ["a", "a", "a", "b"].map(|key| notice(key, Line::warn(key)));
+        pass(&mut journal, 0, true, &notices);
+        assert_eq!(
+            pass(&mut journal, 600, true, &notices),
+            ["still: a", "still: b", "status: open hook"]
+        );
     }
 
     #[test]

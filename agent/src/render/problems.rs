@@ -35,6 +35,7 @@ pub enum Job {
     Metrics,
     Namespace,
     Nudges,
+    OwnEvents,
     Permissions,
     Rbac,
     SelfTest,
@@ -81,6 +82,7 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
         }
         Job::History => return Line::info(format!("cannot write the history: {cause}; retrying")),
         Job::Nudges => return Line::info(format!("cannot wake all that is stuck: {cause}")),
+        Job::OwnEvents => return Line::info(format!("cannot send an Event: {cause}")),
         Job::AuditLog => "follow the audit log",
         Job::Backend => "read a backend",
         Job::Cluster => "read the cluster's state",
@@ -100,8 +102,15 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
 
 pub const HISTORY_OVERFLOW: &str = "some openings, which do not fit in the history; unwedge report will not count what passed through them";
 
+pub const EVENT_OVERFLOW: &str =
+    "some of its Events, since too many are waiting to be sent; this log has them all";
+
 pub fn unsearched(namespace: &dyn Display, cause: &dyn Display) -> String {
     format!("waking what is stuck in {namespace}, which cannot be listed: {cause}")
+}
+
+pub fn untried(cause: &dyn Display) -> String {
+    format!("some dry runs, since the server's resources cannot be listed: {cause}")
 }
 
 pub fn skipped(what: &str) -> Line {

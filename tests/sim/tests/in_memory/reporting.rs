@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use sim::{
-    objects::VALIDATING,
+    objects::{VALIDATING, webhook_of},
     pass,
     process::{Fault, Running},
     within,
@@ -179,5 +179,85 @@ fn a_failing_api_server_is_named_and_nothing_is_written_on_its_account() {
                 assert_eq!(agent.writes(""), [], "{failing}");
             });
         }
+    }
+}
+
+#[test]
+fn events_that_cannot_be_sent_are_named_once_and_hold_up_nothing() {
+    for (code, cause) in [(403, "exceeded quota"), (500, "etcd is full")] {
+        sim::run(async |cluster| {
+            let (backend, original) = cluster.install("policy", &["pods"]).await;
+            let process = cluster.on_node(0).with_faults(move |call| {
+                if call.is_write() && call.key.resource == "events" {
+                    Fault::Status(code, cause)
+                } else {
+                    Fault::None
+                }
+            });
+            let agent = process.agent("");
+            pass(10).await;
+            backend.lose_pods(&cluster);
+            agent.says(20, "recovered").await;
+            pass(120).await;
+            assert!(cluster.is_as_before(&[&original]));
+            assert_eq!(agent.count(&format!("cannot send an Event: {cause}")), 1);
+        });
+    }
+}
+
+#[test]
+fn a_version_that_cannot_be_read_is_named_and_holds_up_nothing() {
+    sim::run(async |cluster| {
+        let (backend, _) = cluster.install("policy", &["pods"]).await;
+        let process = cluster
+            .on_node(0)
+            .with_faults(|call| match &*call.key.resource {
+                "" => Fault::Status(404, "no such page"),
+                _ => Fault::None,
+            });
+        let agent = process.agent("");
+        backend.lose_pods(&cluster);
+        agent.says(20, "recovered").await;
+        assert_eq!(agent.count("skipped: the server's version"), 1);
+    });
+}
+
+#[test]
+fn a_command_names_what_it_goes_on_without() {
+    let cases = [
+        (
+            "pause --for=1m",
+            0,
+            "leases",
+            "skipped: the search for agents that ignore a pause",
+        ),
+        (
+            "check",
+            1,
+            "",
+            "skipped: some dry runs, since the server's resources cannot be listed",
+        ),
+    ];
+    for (command, code, resource, expected) in cases {
+        sim::run(async |cluster| {
+            let (backend, _) = cluster.install("policy", &["widgets"]).await;
+            backend.is_deaf.set(true);
+            cluster.warn(
+                "tenant",
+                &format!(
+                    r#"failed calling webhook "{}": connection refused"#,
+                    webhook_of("policy")
+                ),
+            );
+            let process = cluster.on_laptop().with_faults(move |call| {
+                if call.key.resource == resource {
+                    Fault::Status(503, "try later")
+                } else {
+                    Fault::None
+                }
+            });
+            let printed = process.start(command).exits(code).await;
+            assert!(printed.contains(expected), "{printed}");
+        });
     }
 }
