@@ -153,33 +153,39 @@ fn spread(runs: &[Value], field: &str, digits: usize) -> String {
     )
 }
 
-fn recovery() {
-    // Trials overlap, since they mostly wait, but each starts its cluster and measures at its own time.
-    const STAGGER: Duration = Duration::from_secs(15);
-    let mut slots = (0..).map(|slot| STAGGER * slot);
-    let mut trials = Vec::new();
-    // The longest go first.
-    for outage in OUTAGES.iter().rev().map(Duration::as_secs) {
-        for (remedy, exclusions) in CASES {
-            let begin = |run: usize| {
-                let arguments = [
-                    "recovery",
-                    remedy,
-                    exclusions,
-                    &outage.to_string(),
-                    &run.to_string(),
-                ];
-                start(&arguments, slots.next().unwrap())
-            };
-            let runs: Vec<_> = (0..RUNS).map(begin).collect();
-            trials.push((outage, (remedy, exclusions), runs));
-        }
+/// Every run of every case. A cluster that starts takes the CPU from one that measures, so runs overlap only
+/// if all can start within the first one's outage.
+fn recoveries(outage: Duration) -> Vec<Value> {
+    const STAGGER: Duration = Duration::from_secs(30);
+    let seconds = outage.as_secs().to_string();
+    let begin = |number: usize, after: Duration| {
+        let ((remedy, exclusions), run) = (CASES[number / RUNS], number % RUNS);
+        start(
+            &["recovery", remedy, exclusions, &seconds, &run.to_string()],
+            after,
+        )
+    };
+    let count = CASES.len() * RUNS;
+    if outage < STAGGER * count as u32 {
+        return (0..count)
+            .map(|number| begin(number, Duration::ZERO).join().unwrap())
+            .collect();
     }
-    trials.sort_by_key(|(outage, ..)| *outage);
+    let trials: Vec<_> = (0..count)
+        .map(|number| begin(number, STAGGER * number as u32))
+        .collect();
+    trials
+        .into_iter()
+        .map(|trial| trial.join().unwrap())
+        .collect()
+}
+
+fn recovery() {
     let mut results = Vec::new();
-    for (outage, case, runs) in trials {
-        let runs: Vec<Value> = runs.into_iter().map(|run| run.join().unwrap()).collect();
-        results.push((outage, case, runs));
+    for outage in OUTAGES {
+        for (case, runs) in CASES.into_iter().zip(recoveries(outage).chunks(RUNS)) {
+            results.push((outage.as_secs(), case, runs.to_vec()));
+        }
     }
     let row = |(outage, (remedy, exclusions), runs): &(u64, (&str, &str), Vec<Value>)| {
         let [api, all, after, admitted] =
