@@ -54,7 +54,13 @@ pub fn stuck_services(lab: &mut Lab, count: usize) -> Value {
         service
     });
     let (began, agent) = (Instant::now(), lab.agent(&[]));
-    wait::within(LIMIT * 2, "every Service to be woken", || {
+    // Each wait lasts one round of the controller, which gets through about 17 Services a second.
+    let limit = LIMIT + Duration::from_millis(60 * count as u64);
+    let answering = wait::within(limit, "an answer", || {
+        sleep(Duration::from_millis(count as u64 / 10));
+        lab.policy_answers().then(|| began.elapsed().as_secs_f64())
+    });
+    wait::within(limit, "every Service to be woken", || {
         // Reading the audit log takes longer the more there are.
         sleep(Duration::from_millis(count as u64));
         let mut woken: Vec<String> = lab
@@ -67,5 +73,10 @@ pub fn stuck_services(lab: &mut Lab, count: usize) -> Value {
         woken.dedup();
         (woken.len() == count).then_some(())
     });
-    json!({"seconds": began.elapsed().as_secs_f64(), "cpu": cpu_seconds(&agent), "memory": agent.memory("VmHWM")})
+    json!({
+        "answering": answering,
+        "sweep": began.elapsed().as_secs_f64() - answering,
+        "cpu": cpu_seconds(&agent),
+        "memory": agent.memory("VmHWM"),
+    })
 }

@@ -82,12 +82,18 @@ fn main() {
         );
     }
     if wanted("stuck") {
-        let heading = ["STUCK SERVICES", "ALL WOKEN", "CPU TIME", "PEAK MiB"];
+        let heading = [
+            "STUCK SERVICES",
+            "WEBHOOK ANSWERING",
+            "THEN ALL WOKEN",
+            "CPU TIME",
+            "PEAK MiB",
+        ];
         at_sizes(
             "stuck",
             &sizes(2000),
             heading,
-            ["size", "seconds", "cpu", "memory"],
+            ["size", "answering", "sweep", "cpu", "memory"],
         );
     }
     if wanted("report") {
