@@ -47,8 +47,16 @@ struct Named {
 
 impl Event {
     fn origin(&self, count: usize) -> Origin {
-        let Named { kind, name, .. } = &self.involved_object;
-        let refused = refused_by_controller(&self.reason, kind, &self.metadata.namespace, name);
+        let Named {
+            kind,
+            namespace,
+            name,
+        } = &self.involved_object;
+        let mut refused = refused_by_controller(&self.reason, kind, &self.metadata.namespace, name);
+        // An Event that names no namespace is stored in `default`, wherever its object was to be.
+        if let Some(refused) = refused.as_mut().filter(|_| namespace.is_empty()) {
+            refused.namespace = None;
+        }
         Origin::Event { count, refused }
     }
 }
@@ -167,5 +175,41 @@ pub fn read_watch_line(line: &[u8]) -> Result<Option<(Evidence, Origin)>, ApiErr
         }
         "ERROR" => Err(ApiError::Broken(clip(&object.message, 200))),
         _ => Ok(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_refused_write_is_placed_only_where_the_event_shows_its_namespace() {
+        let cases = [
+            ("shop", "shop", Some("shop")),
+            ("default", "", None),
+            ("shop", "kube-system", Some("shop")),
+        ];
+        for (stored_in, claimed, expected) in cases {
+            let event: Event = serde_json::from_slice(
+                json!({
+                    "metadata": {"namespace": stored_in},
+                    "involvedObject": {"kind": "Endpoints", "namespace": claimed, "name": "cart"},
+                    "reason": "FailedToCreateEndpoint",
+                })
+                .to_string()
+                .as_bytes(),
+            )
+            .unwrap();
+            let Origin::Event {
+                refused: Some(refused),
+                ..
+            } = event.origin(1)
+            else {
+                panic!("no write is named")
+            };
+            assert_eq!(refused.namespace.as_deref(), expected);
+        }
     }
 }
