@@ -30,9 +30,12 @@ fn large_objects_hide_nothing(lab: &mut Lab) {
         set["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["<".repeat(1_000_000)]);
         lab.tenant().ensure(&set);
     }
+    // The true CA: with any other the probe proves nothing, and each webhook stays open for two more minutes.
+    let padded = "# padding\n".repeat(112_000) + &engine.ca.certificate;
+    let bundle = unwedge_kube::file::to_base64(padded.as_bytes());
     for number in 0..14 {
         let mut hook = Hook::new("large.lab.test", &engine, &["widgets"]);
-        hook.0["clientConfig"]["caBundle"] = json!("A".repeat(1_500_000));
+        hook.0["clientConfig"]["caBundle"] = json!(bundle);
         lab.admin.ensure(&configuration(
             VALIDATING,
             &format!("a-large-{number}"),
