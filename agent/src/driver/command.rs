@@ -239,9 +239,15 @@ impl<E: Environment> Command<E> {
             .driver
             .execute(plan.writes, |event, world| output.event(event, world))
             .await;
-        if let Some(nudge) = plan.nudge {
-            // It only saves time.
-            let _ = self.nudge(&nudge).await;
+        // It only saves time, so the command goes on without it.
+        if let Some(nudge) = plan.nudge
+            && let Err(error) = self.nudge(&nudge).await
+        {
+            self.output
+                .env
+                .api()
+                .skipped()
+                .note(&problems::unwoken(&error));
         }
         Ok((!has_written && !has_new_sources).then_some(pending))
     }

@@ -19,7 +19,7 @@ use unwedge_core::{
     policy::Policy,
     proof,
 };
-use unwedge_kube::ApiError;
+use unwedge_kube::{Api, ApiError};
 
 use super::{
     command::Command,
@@ -37,6 +37,7 @@ use crate::{
         sightings::{Origin, note},
         traces,
     },
+    render::problems,
 };
 
 const TRIALS_AT_ONCE: usize = 8;
@@ -258,7 +259,15 @@ fn stand_in(probe: &mut Probe, cause: &str) {
 
 /// Those that are known already, for someone who may not list them.
 async fn namespaces(env: &impl Environment, world: &World) -> BTreeMap<String, Labels> {
-    let mut all = traces::namespaces(env.api()).await.unwrap_or_default();
+    let listed = traces::namespaces(env.api()).await;
+    if let Err(error) = &listed
+        && !matches!(error, ApiError::Forbidden(_))
+    {
+        env.api()
+            .skipped()
+            .note(&problems::untried_namespaces(error));
+    }
+    let mut all = listed.unwrap_or_default();
     for name in world.namespaces.keys() {
         all.extend(
             world

@@ -113,6 +113,14 @@ pub fn untried(cause: &dyn Display) -> String {
     format!("some dry runs, since the server's resources cannot be listed: {cause}")
 }
 
+pub fn untried_namespaces(cause: &dyn Display) -> String {
+    format!("dry runs in other namespaces, since they cannot be listed: {cause}")
+}
+
+pub fn unwoken(cause: &dyn Display) -> String {
+    format!("some nudges, so their controllers will retry by themselves: {cause}")
+}
+
 pub fn skipped(what: &str) -> Line {
     Line::info(format!("skipped: {what}"))
 }

@@ -226,6 +226,12 @@ fn a_version_that_cannot_be_read_is_named_and_holds_up_nothing() {
 fn a_command_names_what_it_goes_on_without() {
     let cases = [
         (
+            "check",
+            1,
+            "namespaces",
+            "skipped: dry runs in other namespaces",
+        ),
+        (
             "pause --for=1m",
             0,
             "leases",
@@ -250,7 +256,7 @@ fn a_command_names_what_it_goes_on_without() {
                 ),
             );
             let process = cluster.on_laptop().with_faults(move |call| {
-                if call.key.resource == resource {
+                if call.key.resource == resource && (resource.is_empty() || call.verb == "list") {
                     Fault::Status(503, "try later")
                 } else {
                     Fault::None
@@ -260,4 +266,22 @@ fn a_command_names_what_it_goes_on_without() {
             assert!(printed.contains(expected), "{printed}");
         });
     }
+}
+
+#[test]
+fn a_command_names_nudges_that_failed() {
+    sim::run(async |cluster| {
+        let (backend, _) = cluster.install("policy", &["pods"]).await;
+        backend.lose_pods(&cluster);
+        pass(10).await;
+        let process = cluster.on_laptop().with_faults(|call| {
+            if call.is_write() && call.key.resource == "services" {
+                Fault::Status(500, "etcd is full")
+            } else {
+                Fault::None
+            }
+        });
+        let printed = process.start("open policy --yes").exits(0).await;
+        assert!(printed.contains("skipped: some nudges"), "{printed}");
+    });
 }
