@@ -83,6 +83,22 @@ rules:
   - validatingadmissionpolicybindings
   verbs:
   - get
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  - rolebindings
+  verbs:
+  - list
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - kube-controller-manager
+  - kube-scheduler
+  resources:
+  - leases
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -84,6 +84,22 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  - rolebindings
+  verbs:
+  - list
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - kube-controller-manager
+  - kube-scheduler
+  resources:
+  - leases
+  verbs:
+  - get
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases

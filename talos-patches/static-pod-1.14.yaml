@@ -249,6 +249,41 @@ manifest: |
   apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole
   metadata:
+    name: unwedge-needs
+  rules:
+  - apiGroups:
+    - rbac.authorization.k8s.io
+    resources:
+    - roles
+    - rolebindings
+    verbs:
+    - list
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - kube-controller-manager
+    - kube-scheduler
+    resources:
+    - leases
+    verbs:
+    - get
+  ---
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: unwedge-needs
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: unwedge-needs
+  subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: unwedge
+  ---
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
     name: unwedge-restart
   rules:
   - apiGroups:
@@ -266,6 +301,31 @@ manifest: |
     apiGroup: rbac.authorization.k8s.io
     kind: ClusterRole
     name: unwedge-restart
+  subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: unwedge
+  ---
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: unwedge-dry-run
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - create
+  ---
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: unwedge-dry-run
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: unwedge-dry-run
   subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User

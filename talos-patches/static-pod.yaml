@@ -144,6 +144,41 @@ cluster:
       apiVersion: rbac.authorization.k8s.io/v1
       kind: ClusterRole
       metadata:
+        name: unwedge-needs
+      rules:
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        resources:
+        - roles
+        - rolebindings
+        verbs:
+        - list
+      - apiGroups:
+        - coordination.k8s.io
+        resourceNames:
+        - kube-controller-manager
+        - kube-scheduler
+        resources:
+        - leases
+        verbs:
+        - get
+      ---
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRoleBinding
+      metadata:
+        name: unwedge-needs
+      roleRef:
+        apiGroup: rbac.authorization.k8s.io
+        kind: ClusterRole
+        name: unwedge-needs
+      subjects:
+      - apiGroup: rbac.authorization.k8s.io
+        kind: User
+        name: unwedge
+      ---
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRole
+      metadata:
         name: unwedge-restart
       rules:
       - apiGroups:
@@ -161,6 +196,31 @@ cluster:
         apiGroup: rbac.authorization.k8s.io
         kind: ClusterRole
         name: unwedge-restart
+      subjects:
+      - apiGroup: rbac.authorization.k8s.io
+        kind: User
+        name: unwedge
+      ---
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRole
+      metadata:
+        name: unwedge-dry-run
+      rules:
+      - apiGroups:
+        - ""
+        resources:
+        - pods
+        verbs:
+        - create
+      ---
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRoleBinding
+      metadata:
+        name: unwedge-dry-run
+      roleRef:
+        apiGroup: rbac.authorization.k8s.io
+        kind: ClusterRole
+        name: unwedge-dry-run
       subjects:
       - apiGroup: rbac.authorization.k8s.io
         kind: User

@@ -7,8 +7,8 @@ pub struct Grant {
     pub group: &'static str,
     pub resources: &'static [&'static str],
     pub verbs: &'static [&'static str],
-    /// The only object that it applies to.
-    pub name: Option<&'static str>,
+    /// The only objects that it applies to. Empty for all.
+    pub names: &'static [&'static str],
     /// The only namespace that it applies in.
     pub namespace: Option<&'static str>,
 }
@@ -42,9 +42,9 @@ impl Powers {
 
     pub fn includes(self, ability: Ability) -> bool {
         match ability {
-            Ability::ReadRbac | Ability::ReadPods | Ability::Report => true,
+            Ability::ReadRbac | Ability::ReadPods | Ability::ReadNeeds | Ability::Report => true,
             Ability::WakeDeployments | Ability::Guard | Ability::History => self.opens,
-            Ability::RestartPods => self.opens && self.restarts,
+            Ability::RestartPods | Ability::TryPods => self.opens && self.restarts,
         }
     }
 }
@@ -58,7 +58,7 @@ const fn grant(
         group,
         resources,
         verbs,
-        name: None,
+        names: &[],
         namespace: None,
     }
 }
@@ -107,13 +107,19 @@ pub enum Ability {
     /// To prove a CNI, and a stop by the first release.
     ReadRbac,
     ReadPods,
+    /// To see what a backend may write, and whether the controllers run.
+    ReadNeeds,
     WakeDeployments,
     RestartPods,
+    /// RBAC cannot allow a dry run alone.
+    TryPods,
     Guard,
     /// To show `status` that it lives.
     Report,
     History,
 }
+
+pub const LEADERS: &[&str] = &["kube-controller-manager", "kube-scheduler"];
 
 const GUARD: &[&str] = &[
     "validatingadmissionpolicies",
@@ -135,7 +141,23 @@ pub const OPTIONAL: &[(Ability, Grant)] = &[
         grant("apps", &["deployments/status"], &["patch"]),
     ),
     (Ability::ReadPods, grant("", &["pods"], &["list"])),
+    (
+        Ability::ReadNeeds,
+        grant(
+            "rbac.authorization.k8s.io",
+            &["roles", "rolebindings"],
+            &["list"],
+        ),
+    ),
+    (
+        Ability::ReadNeeds,
+        Grant {
+            names: LEADERS,
+            ..grant("coordination.k8s.io", &["leases"], &["get"])
+        },
+    ),
     (Ability::RestartPods, grant("", &["pods"], &["delete"])),
+    (Ability::TryPods, grant("", &["pods"], &["create"])),
     (
         Ability::Report,
         Grant {
@@ -146,7 +168,7 @@ pub const OPTIONAL: &[(Ability, Grant)] = &[
     (
         Ability::History,
         Grant {
-            name: Some("unwedge-history"),
+            names: &["unwedge-history"],
             namespace: Some("kube-system"),
             ..grant("", &["configmaps"], &["get", "create", "patch"])
         },
@@ -167,7 +189,7 @@ const fn for_the_guard(
     verbs: &'static [&'static str],
 ) -> Grant {
     Grant {
-        name: Some(GUARD_NAME),
+        names: &[GUARD_NAME],
         ..grant("admissionregistration.k8s.io", resources, verbs)
     }
 }

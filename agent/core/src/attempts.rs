@@ -77,7 +77,7 @@ impl Attempts {
     /// For a command, which nothing restarts.
     pub fn starting_full() -> Self {
         Self {
-            first_write: Tick(i64::MIN),
+            first_write: Tick::MIN,
             budgets: BTreeMap::new(),
             setbacks: BTreeMap::new(),
         }
@@ -93,6 +93,11 @@ impl Attempts {
             Some(budget) => !budget.in_flight && now.tick >= budget.next_write,
             None => self.has_earned(now),
         }
+    }
+
+    pub fn in_flight(&self) -> impl Iterator<Item = &Object> {
+        let all = self.budgets.iter();
+        all.filter_map(|(object, budget)| budget.in_flight.then_some(object))
     }
 
     pub fn has_written(&self, object: &Object) -> bool {
@@ -136,7 +141,11 @@ impl Attempts {
         let Err(error) = result else { return };
         let mut backoff = earlier.map(|setback| setback.backoff).unwrap_or_default();
         let pause = backoff.advance(match error {
-            WriteError::NotAdmitted { .. } if backoff.tries() < EAGER_TRIES => ADMISSION_RETRY,
+            WriteError::NotAdmitted { .. } | WriteError::ReplacementRefused(_)
+                if backoff.tries() < EAGER_TRIES =>
+            {
+                ADMISSION_RETRY
+            }
             _ if error.is_final() => REFUSAL_RETRY,
             _ => RETRY,
         });

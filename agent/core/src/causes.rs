@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    blocking::{namespaces, network},
+    blocking::{blockage, lacks, namespaces, needs::Writes, network, start_up, writes},
     model::{Address, Claim, Namespace, Source, Webhook, Wiring, WorkloadKind, World},
     policy::Policy,
 };
 
 /// What any diagnosis rests on.
 pub fn basics(webhook: &Webhook, policy: &Policy, world: &World) -> Vec<Source> {
-    let target = &webhook.target;
+    let target = webhook.target();
     let mut sources = vec![
         Source::Backend(target.address.clone()),
         Source::Probe(target.clone()),
@@ -51,15 +51,36 @@ pub fn ties(address: &Address, world: &World) -> Vec<Source> {
 pub fn needs(webhook: &Webhook, policy: &Policy, world: &World) -> BTreeSet<Source> {
     let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
     let mut sources = BTreeSet::from([Source::Grants]);
-    let serving = world.serving(&webhook.target.address);
+    let serving = world.serving(webhook.address());
     if let Some(pods) = serving.and_then(|backend| backend.pods.as_ref()) {
         sources.insert(Source::Deployments(pods.namespace.clone()));
         sources.extend(workloads_in(&pods.namespace));
+        sources.extend(lacks::sources(pods, world));
+        if blockage::may_block(webhook, Writes::AnyKind) {
+            sources.extend(start_up::source(pods, world));
+        }
+    }
+    let dns = world.cluster().and_then(|cluster| cluster.dns.as_ref());
+    if let Some((dns, pods)) = dns.and_then(|dns| Some((dns, dns.pods.as_ref()?))) {
+        sources.insert(Source::Pods(pods.clone()));
+        if !lacks::is_served(dns, world) {
+            sources.insert(Source::Deployments(pods.namespace.clone()));
+            sources.extend(workloads_in(&pods.namespace));
+            sources.extend(lacks::sources(pods, world));
+        }
+    }
+    if blockage::may_block(webhook, Writes::Listed(writes::LEASES)) {
+        sources.insert(Source::Leaders);
     }
     for namespace in network::places(&trusted, world) {
         sources.insert(Source::Workloads(namespace, WorkloadKind::DaemonSet));
     }
     for cni in network::find(&trusted, world) {
+        if cni.daemon_set.is_short() {
+            sources.insert(Source::Deployments(cni.namespace.clone()));
+            sources.extend(workloads_in(&cni.namespace));
+            sources.extend(lacks::sources(&cni.pods(), world));
+        }
         sources.insert(Source::Namespace(cni.namespace));
     }
     if webhook.reads_labels() {

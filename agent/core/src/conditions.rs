@@ -1,50 +1,46 @@
 //! What is so now, and worth a line in the log: first the evidence, then what is left undone and why,
 //! then trouble that the agent never acts on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     attempts::Attempts,
-    blocking::namespaces,
+    blocking::{grade::Blocked, namespaces},
     denials,
     diagnose::Diagnosis,
     event::{Condition, Restraint, Service},
     finding::Finding,
+    gather::Gather,
     lifecycle::{Judged, Next},
-    model::{Route, World},
+    model::{Address, Route, Stored, World},
     situation::Situation,
     streak::Health,
-    timing::RECENT,
+    timing::{RECENT, SETTLE},
     write::{Object, Purpose, Write, WriteError},
 };
 
 pub fn evidence(judged: &[Judged], world: &World) -> Vec<Condition> {
     let diagnoses = judged.iter().map(|one| &one.diagnosis);
-    let mut conditions = Vec::new();
-    for diagnosis in diagnoses.clone() {
-        if diagnosis.is(Health::Down)
-            && diagnosis.failure.is_some()
-            && world.failures.contains_key(&diagnosis.id.name)
-        {
-            conditions.push(Condition::Failing(diagnosis.id.name.clone()));
+    let mut failing = BTreeSet::new();
+    let mut causes: BTreeMap<&Address, &Blocked> = BTreeMap::new();
+    for diagnosis in diagnoses {
+        if diagnosis.is(Health::Down) && diagnosis.own_failure.is_some() {
+            failing.insert(diagnosis.address());
         }
-    }
-    conditions.extend(unrouted(judged, world));
-    let mut cycles = BTreeMap::new();
-    for diagnosis in diagnoses.filter(|one| one.is_stuck && !one.is_orphaned()) {
-        if let Some(cycle) = &diagnosis.cycle {
-            let named = cycles.entry(diagnosis.address()).or_insert(cycle);
-            if named.need.is_presumed() && !cycle.need.is_presumed() {
-                *named = cycle;
+        if let Some(due) = diagnosis.due.as_ref().filter(|_| !diagnosis.is_open()) {
+            let best = causes.entry(diagnosis.address()).or_insert(due);
+            if due.grade > best.grade {
+                *best = due;
             }
         }
     }
-    for (backend, cycle) in cycles {
-        conditions.push(Condition::Deadlock {
-            backend: backend.clone(),
-            cycle: cycle.clone(),
-        });
-    }
+    let mut conditions = Vec::from_iter(failing.into_iter().cloned().map(Condition::Failing));
+    conditions.extend(unrouted(judged, world));
+    conditions.extend(causes.into_iter().map(|(backend, due)| Condition::Stuck {
+        backend: backend.clone(),
+        need: due.blockage.need,
+        is_deadlock: due.grade.is_deadlock(),
+    }));
     conditions
 }
 
@@ -54,7 +50,7 @@ fn unrouted(judged: &[Judged], world: &World) -> Option<Condition> {
     for diagnosis in judged
         .iter()
         .map(|one| &one.diagnosis)
-        .filter(|one| one.is(Health::Down))
+        .filter(|one| one.is_stuck() || one.is_unrouted(world))
     {
         let address = diagnosis.serving.and_then(|backend| backend.cluster_ip());
         services.insert(Service::Backend(diagnosis.address().clone()), address);
@@ -62,10 +58,10 @@ fn unrouted(judged: &[Judged], world: &World) -> Option<Condition> {
     if services.is_empty() {
         return None;
     }
-    services.insert(Service::Api, cluster.api.address);
+    services.insert(Service::Api, cluster.api.cluster_ip());
     services.insert(
         Service::Dns,
-        cluster.dns.as_ref().and_then(|dns| dns.address),
+        cluster.dns.as_ref().and_then(|dns| dns.cluster_ip()),
     );
     let mut empty = Vec::new();
     for (service, address) in services {
@@ -79,16 +75,49 @@ fn unrouted(judged: &[Judged], world: &World) -> Option<Condition> {
     (!empty.is_empty()).then_some(Condition::Unrouted(empty))
 }
 
-pub fn of_webhook(diagnosis: &Diagnosis, finding: &Finding, world: &World) -> Vec<Condition> {
+/// The findings are those of the judged webhooks, in order.
+pub fn of_webhooks(judged: &[Judged], findings: &[Finding]) -> Vec<Condition> {
+    // Beside an opening, the neighbours that need none are not worth a line.
+    let is_opening = |one: &&Judged| match one.next {
+        Next::Open(_) => true,
+        Next::Leave(Restraint::NotYetStuck) => one.diagnosis.deadlock().is_some(),
+        _ => one.diagnosis.outage.was_opened(),
+    };
+    let opening = judged.iter().filter(is_opening);
+    let opening: BTreeSet<&Address> = opening.map(|one| one.diagnosis.address()).gather();
+    let mut said: Vec<(&Address, Restraint)> = Vec::new();
+    let mut conditions = Vec::new();
+    for (Judged { diagnosis, .. }, finding) in judged.iter().zip(findings) {
+        let backend = diagnosis.address();
+        if let Next::Leave(why) = finding.next
+            && is_worth_a_line(why, diagnosis, finding, opening.contains(backend))
+            && !said.contains(&(backend, why))
+        {
+            said.extend(is_about_the_backend(why).then_some((backend, why)));
+            let webhook = finding.id.clone();
+            conditions.push(Condition::LeftClosed { webhook, why });
+        }
+        conditions.extend(of_webhook(diagnosis, finding));
+    }
+    conditions
+}
+
+/// One line then stands for all its webhooks.
+fn is_about_the_backend(why: Restraint) -> bool {
+    !matches!(
+        why,
+        Restraint::Protected
+            | Restraint::LaterRelease
+            | Restraint::Full
+            | Restraint::Refused
+            | Restraint::Contested
+    )
+}
+
+fn of_webhook(diagnosis: &Diagnosis, finding: &Finding) -> Vec<Condition> {
     let id = &finding.id;
     let mut conditions = Vec::new();
     match finding.next {
-        Next::Leave(why) if is_worth_a_line(why, diagnosis, finding, world) => {
-            conditions.push(Condition::LeftClosed {
-                webhook: id.clone(),
-                why,
-            });
-        }
         Next::Yield => conditions.push(Condition::Twin(id.clone())),
         _ if diagnosis.is_open() && diagnosis.is_orphaned() => {
             conditions.push(Condition::Orphaned(id.clone()))
@@ -120,17 +149,17 @@ fn is_worth_a_line(
     why: Restraint,
     diagnosis: &Diagnosis,
     finding: &Finding,
-    world: &World,
+    is_opening: bool,
 ) -> bool {
     // Of the webhooks that need no action, only those that callers ran into get a line.
-    let is_named = world.failures.contains_key(&finding.id.name);
+    let is_named = finding.failure.is_some();
+    // What a backend lacks may take a moment to show.
+    let has_lasted = diagnosis.is_explained && finding.lasted >= SETTLE;
     match why {
-        Restraint::Answers => is_named && finding.calls_fail,
-        Restraint::FailsOpen | Restraint::NothingVital => is_named,
-        // In a cycle the second probe is half a second away.
-        Restraint::NotYetStuck => {
-            diagnosis.is_explained && !(diagnosis.cycle.is_some() && diagnosis.is(Health::Down))
-        }
+        Restraint::Answers => finding.calls_fail || finding.is_reported && !is_opening,
+        Restraint::FailsOpen | Restraint::NothingVital => is_named && has_lasted && !is_opening,
+        Restraint::NotYetStuck if !diagnosis.is(Health::Down) => true,
+        Restraint::NotYetStuck => has_lasted && !is_opening,
         Restraint::Protected
         | Restraint::RemedyNone
         | Restraint::Paused
@@ -151,7 +180,17 @@ fn is_worth_a_line(
 /// A failed opening is reported with its webhook.
 pub fn of_upkeep(write: &Write, attempts: &Attempts) -> Option<Condition> {
     let setback = attempts.setback(&write.object(), Purpose::Upkeep)?;
-    cannot_write(write.object(), &setback.error)
+    match (write, &setback.error) {
+        (
+            Write::Restart { pod, .. },
+            error @ (WriteError::ReplacementRefused(_) | WriteError::ReplacementUntried),
+        ) => Some(Condition::PodKept {
+            namespace: pod.id.namespace.clone(),
+            pod: Some(pod.id.clone()),
+            error: Some(error.clone()),
+        }),
+        (_, error) => cannot_write(write.object(), error),
+    }
 }
 
 fn cannot_write(object: Object, error: &WriteError) -> Option<Condition> {
@@ -167,6 +206,9 @@ pub fn beyond_our_reach(situation: Situation) -> Vec<Condition> {
     } = situation;
     let absent = namespaces::absent(&policy.recovery_namespaces, world).cloned();
     let mut conditions: Vec<Condition> = absent.map(Condition::AbsentNamespace).collect();
+    if world.unreadable_ledger() == Some(&Stored::Damaged) {
+        conditions.push(Condition::DamagedLedger);
+    }
     for (name, all) in world
         .denials
         .iter()
@@ -188,12 +230,9 @@ pub fn beyond_our_reach(situation: Situation) -> Vec<Condition> {
         }
     }
     // File-based webhooks are not served by the API. Any other unknown name was simply deleted.
-    for (name, failure) in &world.failures {
-        if name.ends_with(".static.k8s.io")
-            && now.within(failure.logged, RECENT)
-            && !world.has_webhook(name)
-        {
-            conditions.push(Condition::FileBased(name.clone()));
+    for (callee, failure) in &world.failures {
+        if callee.webhook.ends_with(".static.k8s.io") && now.within(failure.last_report(), RECENT) {
+            conditions.push(Condition::FileBased(callee.webhook.clone()));
         }
     }
     conditions

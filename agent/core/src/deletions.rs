@@ -1,55 +1,35 @@
-//! The pods that this process has asked to have deleted.
+//! The pods that this process has deleted, by the server's own replies.
 
-use std::collections::BTreeMap;
+use crate::model::{Now, Pod, PodSet};
 
-use crate::{
-    event::Event,
-    model::{Now, Pod, PodId, PodSet, Tick, World},
-    timing::RECENT,
-};
+/// Older ones belong to outages that are long over, or are crowded out by a large CNI's.
+const MOST_KEPT: usize = 256;
 
 #[derive(Debug, Default)]
-pub struct Deletions {
-    /// By `uid`, until the pod is seen to go.
-    unseen: BTreeMap<String, (PodSet, PodId, Tick)>,
-    /// When each set had its first in this outage. Pods created since are replacements.
-    first: BTreeMap<PodSet, i64>,
+pub struct Deletions(Vec<Deletion>);
+
+#[derive(Debug)]
+struct Deletion {
+    pods: PodSet,
+    uid: String,
+    at: Now,
 }
 
 impl Deletions {
-    pub fn begin(&mut self, pods: &PodSet, pod: &Pod, now: Now) {
-        let entry = (pods.clone(), pod.id.clone(), now.tick);
-        self.unseen.insert(pod.uid.clone(), entry);
-        self.first.entry(pods.clone()).or_insert(now.unix);
+    pub fn note(&mut self, pods: &PodSet, pod: &Pod, at: Now) {
+        let (pods, uid) = (pods.clone(), pod.uid.clone());
+        self.0.insert(0, Deletion { pods, uid, at });
+        self.0.truncate(MOST_KEPT);
     }
 
-    pub fn is_underway(&self, pod: &Pod) -> bool {
-        self.unseen.contains_key(&pod.uid)
+    /// A listing may still show it.
+    pub fn includes(&self, pod: &Pod) -> bool {
+        self.0.iter().any(|deletion| deletion.uid == pod.uid)
     }
 
-    pub fn first_in(&self, pods: &PodSet) -> Option<i64> {
-        self.first.get(pods).copied()
-    }
-
-    pub fn end_outage(&mut self) {
-        self.first.clear();
-    }
-
-    pub fn awaited(&self) -> impl Iterator<Item = &PodSet> {
-        self.unseen.values().map(|(pods, ..)| pods)
-    }
-
-    pub fn observe(&mut self, is_by_hand: bool, world: &World, now: Now, events: &mut Vec<Event>) {
-        self.unseen.retain(|uid, (pods, id, at)| {
-            let lives = |pod: &Pod| pod.uid == *uid && !pod.is_ending;
-            let has_gone = world
-                .pods_of(pods)
-                .is_some_and(|all| !all.iter().any(lives));
-            if has_gone {
-                let pod = id.clone();
-                events.push(Event::Restarted { pod, is_by_hand });
-            }
-            !has_gone && now.since(*at) < RECENT
-        });
+    /// When pods of this set were deleted.
+    pub fn times_in(&self, pods: &PodSet) -> impl Iterator<Item = Now> {
+        let own = self.0.iter().filter(move |deletion| deletion.pods == *pods);
+        own.map(|deletion| deletion.at)
     }
 }

@@ -92,7 +92,7 @@ fn is_vital(write: &Refused, policy: &Policy, world: &World) -> bool {
         .map(|cni| cni.namespace);
     let homes = world
         .webhooks()
-        .filter_map(|placed| world.home_of(&placed.webhook.target.address));
+        .filter_map(|placed| world.home_of(placed.webhook.address()));
     let mut places = trusted
         .iter()
         .cloned()

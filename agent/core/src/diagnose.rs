@@ -1,8 +1,8 @@
-//! The three questions: is a webhook failing, is it blocking, and is it stuck?
+//! The three questions: is a webhook failing, what does it block, and is it stuck?
 //!
-//! Evidence nominates, and only our own probe decides. A cycle is an unmet need of the backend whose write
-//! the webhook blocks, and is stuck at once. Whatever else it blocks waits for the hold. A [`Diagnosis`]
-//! changes nothing: the timers that it has advanced are stored by the step.
+//! A report only makes the agent look, and its own probe decides. Each need that the webhook blocks has a
+//! grade, which says how long the probe must have failed. A [`Diagnosis`] changes nothing: the timers that
+//! it has advanced are stored by the step.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,24 +14,26 @@ use crate::{
     blocking::{
         blockage::{self, Blockage},
         exemption::Exemption,
+        grade::{Blocked, Grade},
+        lacks::State,
         namespaces,
-        needs::{self, Need, State},
+        needs::{self, Need},
         rules::Match,
         spelling::{Spelled, Spellings},
         waiting::{Dead, Group, GroupNeeds, Groups},
-        writes::VitalWrite,
     },
     causes,
     contest::{Defence, Guarded},
     facts::{self, Facts},
     foundations::ORDER,
     gather::Gather,
+    grading,
     memory::Memory,
-    model::{Address, Namespace, Now, Target},
+    model::{Address, Namespace, Now, Probe},
     situation::Situation,
     stops::StopStatus,
     streak::Health,
-    timing::{CONTEST, GUARD_DELAY, RELAPSE, SETTLE, STILL_FAILING},
+    timing::{CONTEST, GUARD_DELAY, PATIENCE, SETTLE, STILL_FAILING},
     track::OutageTimers,
     wide::{self, Wide},
     write::{Object, Purpose, WriteError},
@@ -47,14 +49,12 @@ pub struct Diagnosis<'a> {
     pub present: Option<Rc<Spelled>>,
     /// That with all that is needed as well.
     pub extended: Option<Rc<Spelled>>,
-    /// The needs that it blocks or may block, met or not.
-    pub needs: BTreeSet<Need>,
-    /// The write that best stands for them.
-    pub blocks: Option<VitalWrite>,
-    /// Those that are unmet, the worst first.
-    pub unmet: Vec<(Need, State)>,
-    pub cycle: Option<Blockage>,
-    pub is_stuck: bool,
+    /// What it blocks with a grade, the best first.
+    pub blocked: Vec<Blocked>,
+    /// The best of those that it is time to open it for.
+    pub due: Option<Blocked>,
+    /// The needs that it blocks and that are not met yet, whether or not their writes are due.
+    pub unmet: Vec<Need>,
     /// The guard can be made for it, and has been called for.
     pub wants_guard: bool,
     pub wide: Wide,
@@ -70,10 +70,23 @@ impl<'a> std::ops::Deref for Diagnosis<'a> {
 }
 
 impl Diagnosis<'_> {
-    /// A need that it blocks and that is not met at all.
     pub fn missing(&self) -> Option<Need> {
-        let (need, state) = self.unmet.first()?;
-        (*state == State::Missing).then_some(*need)
+        self.unmet.first().copied()
+    }
+
+    pub fn grade(&self) -> Option<Grade> {
+        Some(self.blocked.first()?.grade)
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.due.is_some()
+    }
+
+    /// Only the probe or the API server can show that its backend fails.
+    pub fn deadlock(&self) -> Option<&Blocked> {
+        let is_failing = self.is(Health::Down) || self.calls_fail;
+        let best = self.blocked.first();
+        best.filter(|best| is_failing && best.grade.is_deadlock())
     }
 
     /// An opening now would only be reverted again.
@@ -107,18 +120,6 @@ pub(crate) fn diagnose<'a>(
             situation,
         ));
     }
-
-    // The first failing mutating webhook hides all later ones, so a backend's webhooks open together.
-    let stuck: BTreeSet<&Target> = diagnoses
-        .iter()
-        .filter(|one| one.is_stuck)
-        .map(|one| &one.placed.webhook.target)
-        .gather();
-    let stuck_backends: BTreeSet<&Address> = stuck.iter().map(|target| &target.address).gather();
-    for one in &mut diagnoses {
-        one.is_stuck |= stuck.contains(&one.placed.webhook.target);
-        one.is_stuck |= one.is(Health::Down) && stuck_backends.contains(one.address());
-    }
     diagnoses
 }
 
@@ -129,9 +130,14 @@ fn dead_backends<'a>(all: &[Facts<'a>], situation: Situation<'a>) -> BTreeMap<Ad
         let Some(home) = &facts.home else { continue };
         let backend = dead.entry(facts.address().clone()).or_insert_with(|| Dead {
             home: home.clone(),
-            requirements: needs::at_home(home, facts.serving, facts.symptoms(world), world),
+            requirements: needs::at_home(home, facts.serving, facts.symptoms, world),
             webhooks: Vec::new(),
+            least: State::MayBeMissing,
         });
+        // An exemption that is made already stays as it is while the backend starts.
+        if facts.is_open() || situation.intent.names(&facts.id) {
+            backend.least = State::Pending;
+        }
         backend.webhooks.push(facts.placed.webhook);
     }
     dead
@@ -170,22 +176,23 @@ fn examine<'a>(
         policy, world, now, ..
     } = situation;
     let blockages = blockages(&facts, company, trusted, situation);
-    let cycle = cycle(&facts, &blockages);
-    let clearest = blockages
-        .iter()
-        .rev()
-        .max_by_key(|one| (one.certainty, one.state));
-    let blocks = cycle.as_ref().or(clearest).map(|one| one.write.clone());
-    let mut unmet: Vec<_> = blockages.iter().map(|one| (one.need, one.state)).collect();
-    unmet.retain(|(_, state)| *state != State::Met);
-    unmet.sort_by_key(|(_, state)| std::cmp::Reverse(*state));
+    let mut blocked = Vec::new();
+    if facts.obstructs(now) {
+        blocked = grading::all(&blockages, &facts, world, now);
+    }
+    let is_unmet = |one: &&Blockage| matches!(one.state, State::Pending | State::Missing);
+    let unmet = blockages.iter().filter(is_unmet).map(|one| one.need);
     let sources = causes::needs(facts.placed.webhook, policy, world);
     let is_explained = sources.iter().all(|source| world.has_read(source));
     let wide = wide::of(&facts, situation);
 
     let mut timers = facts.track.outage.clone();
-    timers.cycle_since = now.true_since(cycle.is_some(), timers.cycle_since);
-    let is_harmless = facts.streak.is_some() && is_explained && blocks.is_none();
+    // An opening that has met one need stays for those that come next, but not for a backend that stays down.
+    let has_waited = now.since(facts.track.opened) >= PATIENCE && !facts.is(Health::Up);
+    let is_harmless = facts.streak.is_some()
+        && is_explained
+        && blocked.is_empty()
+        && (blockages.is_empty() || facts.is_open() && has_waited && facts.stop.is_none());
     timers.harmless_since = now.true_since(is_harmless, timers.harmless_since);
     timers.overdue_since =
         now.true_since(wide::is_overdue(&facts, wide, now), timers.overdue_since);
@@ -210,18 +217,22 @@ fn examine<'a>(
             .map(|present| spellings.union(present, &needed)),
         needed,
         present,
-        needs: blockages.iter().map(|one| one.need).gather(),
-        blocks,
-        unmet,
-        cycle,
-        is_stuck: false,
+        blocked,
+        due: None,
+        unmet: unmet.collect(),
         wants_guard: timers.contest.defence == Defence::Wanted
             && can_guard(&facts, memory, situation),
         wide,
         timers,
         facts,
     };
-    diagnosis.is_stuck = is_stuck(&diagnosis, policy.hold, now);
+    let is_deadlocked = diagnosis.deadlock().is_some();
+    let since = &mut diagnosis.timers.deadlocked_since;
+    *since = now.true_since(is_deadlocked, *since);
+    let mut graded = diagnosis.blocked.iter();
+    diagnosis.due = graded
+        .find(|one| is_due(one.grade, &diagnosis, policy.hold, now))
+        .cloned();
     diagnosis
 }
 
@@ -233,33 +244,21 @@ fn blockages(
 ) -> Vec<Blockage> {
     let world = situation.world;
     let webhook = facts.placed.webhook;
-    let symptoms = facts.symptoms(world);
+    let symptoms = facts.symptoms;
     let mut requirements = Vec::new();
     if let Some(home) = &facts.home {
         requirements.extend(needs::at_home(home, facts.serving, symptoms, world));
     }
-    requirements.extend(needs::of_cluster(facts.serving, symptoms, trusted, world));
+    // It is no surer that its backend waits for another than that it lacks anything at all.
+    let surest = requirements.iter().map(|one| one.state).max();
+    requirements.extend(needs::of_cluster(symptoms, trusted, world));
     let mut blockages = blockage::all(webhook, &requirements, world);
-    if let Some(company) = company {
-        blockages.extend(company.needs.blocked_by(webhook, world));
+    for mut of_another in company.map_or(Vec::new(), |one| one.needs.blocked_by(webhook, world)) {
+        of_another.state = of_another.state.min(surest.unwrap_or_default());
+        of_another.is_reported &= of_another.state == State::Missing;
+        blockages.push(of_another);
     }
     blockages
-}
-
-/// A tenant can make calls to a backend that answers seem to fail, and some pod is always short somewhere.
-/// So beside such a backend only a need that is wholly missing counts, and not one that we have closed on.
-fn cycle(facts: &Facts, blockages: &[Blockage]) -> Option<Blockage> {
-    let last_failure = facts.failure.map(|failure| failure.calls.last);
-    let least = if facts.is(Health::Down) {
-        State::Short
-    } else if last_failure >= facts.track.closed_by_us {
-        State::Missing
-    } else {
-        return None;
-    };
-    facts.backend?;
-    let cycles = blockages.iter().filter(|one| one.is_cycle(least));
-    cycles.min_by_key(|one| one.need.is_presumed()).cloned()
 }
 
 fn exemption(
@@ -289,26 +288,30 @@ fn exemption(
     }
 }
 
-fn is_stuck(diagnosis: &Diagnosis, hold: Duration, now: Now) -> bool {
-    let Some(streak) = diagnosis.streak else {
+fn is_due(grade: Grade, diagnosis: &Diagnosis, hold: Duration, now: Now) -> bool {
+    let Some(streak) = diagnosis.streak.filter(|_| diagnosis.is_nominated()) else {
         return false;
     };
-    if !diagnosis.is_nominated() || diagnosis.blocks.is_none() || !diagnosis.obstructs(now) {
-        return false;
+    // The probe cannot confirm that calls fail, so the API server must say so throughout the hold.
+    if streak.health != Health::Down {
+        return grade.is_deadlock() && now.has_lasted(diagnosis.timers.deadlocked_since, hold);
     }
-    let is_cycle = diagnosis.cycle.is_some();
-    let is_relapse = now.within(diagnosis.track.closed_by_us, RELAPSE);
-    if streak.health == Health::Down {
-        return streak.probes >= 2 && (is_cycle || is_relapse || streak.length() >= hold);
-    }
-    let has_lasted = now.has_lasted(diagnosis.timers.cycle_since, hold);
-    (is_cycle && is_relapse || has_lasted) && diagnosis.failed_within(STILL_FAILING, now)
+    let own = diagnosis.own_failure.as_ref().and_then(|own| own.latest());
+    let calls_still_fail = match (grade, diagnosis.probe) {
+        (Grade::Possible, _) => now.within(own.map(|calls| calls.seen.last), STILL_FAILING),
+        // The server may have come to accept a certificate that the probe does not.
+        (_, Some(Probe::BadCertificate(_))) => diagnosis.failed_within(STILL_FAILING, now),
+        _ => true,
+    };
+    // A read that never ends must not keep a deadlock standing.
+    let is_read = diagnosis.is_explained || streak.length() >= SETTLE;
+    streak.probes >= 2 && streak.length() >= grade.wait(hold) && calls_still_fail && is_read
 }
 
 /// Only for whoever answers for the opening, since another node may not reach the backend at all.
 fn guarded(facts: &Facts, memory: &Memory, now: Now) -> Option<Guarded> {
     facts.guarded_since?;
-    let restored = memory.foundations.last_restored(&ORDER).map(|at| at.tick);
+    let restored = memory.foundations.last_restored(&ORDER);
     let is_in_charge = facts.track.is_ours || facts.is_open_by_hand();
     let exits = facts.pods.map(|pods| {
         pods.iter()

@@ -3,7 +3,10 @@
 //! An agent treats the canary as it does any webhook, with one exception. The canary has no image, so its
 //! backend is the API server, whose certificate is for another name. Any certificate counts as its answer.
 
-use crate::model::{Address, Drilled, Placed, World};
+use crate::{
+    model::{Address, Drilled, World},
+    outage::Outages,
+};
 
 /// The name of the canary's configuration, Service and slice. No tenant can make any of them.
 pub const NAME: &str = "unwedge-drill";
@@ -14,24 +17,25 @@ pub fn is_canary(address: &Address) -> bool {
 }
 
 /// Adds what is seen of the canary now to what was seen before.
-pub fn sighting(before: Option<&Drilled>, world: &World) -> Option<Drilled> {
-    let Some(Placed { webhook, .. }) = world
+pub fn sighting(before: Option<&Drilled>, world: &World, outages: &Outages) -> Option<Drilled> {
+    let Some(placed) = world
         .webhooks()
         .find(|placed| placed.config.id.name == NAME)
     else {
         return before.cloned();
     };
+    let webhook = placed.webhook;
     let mut seen = before
         .filter(|before| before.webhook == webhook.name)
         .cloned()
         .unwrap_or_default();
     seen.webhook.clone_from(&webhook.name);
-    if let Some(failure) = world.failures.get(&webhook.name) {
-        seen.log |= failure.logged.is_some();
-        seen.events |= failure.is_in_events;
+    if let Some(failure) = outages.against(placed) {
+        seen.log |= failure.is_logged;
+        seen.events |= failure.event.is_some();
     }
     let address = world
-        .backend(&webhook.target.address)
+        .backend(webhook.address())
         .and_then(|backend| backend.cluster_ip());
     seen.maps |= world.route(address).is_some();
     Some(seen)

@@ -8,35 +8,42 @@ use std::collections::BTreeMap;
 use crate::{
     drill,
     event::Condition,
-    model::{Configuration, ConfigurationId, Now, Tick, World},
+    model::{Address, Configuration, ConfigurationId, Now, Placed, Tick, World},
     timing::LOOKBACK,
 };
 
-/// When each configuration with rules was last in trouble.
+/// When each configuration with rules was last in trouble, and with which backend.
 #[derive(Debug, Default)]
-pub struct Enforcement(BTreeMap<ConfigurationId, Tick>);
+pub struct Enforcement(BTreeMap<ConfigurationId, (Tick, Address)>);
 
 impl Enforcement {
-    pub fn note_trouble(&mut self, config: &Configuration, now: Now) {
+    pub fn note_trouble(&mut self, placed: Placed, now: Now) {
+        let config = placed.config;
         if has_rules(config) && config.id.name != drill::NAME {
-            self.0.insert(config.id.clone(), now.tick);
+            self.0.insert(
+                config.id.clone(),
+                (now.tick, placed.webhook.address().clone()),
+            );
         }
     }
 
     pub fn lapses(&mut self, world: &World, now: Now) -> Vec<Condition> {
-        self.0.retain(|_, at| now.since(*at) < LOOKBACK);
-        let mut lapses = Vec::new();
-        for id in self.0.keys() {
-            let found = world.configuration(id);
-            if !found.is_some_and(|(config, _)| has_rules(config)) {
-                lapses.push(Condition::Unenforced {
-                    configuration: id.clone(),
-                    is_deleted: found.is_none(),
-                });
-            }
-        }
-        lapses
+        self.0.retain(|_, (at, _)| now.since(*at) < LOOKBACK);
+        self.0.keys().filter_map(|id| lapse(id, world)).collect()
     }
+
+    pub fn lapses_of(&self, backend: &Address, world: &World) -> Vec<Condition> {
+        let own = self.0.iter().filter(|(_, (_, own))| own == backend);
+        own.filter_map(|(id, _)| lapse(id, world)).collect()
+    }
+}
+
+fn lapse(id: &ConfigurationId, world: &World) -> Option<Condition> {
+    let found = world.configuration(id);
+    (!found.is_some_and(|(config, _)| has_rules(config))).then(|| Condition::Unenforced {
+        configuration: id.clone(),
+        is_deleted: found.is_none(),
+    })
 }
 
 fn has_rules(config: &Configuration) -> bool {

@@ -1,17 +1,17 @@
 //! What has happened, and what is so. `render` words both.
 //!
-//! An [`Event`] happens once. It comes from a change seen in the cluster, so a lost reply or another
-//! node's write is recorded too. A [`Condition`] is reported by every step for as long as it holds.
+//! An [`Event`] happens once. It comes from a reply, or from a change seen in the cluster, so another node's
+//! opening is recorded too. A [`Condition`] is reported by every step for as long as it holds.
 
 use std::{net::SocketAddr, time::Duration};
 
 use crate::{
-    blocking::{blockage::Blockage, needs::Need},
+    blocking::needs::Need,
     contest::Defence,
     denials::Concern,
     model::{
         Address, ConfigurationId, DeploymentId, Lookalike, Namespace, PodId, Refused, Route,
-        Undialable, WebhookId,
+        Undialable, WebhookId, World,
     },
     phase::{Holder, Opening},
     write::{CloseReason, Object, WriteError},
@@ -51,9 +51,16 @@ pub enum Event {
         owner: Namespace,
         by: Author,
     },
-    Restarted {
+    /// The server has confirmed it.
+    PodDeleted {
         pod: PodId,
-        is_by_hand: bool,
+        /// What it crashed without. `None` where a person asked for it.
+        lacked: Option<Need>,
+    },
+    /// The server neither confirmed nor refused the deletion.
+    PodMayBeDeleted {
+        pod: PodId,
+        error: WriteError,
     },
     Uncordoned {
         node: String,
@@ -70,11 +77,12 @@ impl Event {
             | Self::Guarded { by, .. }
             | Self::Unguarded { by, .. } => *by,
             Self::Closed {
-                reason: CloseReason::Elsewhere | CloseReason::Removed,
+                reason: CloseReason::Elsewhere | CloseReason::Reverted | CloseReason::Removed,
                 ..
             } => Author::Other,
             Self::Closed { .. }
-            | Self::Restarted { .. }
+            | Self::PodDeleted { .. }
+            | Self::PodMayBeDeleted { .. }
             | Self::Uncordoned { .. }
             | Self::Recovered(_) => Author::Us,
         }
@@ -100,13 +108,14 @@ pub enum Change {
     Rescoped,
 }
 
-/// How many backends each Service has again.
+/// A backend has endpoints and answers again.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recovered {
+    pub backend: Address,
     pub took: Duration,
-    pub api: usize,
-    pub dns: Option<usize>,
-    pub backends: Vec<(Address, usize)>,
+    pub endpoints: usize,
+    /// How many backends the API and DNS have. `None` if this process opened nothing in the outage.
+    pub core_services: Option<(usize, Option<usize>)>,
     pub still_open: usize,
     /// Configurations that were emptied or deleted meanwhile, and are not back.
     pub unenforced: usize,
@@ -114,14 +123,28 @@ pub struct Recovered {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
-    /// Calls to the webhook of this name fail, and the probe agrees.
-    Failing(String),
+    /// Calls to this backend are reported to fail, and the probe agrees.
+    Failing(Address),
     /// The BPF maps have no backends for these.
     Unrouted(Vec<(Service, SocketAddr, Route)>),
-    Deadlock {
+    /// Why a webhook of this backend is due to be opened.
+    Stuck {
         backend: Address,
-        cycle: Blockage,
+        need: Need,
+        is_deadlock: bool,
     },
+    /// It has been opened for, and is not back yet. The need is what it is seen to wait for.
+    Waiting {
+        backend: Address,
+        need: Option<Need>,
+    },
+    /// A crashed pod would be replaced, but for this.
+    PodKept {
+        namespace: Namespace,
+        pod: Option<PodId>,
+        error: Option<WriteError>,
+    },
+    DamagedLedger,
     LeftClosed {
         webhook: WebhookId,
         why: Restraint,
@@ -164,6 +187,19 @@ pub enum Condition {
 }
 
 impl Condition {
+    /// Whether it belongs to the story of this backend's outage.
+    pub fn is_about(&self, backend: &Address, world: &World) -> bool {
+        match self {
+            Self::Failing(own)
+            | Self::Stuck { backend: own, .. }
+            | Self::Waiting { backend: own, .. } => own == backend,
+            Self::LeftClosed { webhook, .. } => world
+                .webhook(webhook)
+                .is_some_and(|placed| placed.webhook.address() == backend),
+            _ => false,
+        }
+    }
+
     /// Without the details that may change while it is still the same condition.
     pub fn identity(&self) -> Self {
         match self {
@@ -171,6 +207,11 @@ impl Condition {
             Self::Denials(name, Concern::Vital(_)) => {
                 Self::Denials(name.clone(), Concern::Vital(Refused::default()))
             }
+            Self::PodKept { namespace, .. } => Self::PodKept {
+                namespace: namespace.clone(),
+                pod: None,
+                error: None,
+            },
             Self::UnprovenStops(_) => Self::UnprovenStops(Vec::new()),
             Self::CannotWrite { object, .. } => Self::CannotWrite {
                 object: object.clone(),

@@ -6,6 +6,7 @@ use crate::{
     finding::{Finding, State},
     intent::bounce::Hindrance,
     model::{Namespace, Now, WebhookId, World},
+    outage::Outages,
     policy::Policy,
     predict::predict,
     timing::RECENT,
@@ -14,6 +15,7 @@ use crate::{
 #[derive(Default)]
 pub struct Examined {
     pub world: World,
+    pub outages: Outages,
     /// Empty for manifests, which have no state.
     pub findings: Vec<Finding>,
     /// The namespaces of all that looks like a CNI.
@@ -41,14 +43,17 @@ pub enum Tried {
 impl Examined {
     /// The agent's findings, corrected by what the dry runs have shown and a probe cannot.
     pub fn conclude(&mut self, policy: &Policy, now: Now) {
-        self.findings = predict(policy, &mut self.world, now);
+        self.findings = predict(policy, &mut self.world, self.outages.clone(), now);
         for finding in self
             .findings
             .iter_mut()
             .filter(|finding| !finding.state.is_trouble())
         {
-            let failure = self.world.failures.get(&finding.id.name);
-            let is_recent = now.within(failure.map(|failure| failure.calls.last), RECENT);
+            let placed = self.world.webhook(&finding.id);
+            let failure = placed.and_then(|placed| self.outages.against(placed));
+            // An Event is no proof, however recent.
+            let attested = failure.and_then(|failure| failure.attested());
+            let is_recent = now.within(attested.map(|calls| calls.seen.last), RECENT);
             match self.tried.get(&finding.id) {
                 Some(Tried::Fails) => {}
                 Some(Tried::Untried { has_failed: true }) if is_recent => {}
@@ -60,7 +65,8 @@ impl Examined {
             }
             finding.state = State::Failing;
             finding.calls_fail = true;
-            finding.fault = failure.map(|failure| failure.fault);
+            finding.fault = attested.map(|calls| calls.fault);
+            finding.failure = failure.cloned();
         }
     }
 }

@@ -1,27 +1,29 @@
 //! What is known of each webhook that something points at. A healthy cluster has none, and costs nothing.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use crate::{
     attempts::Setback,
-    blocking::{namespaces, needs::Symptoms},
+    blocking::{
+        lacks::{Lacks, State},
+        namespaces,
+        needs::Symptoms,
+    },
     causes,
     gather::Gather,
     intent::Intent,
     memory::Memory,
     model::{
-        Address, Backend, Failure, Kind, Namespace, Now, Placed, Pod, Probe, Route, Source, Tick,
-        WebhookId, World,
+        Address, Backend, Calls, Failure, Fault, Kind, Namespace, NodeState, Now, Placed, Pod,
+        Probe, Route, Source, Tick, WebhookId, World,
     },
+    outage::{Phase, Status},
     phase::Opening,
     proof,
     situation::Situation,
     stops::{StopPhase, StopStatus},
     streak::{Health, Streak},
-    timing::{LOOKBACK, SETTLE, SILENCE, STILL_FAILING},
+    timing::{RECENT, SETTLE, SILENCE, STILL_FAILING},
     track::Track,
     write::{Object, Purpose},
 };
@@ -31,8 +33,15 @@ pub struct Facts<'a> {
     pub id: WebhookId,
     pub placed: Placed<'a>,
     pub track: Track,
-    /// The latest failed call to this webhook, or to another on its backend.
-    pub failure: Option<&'a Failure>,
+    /// Of its backend.
+    pub outage: Status,
+    /// What stands against this webhook.
+    pub own_failure: Option<Rc<Failure>>,
+    /// The same for the webhook of its backend that failed last.
+    pub failure: Option<Rc<Failure>>,
+    /// The API server proves that calls to its backend fail, and no failed probe explains that.
+    pub calls_fail: bool,
+    pub symptoms: Symptoms,
     /// A mutating webhook that we have opened may have kept every call from reaching it.
     pub may_be_hidden: bool,
     /// What its `clientConfig` names.
@@ -63,7 +72,7 @@ pub struct Facts<'a> {
 
 impl<'a> Facts<'a> {
     pub fn address(&self) -> &'a Address {
-        &self.placed.webhook.target.address
+        self.placed.webhook.address()
     }
 
     pub fn opening(&self) -> Option<&Opening> {
@@ -87,6 +96,10 @@ impl<'a> Facts<'a> {
         self.failure.is_some() || self.is_hidden() || self.stop == Some(StopPhase::Due)
     }
 
+    pub fn is_down_and_nominated(&self) -> bool {
+        self.is(Health::Down) && self.is_nominated()
+    }
+
     fn is_hidden(&self) -> bool {
         self.may_be_hidden && self.is(Health::Down) && !self.is_orphaned()
     }
@@ -105,7 +118,31 @@ impl<'a> Facts<'a> {
     }
 
     pub fn failed_within(&self, window: Duration, now: Now) -> bool {
-        now.within(self.failure.map(|failure| failure.calls.last), window)
+        let latest = self.failure.as_ref().and_then(|failure| failure.latest());
+        now.within(latest.map(|calls| calls.seen.last), window)
+    }
+
+    /// Whether these calls still fail, although the probe does not.
+    pub fn is_current(&self, calls: &Calls, now: Now) -> bool {
+        let Some(streak) = self.streak.filter(|streak| streak.health != Health::Down) else {
+            return false;
+        };
+        let waited = match calls.fault {
+            Fault::Hang => self.placed.webhook.timeout(),
+            _ => Duration::ZERO,
+        };
+        let began = calls.seen.last.minus(waited);
+        let is_seen_by_probe = streak.health == Health::Up && !calls.fault.eludes_the_probe();
+        let explained_until = is_seen_by_probe
+            .then(|| streak.since())
+            .max(self.outage.last_down);
+        // A backend that was never down gives no sign of its return, so its last failure stands for longer.
+        let window = match self.outage.phase {
+            Phase::Suspected if calls.fault.eludes_the_probe() => RECENT,
+            _ => STILL_FAILING + waited,
+        };
+        now.since(calls.seen.last) < window
+            && explained_until.is_none_or(|until| began > until.plus(SETTLE))
     }
 
     /// A fail-open webhook does harm only by making callers wait.
@@ -113,7 +150,9 @@ impl<'a> Facts<'a> {
         if self.placed.webhook.fails_closed() || self.probe == Some(&Probe::Hangs) {
             return true;
         }
-        let timed_out = self.failure.and_then(|failure| failure.logged_timeout);
+        let attested = self.own_failure.as_ref().and_then(|own| own.attested());
+        let hang = attested.filter(|calls| calls.fault == Fault::Hang);
+        let timed_out = hang.map(|calls| calls.seen.last);
         !self.is(Health::Down) && now.within(timed_out, STILL_FAILING)
     }
 
@@ -124,6 +163,10 @@ impl<'a> Facts<'a> {
             Health::Unknown => streak.length() >= SETTLE && !self.failed_within(SILENCE, now),
             Health::Down => false,
         })
+    }
+
+    pub fn is_back(&self, now: Now) -> bool {
+        self.answers(now) && !self.lacks_endpoints() && !self.calls_fail
     }
 
     /// It is down, and known to be in the way of others.
@@ -142,20 +185,39 @@ impl<'a> Facts<'a> {
         if !namespaces::is_shared(home) {
             return Some(BTreeSet::new());
         }
-        let workloads = world.makers_of(self.serving?.pods.as_ref()?)?;
+        let workloads = world.makers_of(self.serving?.pods.as_ref()?).found()?;
         let accounts = workloads.iter().map(|workload| workload.account.clone());
         (!workloads.is_empty()).then(|| accounts.gather())
     }
 
-    pub fn symptoms(&self, world: &World) -> Symptoms {
-        let is_down = self.is(Health::Down);
+    /// Its endpoints are in the API, and not in this node's maps. A probe that gets through proves that the
+    /// maps are not what routes it.
+    pub fn is_unrouted(&self, world: &World) -> bool {
         let route = world.route(self.serving.and_then(Backend::cluster_ip));
+        self.is(Health::Down) && !self.lacks_endpoints() && route == Some(Route::Backends(0))
+    }
+
+    fn find_symptoms(&self, situation: Situation) -> Symptoms {
+        let Situation {
+            policy, world, now, ..
+        } = situation;
+        let is_down = self.is(Health::Down);
+        let is_failing = is_down || self.lacks_endpoints() || self.calls_fail;
+        let serving = self.serving.filter(|_| is_failing);
+        let mut lacks = serving.map_or_else(Lacks::default, |one| Lacks::of_service(one, world));
+        if is_down && let Some(Probe::ExpiredCertificate(_) | Probe::NoCertificate(_)) = self.probe
+        {
+            lacks.certificate = State::Missing;
+        }
+        // The CNI fills a node's maps once that node has joined.
+        if self.is_unrouted(world) && world.node(&policy.node) == Some(NodeState::Unregistered) {
+            lacks.node = State::Missing;
+        }
         Symptoms {
-            lacks_endpoints: self.lacks_endpoints(),
-            // A probe that gets through proves that the maps are not what routes it.
-            is_unrouted: is_down && route == Some(Route::Backends(0)),
-            has_expired: is_down && matches!(self.probe, Some(Probe::ExpiredCertificate(_))),
+            is_failing,
+            lacks,
             is_stopped: self.stop.is_some(),
+            is_leaderless: world.leaders().each().any(|end| *end < now.unix),
         }
     }
 }
@@ -171,7 +233,6 @@ pub fn gather<'a>(
         world,
         now,
     } = situation;
-    let failures = latest_failures(world, memory, now);
     let hiding_since = world
         .webhooks()
         .filter(|placed| placed.config.id.kind == Kind::Mutating && placed.is_open())
@@ -180,9 +241,9 @@ pub fn gather<'a>(
         .filter(|_| !intent.is_by_hand());
     let mut all = Vec::new();
     for placed in world.webhooks() {
-        let target = &placed.webhook.target;
+        let target = placed.webhook.target();
         let id = placed.id();
-        let failure = failures.get(&target.address).copied();
+        let outage = memory.outages.of(&target.address);
         let backend = world.backend(&target.address);
         let stop = stop_phase(placed, stops, situation);
         // All are looked at briefly. One that is found down stays in view, however long the openings take.
@@ -192,7 +253,7 @@ pub fn gather<'a>(
             .is_some_and(|streak| streak.health == Health::Down);
         let may_be_hidden = placed.webhook.fails_closed()
             && (now.within(hiding_since, STILL_FAILING) || hiding_since.is_some() && was_down);
-        let is_pointed_at = failure.is_some()
+        let is_pointed_at = outage.is_some()
             || may_be_hidden
             || backend.is_some()
             || stop.is_some()
@@ -214,15 +275,20 @@ pub fn gather<'a>(
         // A person decides for themselves that it is stuck, so a command need not read the nodes.
         let is_observed = is_surveyed && (world.cluster.is_some() || intent.is_by_hand());
         let object = Object::Configuration(id.parent());
-        all.push(Facts {
+        let mut facts = Facts {
             track: memory.tracks.get(&id),
+            outage: outage.map(|outage| outage.status).unwrap_or_default(),
+            own_failure: outage.and_then(|outage| outage.against(&id)).cloned(),
+            failure: outage.and_then(|outage| outage.latest()).cloned(),
+            calls_fail: false,
+            symptoms: Symptoms::default(),
             id,
             placed,
-            failure,
             may_be_hidden,
             backend,
             serving,
-            pods: serving.and_then(|backend| world.pods_of(backend.pods.as_ref()?)),
+            pods: serving
+                .and_then(|backend| Some(&world.pods_of(backend.pods.as_ref()?).found()?[..])),
             guarded_since: home
                 .as_ref()
                 .and_then(|home| memory.guard.in_force_since(home)),
@@ -239,31 +305,14 @@ pub fn gather<'a>(
             setback: memory.attempts.setback(&object, Purpose::Open).cloned(),
             is_backing_off: memory.attempts.is_backing_off(&object, Purpose::Open, now),
             all_stopped_since: memory.all_stopped_since,
-        });
+        };
+        let failures = outage.into_iter().flat_map(|outage| outage.failures());
+        let mut proved = failures.filter_map(|failure| failure.proved.as_ref());
+        facts.calls_fail = proved.any(|calls| facts.is_current(calls, now));
+        facts.symptoms = facts.find_symptoms(situation);
+        all.push(facts);
     }
     all
-}
-
-/// The latest failed call that still nominates each backend.
-fn latest_failures<'a>(
-    world: &'a World,
-    memory: &Memory,
-    now: Now,
-) -> BTreeMap<&'a Address, &'a Failure> {
-    let mut latest: BTreeMap<&Address, &Failure> = BTreeMap::new();
-    for Placed { webhook, .. } in world.webhooks() {
-        let address = &webhook.target.address;
-        let Some(failure) = world.failures.get(&webhook.name) else {
-            continue;
-        };
-        let last = Some(failure.calls.last);
-        let known = latest.get(address).map(|known| known.calls.last);
-        if now.within(last, LOOKBACK) && last > memory.cleared.get(address).copied() && last > known
-        {
-            latest.insert(address, failure);
-        }
-    }
-    latest
 }
 
 fn stop_phase(placed: Placed, stops: &[StopStatus], situation: Situation) -> Option<StopPhase> {

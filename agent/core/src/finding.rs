@@ -1,20 +1,17 @@
 //! Each webhook's state, with all that is needed to put it into words.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use crate::{
-    blocking::{blockage::Blockage, writes::VitalWrite},
+    blocking::{grade::Blocked, lacks::Trouble},
     diagnose::Diagnosis,
     event::{Obstacle, Restraint},
     lifecycle::{Judged, Next},
-    model::{
-        Address, ConfigurationId, Failure, Fault, Namespace, Now, Probe, Undialable, WebhookId,
-    },
+    model::{Address, ConfigurationId, Failure, Fault, Namespace, Probe, Undialable, WebhookId},
     obstacle,
     phase::Opening,
     situation::Situation,
     streak::Health,
-    timing::{RECENT, SETTLE, STILL_FAILING},
     write::WriteError,
 };
 
@@ -36,19 +33,27 @@ pub struct Finding {
     /// For how long it has had that health.
     pub lasted: Duration,
     pub probe: Option<Probe>,
-    /// Calls are reported to fail, and not just because it was still down as it was closed.
+    /// The API server proves that calls to it fail, although the probe does not.
     pub calls_fail: bool,
-    pub blocks: Option<VitalWrite>,
-    /// What its backend lacks and it blocks. No hold applies then.
-    pub cycle: Option<Blockage>,
-    /// The latest failed call to it, or else to its backend.
-    pub failure: Option<Failure>,
-    /// What is wrong, as far as anything shows.
+    /// Someone says so, who may be a tenant.
+    pub is_reported: bool,
+    /// What it is due to be opened for, or else its best graded need.
+    pub blocked: Option<Blocked>,
+    pub trouble: Option<Trouble>,
+    /// What stands against this very webhook.
+    pub failure: Option<Rc<Failure>>,
+    /// What is wrong, by the API, the API server or the probe.
     pub fault: Option<Fault>,
     pub refusal: Option<WriteError>,
     pub is_protected_by_annotation: bool,
     pub suspect: Suspect,
     pub obstacle: Option<Obstacle>,
+}
+
+impl Finding {
+    pub fn deadlock(&self) -> Option<&Blocked> {
+        self.blocked.as_ref().filter(|one| one.grade.is_deadlock())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,23 +105,18 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
     } else {
         Suspect::Backend
     };
-    let closed = diagnosis
-        .track
-        .closed_by_us
-        .max(diagnosis.track.closed_by_other);
-    let own = world
-        .failures
-        .get(&diagnosis.id.name)
-        .filter(|_| diagnosis.failure.is_some());
-    let failure = own.or(diagnosis.failure);
-    let calls_fail = own.is_some_and(|own| is_current(own, diagnosis, now))
-        && !now.within(closed, STILL_FAILING);
-    // A tenant can forge an Event, and cause a timeout.
-    let is_proved = calls_fail
-        && own.is_some_and(|own| own.fault != Fault::Hang && now.within(own.attested, RECENT));
+    let own = diagnosis.own_failure.as_deref();
+    let is_current = |calls| diagnosis.is_current(calls, now);
+    let proved = own.and_then(|own| own.proved.as_ref());
+    let proved = proved.filter(|calls| is_current(calls));
+    let is_down = diagnosis.is(Health::Down);
+    let of_backend = diagnosis.failure.as_deref().and_then(Failure::attested);
+    let attested = own.and_then(Failure::attested).or(of_backend);
+    let reported = proved.or(attested.filter(|_| is_down));
+    let blocked = diagnosis.due.as_ref().or(diagnosis.blocked.first());
     Finding {
         id: diagnosis.id.clone(),
-        state: state(diagnosis, &next, is_proved),
+        state: state(diagnosis, &next, proved.is_some()),
         next,
         opening: diagnosis.opening().cloned(),
         carrier: diagnosis.placed.carrier().id.clone(),
@@ -127,14 +127,12 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
             .streak
             .map_or(Duration::ZERO, |streak| streak.length()),
         probe: diagnosis.probe.cloned(),
-        calls_fail,
-        blocks: diagnosis.blocks.clone(),
-        cycle: diagnosis.cycle.clone(),
-        failure: failure.cloned(),
-        fault: fault(
-            diagnosis,
-            failure.filter(|_| calls_fail || diagnosis.is(Health::Down)),
-        ),
+        calls_fail: proved.is_some(),
+        is_reported: own.and_then(Failure::latest).is_some_and(is_current),
+        blocked: blocked.filter(|_| is_down || diagnosis.calls_fail).cloned(),
+        trouble: diagnosis.symptoms.lacks.trouble,
+        failure: diagnosis.own_failure.clone(),
+        fault: fault(diagnosis, reported.map(|calls| calls.fault)),
         refusal,
         is_protected_by_annotation: diagnosis.placed.config.forbids_opening,
         suspect,
@@ -142,30 +140,17 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
     }
 }
 
-/// A failure that the probe would have met too is over once the probe passes.
-fn is_current(failure: &Failure, diagnosis: &Diagnosis, now: Now) -> bool {
-    let last = failure.calls.last;
-    if failure.fault.eludes_the_probe() {
-        return now.since(last) < RECENT;
-    }
-    let up = diagnosis
-        .streak
-        .filter(|streak| streak.health == Health::Up);
-    let is_mended = up.is_some_and(|up| now.since(last) + SETTLE > up.length());
-    now.since(last) < STILL_FAILING && !is_mended
-}
-
 /// The API's facts come first, then the server's own error, then the probe's.
-fn fault(diagnosis: &Diagnosis, failure: Option<&Failure>) -> Option<Fault> {
+fn fault(diagnosis: &Diagnosis, reported: Option<Fault>) -> Option<Fault> {
     let by_probe = match diagnosis.probe {
         Some(Probe::Undialable(Undialable::ServiceMissing)) => return Some(Fault::MissingService),
         Some(Probe::Undialable(_)) => return Some(Fault::MissingPort),
         _ if diagnosis.lacks_endpoints() => return Some(Fault::NoEndpoints),
+        Some(Probe::NoCertificate(_)) => Some(Fault::NotTls),
         Some(Probe::Hangs) => Some(Fault::Hang),
         Some(Probe::ExpiredCertificate(_)) => Some(Fault::Expired),
         _ => None,
     };
-    let reported = failure.map(|failure| failure.fault);
     let is_outdated = |fault: &Fault| {
         matches!(
             fault,

@@ -1,12 +1,7 @@
 //! The API, the network and DNS: what every pod may need, and when each came back.
 
-use std::collections::BTreeMap;
-
 use crate::{
-    blocking::{
-        needs::{Need, State},
-        network,
-    },
+    blocking::{lacks, needs::Need, network},
     model::{Now, Tick},
     situation::Situation,
     timing::SERVICES_DUE,
@@ -16,9 +11,23 @@ use crate::{
 pub const ORDER: [Need; 3] = [Need::Api, Need::Network, Need::Dns];
 
 #[derive(Debug, Default)]
-pub struct Foundations {
-    missing_since: BTreeMap<Need, Tick>,
-    restored: BTreeMap<Need, Now>,
+pub struct Foundations([Foundation; 3]);
+
+#[derive(Debug, Default)]
+struct Foundation {
+    missing_since: Option<Tick>,
+    /// When it was last seen to be there, in Unix seconds.
+    last_seen: Option<i64>,
+    last_gap: Option<Gap>,
+}
+
+/// A time in which one of them was missing.
+#[derive(Clone, Copy, Debug)]
+pub struct Gap {
+    pub need: Need,
+    /// It began later than this, in Unix seconds. `None` if it was missing from the first look.
+    pub after: Option<i64>,
+    pub end: Now,
 }
 
 impl Foundations {
@@ -27,37 +36,53 @@ impl Foundations {
             policy, world, now, ..
         } = situation;
         let Some(cluster) = world.cluster() else {
-            self.missing_since.clear();
+            self.0.iter_mut().for_each(|one| one.missing_since = None);
             return;
         };
-
         let cnis = network::under(policy, world);
-        let network = cnis.iter().map(|cni| State::of_workload(cni.daemon_set));
-        let states = [
-            State::of_service(Some(&cluster.api)),
-            network.max().unwrap_or(State::Met),
-            State::of_service(cluster.dns.as_ref()),
+        let dns = cluster.dns.as_ref();
+        let has_read_dns = dns
+            .and_then(|dns| dns.pods.as_ref())
+            .is_none_or(|pods| !world.pods_of(pods).is_unread());
+        let are_there = [
+            Some(cluster.is_api_published()),
+            (!cnis.is_empty()).then(|| !cnis.iter().any(|cni| cni.daemon_set.is_down())),
+            dns.filter(|_| has_read_dns)
+                .map(|dns| lacks::is_served(dns, world)),
         ];
-        for (need, state) in ORDER.into_iter().zip(states) {
-            if state == State::Missing {
-                self.missing_since.entry(need).or_insert(now.tick);
-            } else if self.missing_since.remove(&need).is_some() {
-                self.restored.insert(need, now);
+        for ((need, one), is_there) in ORDER.into_iter().zip(&mut self.0).zip(are_there) {
+            let was_missing = one.missing_since.is_some();
+            one.missing_since = now.true_since(is_there == Some(false), one.missing_since);
+            if is_there == Some(true) {
+                let after = one.last_seen.replace(now.unix);
+                let end = now;
+                one.last_gap = was_missing
+                    .then_some(Gap { need, after, end })
+                    .or(one.last_gap);
             }
         }
     }
 
+    fn among(&self, needs: &[Need]) -> impl Iterator<Item = (Need, &Foundation)> {
+        let all = ORDER.into_iter().zip(&self.0);
+        all.filter(move |(need, _)| needs.contains(need))
+    }
+
     /// Whether one of these is missing. Many backends do without DNS, so only the API is awaited for long.
     pub fn is_awaited(&self, needs: &[Need], now: Now) -> bool {
-        let progress = self.last_restored(needs).map(|at| at.tick);
-        needs.iter().any(|need| {
-            let since = self.missing_since.get(need).copied();
-            since.is_some() && (*need == Need::Api || now.within(since.max(progress), SERVICES_DUE))
+        let progress = self.last_restored(needs);
+        self.among(needs).any(|(need, one)| {
+            let since = one.missing_since;
+            since.is_some() && (need == Need::Api || now.within(since.max(progress), SERVICES_DUE))
         })
     }
 
-    pub fn last_restored(&self, needs: &[Need]) -> Option<Now> {
-        let times = needs.iter().filter_map(|need| self.restored.get(need));
-        times.max_by_key(|at| at.tick).copied()
+    /// The last gap of each, in order.
+    pub fn gaps(&self, needs: &[Need]) -> impl Iterator<Item = Gap> {
+        self.among(needs).filter_map(|(_, one)| one.last_gap)
+    }
+
+    pub fn last_restored(&self, needs: &[Need]) -> Option<Tick> {
+        self.gaps(needs).map(|gap| gap.end.tick).max()
     }
 }

@@ -88,8 +88,8 @@ pub(crate) fn is_watched(judged: &[Judged], memory: &Memory, situation: Situatio
     };
     world.guard().is_some_and(|guard| guard.exists())
         || memory.guard.is_unsettled()
-// A request that its sender gave up on may still create it.
-|| now.within(memory.guard.last_active, TAKEOVER)
+        // A request that its sender gave up on may still create it.
+        || now.within(memory.guard.last_active, TAKEOVER)
         || !now.within(read, RBAC_READ)
         || judged.iter().any(may_have_one)
 }

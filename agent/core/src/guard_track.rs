@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     event::{Author, Event},
-    model::{Guard, Namespace, Tick, World},
+    model::{Guard, Namespace, Source, Tick, World},
     situation::Situation,
 };
 
@@ -16,19 +16,29 @@ pub struct GuardTrack {
     pub last_read: Option<Tick>,
     /// When it was last seen to exist, or written by us.
     pub last_active: Option<Tick>,
-    /// Our last write, until a read shows what became of it.
-    written: Option<Tick>,
+    /// Our last write and whose any change then is, until a read shows what became of it.
+    written: Option<(Tick, Author)>,
 }
 
 impl GuardTrack {
     /// `None` unless it has been read since our last write.
     pub fn current<'a>(&self, world: &'a World) -> Option<&'a Guard> {
-        let read = world.guard.as_ref()?;
-        (Some(read.at) >= self.written).then_some(&read.value)
+        world.guard().filter(|_| self.is_fresh(world))
     }
 
-    pub fn note_write(&mut self, at: Tick) {
-        self.written = Some(at);
+    fn is_fresh(&self, world: &World) -> bool {
+        let written = self.written.map(|(at, _)| at);
+        let read = world.read_at(&Source::Guard);
+        read.is_some() && read >= written
+    }
+
+    pub fn note_write(&mut self, at: Tick, may_have_happened: bool) {
+        let by = if may_have_happened {
+            Author::Us
+        } else {
+            Author::Other
+        };
+        self.written = Some((at, by));
         self.last_active = Some(at);
     }
 
@@ -46,17 +56,17 @@ impl GuardTrack {
 
     pub fn observe(&mut self, situation: Situation, events: &mut Vec<Event>) {
         let Situation { world, now, .. } = situation;
-        let Some(guard) = self.current(world) else {
+        if !self.is_fresh(world) {
+            return;
+        }
+        self.last_read = world.read_at(&Source::Guard);
+        let by = self.written.take().map_or(Author::Other, |(_, by)| by);
+        let Some(guard) = world.guard() else {
             return;
         };
-        self.last_read = world.guard.as_ref().map(|read| read.at);
         if guard.exists() {
             self.last_active = self.last_read;
         }
-        let by = match self.written.take() {
-            Some(_) => Author::Us,
-            None => Author::Other,
-        };
         let owners = guard.owners();
         self.needed.retain(|owner, _| owners.contains_key(owner));
         self.in_force.retain(|owner, _| {
@@ -69,8 +79,7 @@ impl GuardTrack {
         });
         for owner in owners.into_keys() {
             let has_opening = world.webhooks().any(|placed| {
-                placed.is_open()
-                    && world.home_of(&placed.webhook.target.address).as_ref() == Some(&owner)
+                placed.is_open() && world.home_of(placed.webhook.address()).as_ref() == Some(&owner)
             });
             if has_opening || !self.needed.contains_key(&owner) {
                 self.needed.insert(owner.clone(), now.tick);

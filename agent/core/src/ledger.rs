@@ -11,7 +11,9 @@ use crate::{
     intent::Intent,
     lifecycle::{Judged, Next},
     memory::Memory,
-    model::{Address, Configuration, Ledger, Now, Outage, Stored, WebhookId, seconds_between},
+    model::{
+        Address, Configuration, Ledger, LedgerOutage, Now, Stored, WebhookId, seconds_between,
+    },
     phase::Opening,
     situation::Situation,
     stops::StopStatus,
@@ -60,7 +62,7 @@ pub(crate) fn write(
     }
 
     let is_as_wanted = match stored.map(|stored| &stored.contents) {
-        Some(Stored::Newer) => true,
+        Some(Stored::Newer | Stored::Damaged) => true,
         Some(_) => ledger == *present && !ledger.is_empty(),
         None => ledger.is_empty(),
     };
@@ -72,7 +74,7 @@ pub(crate) fn write(
 }
 
 fn has_ended(
-    outage: &Outage,
+    outage: &LedgerOutage,
     judged: &[Judged],
     well: &BTreeSet<&Address>,
     memory: &Memory,
@@ -150,7 +152,7 @@ fn enter(
         return;
     }
     adds.push(id.clone());
-    ledger.outages.push(Outage {
+    ledger.outages.push(LedgerOutage {
         webhook: id.clone(),
         holder: situation.policy.node.clone(),
         wide_since: opening.wide_since,
@@ -199,7 +201,7 @@ pub(crate) fn must_wait(write: &Write, memory: &Memory, situation: Situation) ->
     let world = situation.world;
     let setback = memory.attempts.setback(&Object::Ledger, Purpose::Upkeep);
     let is_unwritable = setback.is_some_and(|setback| setback.error != WriteError::Conflict)
-        || world.has_later_ledger();
+        || world.unreadable_ledger().is_some();
     let is_wide = |moved: &&Move| matches!(&moved.to, Goal::Open(opening) if opening.is_wide() && !opening.is_manual());
     let is_shown = |moved: &Move| {
         let outage = world.ledger().outage(&moved.webhook);

@@ -4,8 +4,9 @@
 //!
 //! [`step`] takes what has been observed and an intent, and returns a plan. Its stages are:
 //!
-//! 1. [`memory`] compares the cluster with what it last saw. Each difference is an event.
-//! 2. [`diagnose`] says of each webhook whether it is failing, blocking and stuck, by what its backend needs.
+//! 1. [`memory`] compares the cluster with what it last saw. Each difference is an event. It holds an
+//!    [`outage`] for each backend in trouble, with the evidence against its webhooks.
+//! 2. [`diagnose`] says of each webhook whether it is failing, which needs it blocks, and with what grade.
 //! 3. [`lifecycle`] gives each its next phase, and the reason.
 //! 4. [`reconcile`] turns the difference from the cluster into ordered writes. `guard` holds an opening
 //!    against its owner, and `restart` replaces pods that have crashed for want of what is back.
@@ -37,6 +38,7 @@ mod facts;
 pub mod finding;
 mod foundations;
 pub mod gather;
+mod grading;
 mod guard;
 mod guard_track;
 pub mod history;
@@ -46,6 +48,7 @@ pub mod lifecycle;
 pub mod memory;
 pub mod model;
 mod obstacle;
+pub mod outage;
 mod pause;
 pub mod phase;
 pub mod policy;

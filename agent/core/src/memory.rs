@@ -14,7 +14,8 @@ use crate::{
     gather::Gather,
     guard_track::GuardTrack,
     intent::Intent,
-    model::{Address, Configuration, Now, PodPhase, Tick},
+    model::{Configuration, Now, PodPhase, Tick},
+    outage::Outages,
     pause::PauseTrack,
     situation::Situation,
     stops::{StopPhase, StopStatus, Stops},
@@ -25,6 +26,7 @@ use crate::{
 
 #[derive(Debug)]
 pub struct Memory {
+    pub outages: Outages,
     pub(crate) attempts: Attempts,
     pub(crate) streaks: Streaks,
     pub(crate) tracks: Tracks,
@@ -33,8 +35,6 @@ pub struct Memory {
     pub(crate) pause: PauseTrack,
     pub(crate) deletions: Deletions,
     pub(crate) enforcement: Enforcement,
-    /// When each backend was last found well. Earlier failed calls no longer nominate it.
-    pub(crate) cleared: BTreeMap<Address, Tick>,
     /// Since when all the pods that a person is stopping or restarting have been gone.
     pub(crate) all_stopped_since: Option<Tick>,
     pub(crate) unproven_since: Option<Tick>,
@@ -42,8 +42,6 @@ pub struct Memory {
     /// Since when the ledger and each backup have had their present version.
     versions: BTreeMap<Version, Tick>,
     ledger: Option<Version>,
-    /// When we last tried to uncordon our node, until it is seen uncordoned.
-    uncordoning: Option<Tick>,
     is_newly_connected: bool,
 }
 
@@ -71,13 +69,12 @@ impl Memory {
             pause: PauseTrack::default(),
             deletions: Deletions::default(),
             enforcement: Enforcement::default(),
-            cleared: BTreeMap::new(),
+            outages: Outages::default(),
             all_stopped_since: None,
             unproven_since: None,
             stops: Stops::default(),
             versions: BTreeMap::new(),
             ledger: None,
-            uncordoning: None,
             is_newly_connected: true,
         }
     }
@@ -94,13 +91,12 @@ impl Memory {
         } = situation;
         let mut events = Vec::new();
         self.attempts.prune(now);
-        self.streaks = streak::extend(&self.streaks, world, now);
+        self.streaks = streak::extend(&self.streaks, world, &self.outages, now);
         let inherits = std::mem::take(&mut self.is_newly_connected);
-        self.tracks.observe(situation, inherits, &mut events);
+        self.tracks
+            .observe(situation, &self.streaks, inherits, &mut events);
         self.foundations.observe(situation);
         self.guard.observe(situation, &mut events);
-        self.deletions
-            .observe(intent.is_by_hand(), world, now, &mut events);
 
         let ledger = world.ledger.as_ref().map(|ledger| version(&ledger.object));
         let vaults = world.backups.iter().map(|backup| version(&backup.vault));
@@ -121,29 +117,11 @@ impl Memory {
         let all_stopped =
             !has_old_pods && stops.iter().all(|status| has_no_pods(status, situation));
         self.all_stopped_since = now.true_since(all_stopped, self.all_stopped_since);
-        events.extend(self.observe_uncordon(situation));
         News {
             events,
             stops,
             has_ledger_changed,
         }
-    }
-
-    fn observe_uncordon(&mut self, situation: Situation) -> Option<Event> {
-        let node = &situation.policy.node;
-        let cluster = situation.world.cluster.as_ref()?;
-        if cluster.at < self.uncordoning?
-            || cluster
-                .value
-                .nodes
-                .cordoned
-                .iter()
-                .any(|cordon| cordon.node == *node)
-        {
-            return None;
-        }
-        self.uncordoning = None;
-        Some(Event::Uncordoned { node: node.clone() })
     }
 
     /// When the ledger or a backup last changed.
@@ -153,12 +131,8 @@ impl Memory {
 
     pub fn begin(&mut self, write: &Write, now: Now) {
         self.attempts.begin(write.object(), now);
-        match write {
-            Write::Stop { deployment, .. } | Write::ScaleBack { deployment, .. } => {
-                self.stops.note_attempt(&deployment.id)
-            }
-            Write::Restart { pods, pod, .. } => self.deletions.begin(pods, pod, now),
-            _ => {}
+        if let Write::Stop { deployment, .. } | Write::ScaleBack { deployment, .. } = write {
+            self.stops.note_attempt(&deployment.id, true);
         }
     }
 
@@ -170,6 +144,10 @@ impl Memory {
         result: &Result<(), WriteError>,
         now: Now,
     ) -> Vec<Event> {
+        let is_retry = self
+            .attempts
+            .setback(&write.object(), write.purpose())
+            .is_some();
         self.attempts
             .finish(write.object(), write.purpose(), result, now);
         let may_have_happened = matches!(result, Ok(()) | Err(WriteError::Failed(_)));
@@ -191,11 +169,36 @@ impl Memory {
                     self.tracks.timers_mut(id).is_entered_by_us = true;
                 }
             }
-            Write::Stop { .. } | Write::Sign { .. } | Write::ScaleBack { .. } => {
-                self.stops.outdate(now.tick)
+            Write::Stop { deployment, .. }
+            | Write::Sign { deployment, .. }
+            | Write::ScaleBack { deployment, .. } => {
+                self.stops.outdate(now.tick);
+                if !may_have_happened && !is_retry {
+                    self.stops.note_attempt(&deployment.id, false);
+                }
             }
-            Write::Guard { .. } => self.guard.note_write(now.tick),
-            Write::Uncordon(_) if may_have_happened => self.uncordoning = Some(now.tick),
+            Write::Guard { .. } => self.guard.note_write(now.tick, may_have_happened),
+            Write::Restart {
+                pods,
+                pod,
+                replacement,
+            } => match result {
+                Ok(()) => {
+                    self.deletions.note(pods, pod, now);
+                    events.push(Event::PodDeleted {
+                        pod: pod.id.clone(),
+                        lacked: replacement.as_ref().map(|replacement| replacement.lacked),
+                    });
+                }
+                Err(error) if may_have_happened && !is_retry => {
+                    let (pod, error) = (pod.id.clone(), error.clone());
+                    events.push(Event::PodMayBeDeleted { pod, error });
+                }
+                Err(_) => {}
+            },
+            Write::Uncordon(cordon) if result.is_ok() => events.push(Event::Uncordoned {
+                node: cordon.node.clone(),
+            }),
             _ => {}
         }
         events

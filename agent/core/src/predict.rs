@@ -8,8 +8,8 @@ use crate::{
     intent::Intent,
     memory::Memory,
     model::{Now, World},
+    outage::Outages,
     policy::Policy,
-    recovery::Recovery,
     situation::Situation,
     step::step,
     streak::Health,
@@ -17,13 +17,13 @@ use crate::{
 };
 
 /// Steps twice on a virtual clock, far enough apart for every probe to have settled.
-pub fn predict(policy: &Policy, world: &mut World, now: Now) -> Vec<Finding> {
+pub fn predict(policy: &Policy, world: &mut World, outages: Outages, now: Now) -> Vec<Finding> {
     let policy = Policy {
         hold: Duration::ZERO,
         ..policy.clone()
     };
     let mut memory = Memory::new(Attempts::starting_full());
-    let mut recovery = Recovery::default();
+    memory.outages = outages;
     let mut findings = Vec::new();
     for tick in [now.tick, now.tick.plus(SETTLE)] {
         for probe in world.probes.values_mut() {
@@ -35,7 +35,7 @@ pub fn predict(policy: &Policy, world: &mut World, now: Now) -> Vec<Finding> {
             world,
             now: Now { tick, ..now },
         };
-        findings = step(situation, &mut memory, &mut recovery).findings;
+        findings = step(situation, &mut memory).findings;
     }
     findings
 }
@@ -59,9 +59,9 @@ impl Reopening {
             return None;
         }
         Some(match world.ledger().pause_at(now.unix) {
-            _ if finding.blocks.is_none() || finding.is_protected_by_annotation => Self::Never,
+            _ if finding.blocked.is_none() || finding.is_protected_by_annotation => Self::Never,
             Some(pause) => Self::AfterPause { until: pause.until },
-            None if was_automatic || finding.cycle.is_some() => Self::AtOnce,
+            None if finding.deadlock().is_some() => Self::AtOnce,
             None => Self::AfterHold,
         })
     }

@@ -52,6 +52,7 @@ pub enum Failure {
     /// It has no room for a match condition.
     Full(WebhookId),
     LaterRelease(Object),
+    DamagedLedger,
 }
 
 pub(crate) fn of(
@@ -62,6 +63,11 @@ pub(crate) fn of(
     situation: Situation,
 ) -> Result<Pending, Failure> {
     let mut pending = Pending::new();
+    // Only its reply says that a pod was deleted.
+    let deletions = attempts
+        .in_flight()
+        .filter(|one| matches!(one, Object::Pod(_)));
+    pending.extend(deletions.cloned().map(Awaited::Write));
     for write in wanted {
         let object = write.object();
         let setback = attempts.setback(&object, write.purpose());
@@ -87,10 +93,8 @@ pub(crate) fn of(
         )));
     }
     match situation.intent {
-        Intent::Pause(_) if situation.world.has_later_ledger() => {
-            return Err(Failure::LaterRelease(Object::Ledger));
-        }
-        Intent::Heal | Intent::Pause(_) => {}
+        Intent::Pause(_) => unreadable_ledger(situation.world).map_or(Ok(()), Err)?,
+        Intent::Heal => {}
         Intent::Open(open) => opening(&mut pending, judged, stops, open, situation)?,
         Intent::Close(close) => closing(&mut pending, judged, stops, close, situation)?,
     }
@@ -117,8 +121,8 @@ fn opening(
         world,
         now,
     } = situation;
-    if let Some(object) = later_release(stops, situation) {
-        return Err(Failure::LaterRelease(object));
+    if let Some(failure) = unreadable(stops, situation) {
+        return Err(failure);
     }
     for Judged { diagnosis, next } in judged.iter().filter(|one| intent.names(&one.diagnosis.id)) {
         if diagnosis.placed.config.forbids_opening {
@@ -171,7 +175,7 @@ fn opening(
         }
     }
     for pods in open.selection.old_pods(world) {
-        pending.insert(match world.pods_of(pods) {
+        pending.insert(match world.pods_of(pods).found() {
             Some(_) => Awaited::OldPodsToEnd(pods.clone()),
             None => Awaited::Read(Source::Pods(pods.clone())),
         });
@@ -222,13 +226,29 @@ fn closing(
         }
     }
     // All else is undone first.
-    match later_release(stops, situation) {
-        Some(object) if pending.is_empty() => Err(Failure::LaterRelease(object)),
+    match unreadable(stops, situation) {
+        Some(failure) if pending.is_empty() => Err(failure),
         _ => Ok(()),
     }
 }
 
-/// Something that the command would write, and that only a later release understands.
+/// Something that the command would write, and cannot read.
+fn unreadable(stops: &[StopStatus], situation: Situation) -> Option<Failure> {
+    let needs_ledger =
+        !stops.is_empty() || matches!(situation.intent, Intent::Close(close) if close.everything);
+    let ledger = || unreadable_ledger(situation.world).filter(|_| needs_ledger);
+    later_release(stops, situation)
+        .map(Failure::LaterRelease)
+        .or_else(ledger)
+}
+
+fn unreadable_ledger(world: &World) -> Option<Failure> {
+    Some(match world.unreadable_ledger()? {
+        Stored::Newer => Failure::LaterRelease(Object::Ledger),
+        _ => Failure::DamagedLedger,
+    })
+}
+
 fn later_release(stops: &[StopStatus], situation: Situation) -> Option<Object> {
     let Situation { intent, world, .. } = situation;
     for config in &world.configurations {
@@ -249,9 +269,7 @@ fn later_release(stops: &[StopStatus], situation: Situation) -> Option<Object> {
             return Some(Object::Deployment(deployment.id.clone()));
         }
     }
-    let needs_ledger =
-        !stops.is_empty() || matches!(intent, Intent::Close(close) if close.everything);
-    (needs_ledger && world.has_later_ledger()).then_some(Object::Ledger)
+    None
 }
 
 /// The node whose agent has signed any part of this opening.

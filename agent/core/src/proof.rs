@@ -35,7 +35,11 @@ pub fn mark_of<'a>(stop: &Stop, deployment: &'a Deployment) -> Option<&'a Mark> 
 /// The ledger's stops, and those that belong in it.
 pub fn proven_stops(policy: &Policy, world: &World) -> Vec<Stop> {
     let mut stops = world.ledger().stops.clone();
-    for deployment in world.deployments.values().flat_map(|read| &read.value) {
+    for deployment in world
+        .deployments
+        .values()
+        .flat_map(|read| read.value.as_ref().each())
+    {
         if stops.iter().any(|stop| mark_of(stop, deployment).is_some()) {
             continue;
         }
@@ -62,7 +66,7 @@ fn is_vouched_for(deployment: &Deployment, policy: &Policy, world: &World) -> bo
 /// The namespace in which a person's opening can vouch for a stop, and its end time.
 pub fn manual_opening(placed: Placed, policy: &Policy) -> Option<(Namespace, i64)> {
     let until = Phase::of(placed).opening().and_then(Opening::until)?;
-    let namespace = placed.webhook.target.address.namespace()?;
+    let namespace = placed.webhook.address().namespace()?;
     let is_shared = namespace.is_default() && !policy.recovery_namespaces.contains(&namespace);
     (!is_shared).then_some((namespace, until))
 }

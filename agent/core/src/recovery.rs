@@ -1,113 +1,106 @@
-//! From the first opening to "recovered": when to wake controllers, and when to say that it is over.
+//! Moves each outage on: when to wake controllers, what it waits for, and when to say that it is over.
 //!
 //! While an opening of ours has not helped yet, its backend's controllers are nudged at doubling
-//! intervals. Everything else is swept when the backends answer, and again after closing. It has recovered
-//! when the API and DNS Services have backends too.
+//! intervals. Everything else is swept when the backend answers, and again at the end. An outage that
+//! nothing was opened for is only watched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    attempts::{Attempts, Backoff},
-    blocking::{blockage, namespaces, needs::State},
+    attempts::Backoff,
+    blocking::{blockage, grade::Grade, lacks, needs::Need},
     diagnose::Diagnosis,
     event::{Condition, Event, Recovered, Service},
-    gather::Gather,
     intent::Intent,
     lifecycle::{Judged, Next},
-    model::{Address, CoreService, Namespace, Route, Tick, World},
+    memory::Memory,
+    model::{Address, Backend, Namespace, Route, World},
+    outage::{Outage, Phase, Requeues},
     phase::Opening,
     situation::Situation,
     stops::StopPhase,
     streak::Health,
-    timing::{GIVE_UP, NUDGE, PROBE_INTERVAL, SERVICES_DUE, SETTLE},
+    timing::{GIVE_UP, NUDGE, PROBE_INTERVAL, RECENT, SERVICES_DUE, SETTLE},
 };
 
-/// The nudges of the first half minute go to every backend.
-const WHOLE_ROUNDS: u32 = 7;
-/// Later ones seldom help, and go to this many, in turn.
-const MOST_IN_A_ROUND: usize = 10;
+/// After the first half minute, only a backend that is seen to lack something is nudged.
+const EAGER_NUDGES: u32 = 7;
 
-/// `blind` means that the webhook also blocked the writes that would show what is stuck.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Nudge {
-    /// These backends' Services first, then everything in the recovery namespaces.
-    Recovery {
-        backends: BTreeSet<Address>,
-        namespaces: BTreeSet<Namespace>,
-        blind: bool,
-    },
+/// Whom to wake. `is_blind` means that a webhook also blocked the writes that would show what is stuck.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Nudges {
+    /// Their Services go first.
+    pub backends: BTreeSet<Address>,
+    /// Then everything in these.
+    pub namespaces: BTreeSet<Namespace>,
     /// Whatever is still stuck, in any namespace.
-    Sweep { blind: bool },
-}
-
-#[derive(Debug, Default)]
-pub struct Recovery(Option<Underway>);
-
-#[derive(Debug, Default)]
-struct Underway {
-    began: Tick,
-    backends: BTreeSet<Address>,
-    blind: bool,
-    /// When one of its openings last came to let more through.
-    eased: Option<Tick>,
-    nudges: Backoff,
-    next_nudge: Tick,
-    closed: Option<Tick>,
-    is_swept: bool,
-    /// How many needs were missing at the last sweep before closing.
-    swept_with: Option<usize>,
+    pub sweep: bool,
+    pub is_blind: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Advance {
-    pub nudge: Option<Nudge>,
-    pub event: Option<Event>,
-    pub condition: Option<Condition>,
+    pub nudges: Nudges,
+    pub events: Vec<Event>,
+    pub conditions: Vec<Condition>,
 }
 
-impl Recovery {
-    pub(crate) fn is_underway(&self) -> bool {
-        self.0.is_some()
+/// The webhooks of one backend.
+struct Webhooks<'a> {
+    backend: &'a Address,
+    all: Vec<&'a Diagnosis<'a>>,
+    /// Those whose openings this process answers for.
+    ours: Vec<&'a Diagnosis<'a>>,
+}
+
+impl<'a> Webhooks<'a> {
+    fn of(backend: &'a Address) -> Self {
+        Self {
+            backend,
+            all: Vec::new(),
+            ours: Vec::new(),
+        }
     }
 
-    pub(crate) fn involves(&self, backend: &Address) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|underway| underway.backends.contains(backend))
+    fn any(&self, test: impl Fn(&Diagnosis) -> bool) -> bool {
+        self.all.iter().any(|one| test(one))
     }
 
-    pub(crate) fn advance(
-        &mut self,
-        judged: &[Judged],
-        lapses: &[Condition],
-        attempts: &Attempts,
-        situation: Situation,
-    ) -> Advance {
-        let now = situation.now;
-        let ours: Vec<&Diagnosis> = judged
-            .iter()
-            .filter(|one| is_ours_to_help(one, situation))
-            .map(|one| &one.diagnosis)
-            .collect();
-        if !ours.is_empty() {
-            let underway = self.0.get_or_insert_with(|| Underway {
-                began: now.tick,
-                ..Underway::default()
-            });
-            return Advance {
-                nudge: underway.help(&ours, attempts, situation),
-                ..Advance::default()
-            };
-        }
-        let Some(underway) = self.0.as_mut().filter(|_| !situation.intent.is_by_hand()) else {
-            return Advance::default();
-        };
-        let advance = underway.finish(judged, lapses, situation);
-        if advance.event.is_some() || now.has_lasted(underway.closed, GIVE_UP) {
-            self.0 = None;
-        }
-        advance
+    fn all(&self, test: impl Fn(&Diagnosis) -> bool) -> bool {
+        self.all.iter().all(|one| test(one))
     }
+
+    fn unmet(&self) -> BTreeSet<Need> {
+        let mut unmet = BTreeSet::new();
+        unmet.extend(self.all.iter().flat_map(|one| &one.unmet));
+        unmet
+    }
+}
+
+pub(crate) fn advance(judged: &[Judged], memory: &mut Memory, situation: Situation) -> Advance {
+    let now = situation.now;
+    let mut by_backend: BTreeMap<&Address, Webhooks> = BTreeMap::new();
+    for one in judged {
+        let (diagnosis, backend) = (&one.diagnosis, one.diagnosis.address());
+        let webhooks = by_backend.entry(backend).or_insert(Webhooks::of(backend));
+        webhooks.all.push(diagnosis);
+        let is_ours = is_ours_to_help(one, situation);
+        webhooks.ours.extend(is_ours.then_some(diagnosis));
+        if is_ours || diagnosis.is_down_and_nominated() {
+            memory.outages.begin(backend);
+        }
+    }
+    let mut advance = Advance::default();
+    let has_earned = memory.attempts.has_earned(now);
+    let enforcement = &memory.enforcement;
+    memory.outages.0.retain(|backend, outage| {
+        let none = Webhooks::of(backend);
+        let webhooks = by_backend.get(backend).unwrap_or(&none);
+        enter_phase(outage, webhooks, situation);
+        let lapses = enforcement.lapses_of(backend, situation.world);
+        advance.follow(outage, webhooks, &lapses, has_earned, situation)
+    });
+    advance
 }
 
 fn is_ours_to_help(one: &Judged, situation: Situation) -> bool {
@@ -134,170 +127,220 @@ fn is_ours_to_help(one: &Judged, situation: Situation) -> bool {
     }
 }
 
-impl Underway {
-    fn help(
+fn enter_phase(outage: &mut Outage, webhooks: &Webhooks, situation: Situation) {
+    let (status, now) = (&mut outage.status, situation.now.tick);
+    let next = match status.phase {
+        _ if !webhooks.ours.is_empty() => Phase::Open,
+        Phase::Open => Phase::Closed(now),
+        Phase::Suspected if webhooks.any(|one| one.is_down_and_nominated()) => Phase::Down,
+        same => same,
+    };
+    if status.phase == Phase::Suspected {
+        status.since = now;
+    }
+    status.phase = next;
+    if webhooks.any(|one| one.is(Health::Down)) {
+        status.last_down = Some(now);
+    }
+    status.was_deadlocked |= webhooks.any(|one| one.deadlock().is_some());
+}
+
+impl Advance {
+    /// Returns whether the outage goes on.
+    fn follow(
         &mut self,
-        ours: &[&Diagnosis],
-        attempts: &Attempts,
+        outage: &mut Outage,
+        webhooks: &Webhooks,
+        lapses: &[Condition],
+        has_earned: bool,
         situation: Situation,
-    ) -> Option<Nudge> {
+    ) -> bool {
+        let now = situation.now;
+        let has_evidence = outage.latest().is_some();
+        match outage.status.phase {
+            Phase::Open => {
+                // Nudges are writes too, so a process that has opened nothing waits until it has earned one.
+                if has_earned || webhooks.any(|one| one.track.opened_by_us.is_some()) {
+                    self.help(&mut outage.requeues, webhooks, situation);
+                }
+                self.conditions.extend(waiting(webhooks, situation));
+                true
+            }
+            _ if situation.intent.is_by_hand() => true,
+            Phase::Well | Phase::Suspected => has_evidence && !is_cleared(webhooks, situation),
+            Phase::Down if is_back(webhooks, situation) => {
+                self.recover(outage, webhooks, lapses, situation);
+                false
+            }
+            Phase::Down => {
+                !webhooks.all.is_empty() && has_evidence
+                    || webhooks.any(|one| one.is_open() || one.is_nominated())
+            }
+            Phase::Closed(at) => {
+                let is_followed = now.since(at) < GIVE_UP
+                    || has_evidence && webhooks.any(|one| one.is(Health::Down));
+                let is_overdue = now.since(at) >= SERVICES_DUE;
+                !self.finish(outage, webhooks, lapses, is_overdue, situation) && is_followed
+            }
+        }
+    }
+
+    fn help(&mut self, requeues: &mut Requeues, webhooks: &Webhooks, situation: Situation) {
         let Situation { world, now, .. } = situation;
-        let backends: BTreeSet<Address> = ours.iter().map(|one| one.address().clone()).gather();
-        self.backends.extend(backends.iter().cloned());
-        self.blind |= ours
-            .iter()
-            .any(|one| blockage::hides_trouble(one.placed.webhook));
-        self.closed = None;
-        self.is_swept = false;
-        let eased = ours.iter().filter_map(|one| one.track.eased).max();
-        if eased > self.eased {
-            self.eased = eased;
-            self.nudges = Backoff::default();
-            self.next_nudge = now.tick;
+        let ours = || webhooks.ours.iter();
+        requeues.is_blind |= ours().any(|one| blockage::hides_trouble(one.placed.webhook));
+        requeues.is_swept = false;
+        let eased = ours().filter_map(|one| one.track.eased).max();
+        if eased > requeues.eased {
+            requeues.eased = eased;
+            requeues.backoff = Backoff::default();
+            requeues.next = now.tick;
         }
-
-        // Nudges are writes too, so a life that has opened nothing waits until it has earned one.
-        let may_write =
-            attempts.has_earned(now) || ours.iter().any(|one| one.track.opened_by_us.is_some());
-        if may_write && self.nudges.tries() > 0 && self.is_due_an_early_sweep(ours, situation) {
-            // A newer nudge would cut it short.
-            self.next_nudge = self.next_nudge.max(now.tick.plus(SETTLE));
-            return Some(Nudge::Sweep { blind: false });
+        let tries = requeues.backoff.tries();
+        if tries > 0 {
+            self.sweep_early(requeues, webhooks, situation);
         }
-        let dns = world.cluster().and_then(|cluster| cluster.dns.as_ref());
-        let is_stuck = State::of_service(dns) == State::Missing
-            || ours
-                .iter()
-                .any(|one| !one.is(Health::Up) || !one.unmet.is_empty());
-        let is_due = self.nudges.tries() == 0 || is_stuck && now.tick >= self.next_nudge;
-        if !may_write || !is_due {
-            return None;
+        let is_waiting = ours().any(|one| !one.is(Health::Up) || !one.unmet.is_empty());
+        let lacks_something = ours().any(|one| one.grade() > Some(Grade::ControlPlane));
+        let is_due = now.tick >= requeues.next && (tries < EAGER_NUDGES || lacks_something);
+        if tries > 0 && !(is_waiting && is_due) {
+            return;
         }
-        self.next_nudge = now.tick.plus(self.nudges.advance(NUDGE));
-        let mut exemptions: Vec<_> = ours.iter().map(|one| &one.needed.exemption).collect();
+        requeues.next = now.tick.plus(requeues.backoff.advance(NUDGE));
+        let nudges = &mut self.nudges;
+        nudges.backends.insert(world.service_of(webhooks.backend));
+        let mut exemptions: Vec<_> = ours().map(|one| &one.needed.exemption).collect();
         exemptions.dedup();
-        let mut namespaces: BTreeSet<_> = exemptions.iter().flat_map(|one| one.reached()).gather();
-        let all: BTreeSet<_> = backends.iter().map(|one| world.service_of(one)).gather();
-        let backends = self.whose_turn(&all);
-        let homes = |backends: &BTreeSet<Address>| -> BTreeSet<Namespace> {
-            backends.iter().filter_map(Address::namespace).gather()
-        };
-        let passed_over = &homes(&all) - &homes(&backends);
-        namespaces.retain(|one| !passed_over.contains(one) || namespaces::is_shared(one));
-        Some(Nudge::Recovery {
-            backends,
-            namespaces,
-            blind: self.blind,
-        })
+        let reached = exemptions.iter().flat_map(|one| one.reached());
+        nudges.namespaces.extend(reached);
+        nudges.is_blind |= requeues.is_blind;
     }
 
-    fn whose_turn(&self, backends: &BTreeSet<Address>) -> BTreeSet<Address> {
-        let Some(round) = self.nudges.tries().checked_sub(WHOLE_ROUNDS + 1) else {
-            return backends.clone();
-        };
-        let first = (round as usize * MOST_IN_A_ROUND) % backends.len().max(1);
-        let in_turn = backends.iter().cycle().skip(first);
-        in_turn.take(MOST_IN_A_ROUND).cloned().gather()
-    }
-
-    /// Everyone else need not wait for the closing: their writes pass as soon as the backends answer. One
-    /// that passes the probe may answer only once a missing need is met, so each such step earns another.
-    fn is_due_an_early_sweep(&mut self, ours: &[&Diagnosis], situation: Situation) -> bool {
-        let all_answer = ours
-            .iter()
-            .all(|one| one.is(Health::Up) && !one.lacks_endpoints());
+    /// Everyone else need not wait for the end: their writes pass as soon as the backend answers. One that
+    /// passes the probe may answer only once a need is met, so each such step earns another sweep.
+    fn sweep_early(&mut self, requeues: &mut Requeues, webhooks: &Webhooks, situation: Situation) {
+        let is_up = webhooks.any(|one| one.is(Health::Up) && !one.lacks_endpoints());
         // It would wake tenants' pods past the webhook.
-        let is_wide = ours
-            .iter()
-            .any(|one| one.opening().is_some_and(Opening::is_wide));
-        let missing: BTreeSet<&(_, _)> = ours
-            .iter()
-            .flat_map(|one| &one.unmet)
-            .filter(|(_, state)| *state == State::Missing)
-            .gather();
-        let is_progress = self.swept_with.is_none_or(|before| missing.len() < before);
-        if situation.intent.is_by_hand() || !all_answer || is_wide || !is_progress {
+        let is_wide = webhooks.any(|one| one.opening().is_some_and(Opening::is_wide));
+        let unmet = webhooks.unmet().len();
+        let is_progress = requeues.swept_with.is_none_or(|before| unmet < before);
+        if is_up && !is_wide && is_progress && !situation.intent.is_by_hand() {
+            requeues.swept_with = Some(unmet);
+            self.nudges.sweep = true;
+        }
+    }
+
+    /// For an outage whose openings have ended. Returns whether it has recovered.
+    fn finish(
+        &mut self,
+        outage: &mut Outage,
+        webhooks: &Webhooks,
+        lapses: &[Condition],
+        is_overdue: bool,
+        situation: Situation,
+    ) -> bool {
+        let world = situation.world;
+        // Its owner is about to fill it again, and a sweep before then would wake tenants' pods past it.
+        let is_emptied = |lapse: &Condition| matches!(lapse, Condition::Unenforced { is_deleted, .. } if !is_deleted);
+        if lapses.iter().any(is_emptied) && !is_overdue {
             return false;
         }
-        self.swept_with = Some(missing.len());
+        let requeues = &mut outage.requeues;
+        self.sweep_early(requeues, webhooks, situation);
+        let is_back = is_back(webhooks, situation);
+        if is_back || webhooks.all.is_empty() {
+            self.nudges.sweep |= !requeues.is_swept;
+            self.nudges.is_blind |= !requeues.is_swept && requeues.is_blind;
+        }
+        requeues.is_swept = is_back || webhooks.all.is_empty();
+        let Some((api, dns)) = core_services(world).filter(|_| is_back) else {
+            self.conditions.extend(waiting(webhooks, situation));
+            return false;
+        };
+        if api == 0 || dns == Some(0) {
+            let service = if api == 0 { Service::Api } else { Service::Dns };
+            self.conditions
+                .extend(is_overdue.then_some(Condition::NotRecovered(service)));
+            return false;
+        }
+        if webhooks.any(|one| one.guarded_since.is_some()) && !is_overdue {
+            return false;
+        }
+        self.recover(outage, webhooks, lapses, situation);
         true
     }
 
-    fn finish(&mut self, judged: &[Judged], lapses: &[Condition], situation: Situation) -> Advance {
+    fn recover(
+        &mut self,
+        outage: &Outage,
+        webhooks: &Webhooks,
+        lapses: &[Condition],
+        situation: Situation,
+    ) {
         let Situation { world, now, .. } = situation;
-        let mut advance = Advance::default();
-        self.closed.get_or_insert(now.tick);
-        // Its owner is about to fill it again, and a sweep before then would wake tenants' pods past it.
-        let is_emptied = |lapse: &Condition| {
-            matches!(
-                lapse,
-                Condition::Unenforced {
-                    is_deleted: false,
-                    ..
-                }
-            )
-        };
-        if lapses.iter().any(is_emptied) && !now.has_lasted(self.closed, SERVICES_DUE) {
-            return advance;
-        }
-        let is_back = |one: &Diagnosis| {
-            (!one.is_open() || one.is_open_by_hand())
-                && one.streak.is_some()
-                && !one.is(Health::Down)
-        };
-        let diagnoses = judged.iter().map(|one| &one.diagnosis);
-        if !diagnoses
-            .clone()
-            .filter(|one| self.backends.contains(one.address()))
-            .all(is_back)
-        {
-            return advance;
-        }
-        if !self.is_swept {
-            self.is_swept = true;
-            advance.nudge = Some(Nudge::Sweep { blind: self.blind });
-        }
-        let Some(cluster) = world.cluster() else {
-            return advance;
-        };
-        let api = serving(world, &cluster.api);
-        let dns = cluster.dns.as_ref().map(|dns| serving(world, dns));
-        if api > 0 && dns != Some(0) {
-            let still_open = diagnoses.filter(|one| one.is_open()).count();
-            advance.event = Some(Event::Recovered(Recovered {
-                took: now.since(self.began),
-                api,
-                dns,
-                backends: self.endpoints(world),
-                still_open,
-                unenforced: lapses.len(),
-            }));
-        } else if now.has_lasted(self.closed, SERVICES_DUE) {
-            advance.condition = Some(Condition::NotRecovered(if api == 0 {
-                Service::Api
-            } else {
-                Service::Dns
-            }));
-        }
-        advance
-    }
-
-    fn endpoints(&self, world: &World) -> Vec<(Address, usize)> {
-        let count = |address: &Address| {
-            Some((
-                world.service_of(address),
-                world.serving(address)?.ready.len(),
-            ))
-        };
-        self.backends.iter().filter_map(count).collect()
+        let serving = world.serving(webhooks.backend);
+        self.events.push(Event::Recovered(Recovered {
+            backend: webhooks.backend.clone(),
+            took: now.since(outage.status.since),
+            core_services: core_services(world).filter(|_| outage.status.was_opened()),
+            endpoints: serving.map_or(0, |backend| backend.ready.len()),
+            still_open: world.webhooks().filter(|one| one.is_open()).count(),
+            unenforced: lapses.len(),
+        }));
     }
 }
 
+/// It has endpoints and answers, and no agent holds a webhook of it open.
+fn is_back(webhooks: &Webhooks, situation: Situation) -> bool {
+    let is_back =
+        |one: &Diagnosis| (!one.is_open() || one.is_open_by_hand()) && one.is_back(situation.now);
+    !webhooks.all.is_empty() && webhooks.all(is_back)
+}
+
+/// No probe has agreed with the reports. Those that it could not have met are followed for longer, since a
+/// caller may be slow to try again.
+fn is_cleared(webhooks: &Webhooks, situation: Situation) -> bool {
+    let now = situation.now;
+    webhooks.all(|one| {
+        let failure = one.own_failure.as_ref();
+        let attested = failure.and_then(|failure| failure.attested());
+        let may_go_on = attested.is_some_and(|calls| {
+            calls.fault.eludes_the_probe() && now.since(calls.seen.last) < RECENT
+        });
+        let last = failure.and_then(|failure| failure.last_report());
+        one.answers(now) && !now.within(last, SETTLE) && !may_go_on
+    })
+}
+
+/// Once an opening has had a moment to work.
+fn waiting(webhooks: &Webhooks, situation: Situation) -> Option<Condition> {
+    let eased = webhooks.all.iter().filter_map(|one| one.track.eased).max();
+    let is_elsewhere = |need: &Need| matches!(need, Need::Network | Need::Api | Need::Dns);
+    let unmet = webhooks.unmet();
+    let need = unmet.get(&Need::Api).copied();
+    let need = need.or(unmet.into_iter().find(is_elsewhere));
+    let is_waiting = need.is_some() || webhooks.any(|one| one.is(Health::Down));
+    (is_waiting && situation.now.has_lasted(eased, SETTLE)).then(|| Condition::Waiting {
+        backend: webhooks.backend.clone(),
+        need,
+    })
+}
+
+/// How many backends the API and DNS have. There may be no DNS.
+fn core_services(world: &World) -> Option<(usize, Option<usize>)> {
+    let cluster = world.cluster()?;
+    let api = routed(&cluster.api, cluster.is_api_published(), world);
+    let dns = cluster.dns.as_ref();
+    let dns = dns.map(|dns| routed(dns, lacks::is_served(dns, world), world));
+    Some((api, dns))
+}
+
 /// The backends of a Service that both the API and, where there are any, the BPF maps agree on.
-fn serving(world: &World, service: &CoreService) -> usize {
-    match world.route(service.address) {
-        Some(Route::Backends(count)) => service.ready.min(count.into()),
+fn routed(service: &Backend, is_up_to_date: bool, world: &World) -> usize {
+    match world.route(service.cluster_ip()) {
+        _ if !is_up_to_date => 0,
+        Some(Route::Backends(count)) => service.ready.len().min(count.into()),
         Some(Route::NotProgrammed) => 0,
-        Some(Route::Proxied) | None => service.ready,
+        Some(Route::Proxied) | None => service.ready.len(),
     }
 }

@@ -1,31 +1,24 @@
 //! Pods to delete, so that their controllers replace them at once.
 //!
 //! The kubelet waits up to five minutes before it starts a crashed container again. So the agent replaces
-//! a pod of the backend, the CNI or DNS that has been in CrashLoopBackOff since before its last need was
-//! met. It does that once in an outage, never to a ready pod, and only if the replacement will be admitted.
-//! `bounce` replaces the pods that a person has confirmed.
+//! a pod of the backend, the CNI or DNS if something that it lacked has come back since it last started. It
+//! does that only in a deadlock that it has opened, once in that outage, and never to a ready pod. The write
+//! itself first tries the replacement in a dry run. `bounce` replaces the pods that a person has confirmed.
 
 use std::collections::BTreeSet;
 
 use crate::{
-    blocking::{
-        blockage,
-        needs::{Need, Requirement, State},
-        network,
-        writes::{self, Scope},
-    },
+    blocking::{grade::Grade, lacks::State, needs::Need, network},
     causes,
     diagnose::Diagnosis,
     foundations::ORDER,
     intent::Intent,
     lifecycle::{Judged, Next},
     memory::Memory,
-    model::{Namespace, Placed, Pod, PodSet, Source, Workload, WorkloadKind, seconds_between},
-    phase::Opening,
+    model::{Pod, PodSet, Source, Tick, WorkloadKind, seconds_between},
     situation::Situation,
-    streak::Health,
     timing::{PROBE_INTERVAL, SETTLE},
-    write::{Object, Purpose, Write},
+    write::{Replacement, Write},
 };
 
 /// A CNI has a pod on every node.
@@ -41,17 +34,14 @@ pub(crate) struct Restarts {
 #[derive(PartialEq)]
 struct Group {
     pods: PodSet,
+    /// When their outage began.
+    since: Tick,
     foundations: &'static [Need],
-    /// When a webhook that blocked one of its needs was opened.
+    /// When a webhook that was seen to refuse their own writes was opened.
     unblocked: Option<i64>,
 }
 
-pub(crate) fn plan(
-    judged: &[Judged],
-    is_recovering: bool,
-    memory: &Memory,
-    situation: Situation,
-) -> Restarts {
+pub(crate) fn plan(judged: &[Judged], memory: &Memory, situation: Situation) -> Restarts {
     let Situation {
         policy,
         intent,
@@ -59,21 +49,29 @@ pub(crate) fn plan(
         ..
     } = situation;
     let mut restarts = Restarts::default();
-    let awaited = memory.deletions.awaited().cloned();
-    restarts.sources.extend(awaited.map(Source::Pods));
     match intent {
         Intent::Open(open) => {
             for (pods, chosen) in &open.selection.pods {
                 restarts.sources.insert(Source::Pods(pods.clone()));
-                let all = world.pods_of(pods).into_iter().flatten();
+                let all = world.pods_of(pods).each();
                 for pod in all.filter(|pod| chosen.contains(&pod.uid)) {
-                    restarts.delete(pods, pod, memory, situation);
+                    restarts.delete(pods, pod, None, memory);
                 }
             }
         }
-        Intent::Heal if is_recovering && policy.restarts && policy.may_open() => {
+        Intent::Heal if policy.restarts && policy.may_open() => {
             for group in groups(judged, situation) {
-                restarts.replace_crashed(&group, judged, memory, situation);
+                restarts.sources.insert(Source::Pods(group.pods.clone()));
+                let all = world.pods_of(&group.pods).each();
+                for pod in all.filter(|pod| pod.is_backing_off && !pod.is_ready) {
+                    let workloads = causes::workloads_in(&pod.id.namespace);
+                    restarts.sources.extend(workloads);
+                    if let Some(replacement) = replacement(pod, &group, memory, situation)
+                        && restarts.writes.len() < MOST_AT_ONCE
+                    {
+                        restarts.delete(&group.pods, pod, Some(replacement), memory);
+                    }
+                }
             }
         }
         Intent::Heal | Intent::Close(_) | Intent::Pause(_) => {}
@@ -85,45 +83,47 @@ fn groups(judged: &[Judged], situation: Situation) -> Vec<Group> {
     let Situation {
         policy, world, now, ..
     } = situation;
-    // One that its owner reverts at once would refuse the replacement.
-    let held: Vec<&Diagnosis> = judged
-        .iter()
+    let was_deadlocked = |one: &&Judged| {
+        let outage = one.diagnosis.outage;
+        outage.was_deadlocked && outage.was_opened()
+    };
+    let outages = judged.iter().filter(was_deadlocked);
+    let Some(since) = outages.clone().map(|one| one.diagnosis.outage.since).max() else {
+        return Vec::new();
+    };
+    // One that its owner reverts at once would refuse the replacement after all.
+    let held: Vec<&Diagnosis> = outages
         .filter(|one| matches!(one.next, Next::Hold(_)))
         .map(|one| &one.diagnosis)
         .filter(|one| now.since(one.track.opened) >= PROBE_INTERVAL && one.stop.is_none())
         .collect();
-    let opened = |one: &Diagnosis| one.opening()?.since;
-    let unblocked = |need| {
-        let blocking = held.iter().filter(|one| one.needs.contains(&need));
-        blocking.filter_map(|one| opened(one)).max()
-    };
     let mut groups = Vec::new();
 
     for cni in network::under(policy, world) {
-        if State::of_workload(cni.daemon_set) != State::Met {
+        if cni.daemon_set.is_short() {
+            let opened = held.iter().map(|one| unblocked(one, Need::Network));
             groups.push(Group {
-                pods: PodSet {
-                    namespace: cni.namespace,
-                    selector: cni.daemon_set.pod_labels.clone(),
-                },
+                pods: cni.pods(),
+                since,
                 foundations: &[Need::Api],
-                unblocked: unblocked(Need::Network),
+                unblocked: opened.max().flatten(),
             });
         }
     }
     let dns = world.cluster().and_then(|cluster| cluster.dns.as_ref());
     groups.extend(dns.and_then(|dns| dns.pods.clone()).map(|pods| Group {
         pods,
+        since,
         foundations: &[Need::Api, Need::Network],
-        unblocked: unblocked(Need::Dns),
+        unblocked: None,
     }));
     for one in held.iter().filter(|one| one.home.is_some()) {
         let pods = one.serving.and_then(|backend| backend.pods.clone());
-        let blocks_it = one.needs.iter().any(|need| *need != Need::System);
         groups.extend(pods.map(|pods| Group {
             pods,
+            since: one.outage.since,
             foundations: &ORDER,
-            unblocked: opened(one).filter(|_| blocks_it),
+            unblocked: unblocked(one, Need::StartUp),
         }));
     }
     // The webhooks of one backend stand together.
@@ -131,103 +131,77 @@ fn groups(judged: &[Judged], situation: Situation) -> Vec<Group> {
     groups
 }
 
-impl Restarts {
-    fn replace_crashed(
-        &mut self,
-        group: &Group,
-        judged: &[Judged],
-        memory: &Memory,
-        situation: Situation,
-    ) {
-        let Situation { world, now, .. } = situation;
-        self.sources.insert(Source::Pods(group.pods.clone()));
-        let all = world.pods_of(&group.pods).into_iter().flatten();
-        let crashed: Vec<&Pod> = all
-            .filter(|pod| pod.is_backing_off && !pod.is_ready)
-            .collect();
-        let restored = memory.foundations.last_restored(group.foundations);
-        let met = restored.map(|at| at.unix).max(group.unblocked);
-        let replaced = memory.deletions.first_in(&group.pods);
-        for pod in crashed {
-            self.sources.extend(causes::workloads_in(&pod.id.namespace));
-            let Some(controller) = world.controller_of(pod).filter(|one| one.wanted > 0) else {
-                continue;
-            };
-            let has_a_node = controller.kind == WorkloadKind::DaemonSet || !world.is_draining();
-            if self.would_admit(&pod.id.namespace, controller, judged, situation)
-                && has_a_node
-                && !memory.foundations.is_awaited(group.foundations, now)
-                && met.is_some_and(|met| has_only_failed_before(pod, met))
-                && replaced.is_none_or(|first| pod.created < Some(first))
-                && self.writes.len() < MOST_AT_ONCE
-            {
-                self.delete(&group.pods, pod, memory, situation);
-            }
-        }
-    }
+/// When this webhook was opened, if it was seen to refuse what running pods write for this need.
+fn unblocked(diagnosis: &Diagnosis, need: Need) -> Option<i64> {
+    let was_refused = diagnosis.blocked.iter().any(|one| {
+        let blockage = &one.blockage;
+        one.grade == Grade::Seen
+            && (blockage.need, blockage.state) == (need, State::MayBeMissing)
+            && blockage.of.is_none()
+    });
+    diagnosis.opening()?.since.filter(|_| was_refused)
+}
 
-    /// Whether each webhook that would see a new pod is known to answer, or is open for it.
-    fn would_admit(
-        &mut self,
-        namespace: &Namespace,
-        controller: &Workload,
-        judged: &[Judged],
-        situation: Situation,
-    ) -> bool {
-        let Situation {
-            policy, world, now, ..
-        } = situation;
-        let scope = Scope::In(namespace.clone());
-        let new_pod = Requirement {
-            objects: Some(vec![&controller.pod_labels]),
-            ..Requirement::new(Need::Pods, State::Missing, writes::PODS, scope)
-        };
-        let mut admits = world.labels_of(namespace).is_some();
-        // They are in the order of the world's webhooks.
-        let mut diagnoses = judged.iter().map(|one| &one.diagnosis).peekable();
-        for Placed { webhook, .. } in world.webhooks() {
-            let diagnosis = diagnoses.next_if(|one| std::ptr::eq(one.placed.webhook, webhook));
-            if blockage::find(webhook, &new_pod, world).is_none() {
-                continue;
-            }
-            // One that is open is watched anyway.
-            if webhook.fails_closed() && !diagnosis.is_some_and(|one| one.is_open()) {
-                self.sources.extend(causes::basics(webhook, policy, world));
-            }
-            admits &= match diagnosis {
-                Some(one) if is_open_for(namespace, one) || !one.obstructs(now) => true,
-                Some(one) => one.streak.is_some() && !one.is(Health::Down),
-                None => !webhook.fails_closed(),
-            };
-        }
-        admits
+/// `None` if the pod is to be left to the kubelet.
+fn replacement(
+    pod: &Pod,
+    group: &Group,
+    memory: &Memory,
+    situation: Situation,
+) -> Option<Replacement> {
+    let Situation { world, now, .. } = situation;
+    let controller = world.controller_of(pod).filter(|one| one.wanted > 0)?;
+    if controller.kind != WorkloadKind::DaemonSet && world.is_draining() {
+        return None;
     }
+    // Its replacement would crash too.
+    if memory.foundations.is_awaited(group.foundations, now) {
+        return None;
+    }
+    let mut deletions = memory.deletions.times_in(&group.pods);
+    if deletions.any(|at| at.tick >= group.since && pod.created >= Some(at.unix)) {
+        return None;
+    }
+    Some(Replacement {
+        controller: controller.clone(),
+        lacked: lacked(pod, group, memory)?,
+    })
+}
 
-    fn delete(&mut self, pods: &PodSet, pod: &Pod, memory: &Memory, situation: Situation) {
-        let object = Object::Pod(pod.id.clone());
-        let has_failed = memory.attempts.setback(&object, Purpose::Upkeep).is_some();
-        let is_planned = self.writes.iter().any(|write| write.object() == object);
-        if pod.is_ending || is_planned || memory.deletions.is_underway(pod) && !has_failed {
-            return;
-        }
-        self.writes.push(Write::Restart {
-            pods: pods.clone(),
-            pod: pod.clone(),
-            is_by_hand: situation.intent.is_by_hand(),
-        });
-    }
+/// What was missing during its last run, and has come back in this outage.
+fn lacked(pod: &Pod, group: &Group, memory: &Memory) -> Option<Need> {
+    let gap = memory.foundations.gaps(group.foundations).find(|gap| {
+        gap.end.tick >= group.since
+            && pod.last_exit >= gap.after
+            && started_before(pod, gap.end.unix)
+    });
+    let own_writes = group.unblocked.filter(|at| started_before(pod, *at));
+    gap.map(|gap| gap.need)
+        .or(own_writes.map(|_| Need::StartUp))
 }
 
 /// A run that began a moment later may still have found its node's datapath behind.
-fn has_only_failed_before(pod: &Pod, met: i64) -> bool {
-    let began_before = pod
-        .last_try
-        .is_none_or(|began| seconds_between(met, began) <= SETTLE);
-    pod.created.is_some_and(|created| created < met) && began_before
+fn started_before(pod: &Pod, unix: i64) -> bool {
+    let began_before = |began| seconds_between(unix, began) <= SETTLE;
+    pod.created.is_some_and(|created| created < unix) && pod.last_start.is_some_and(began_before)
 }
 
-fn is_open_for(namespace: &Namespace, diagnosis: &Diagnosis) -> bool {
-    let present = diagnosis.present.as_ref();
-    diagnosis.opening().is_some_and(Opening::is_wide)
-        || present.is_some_and(|present| present.exemption.reaches(namespace))
+impl Restarts {
+    fn delete(
+        &mut self,
+        pods: &PodSet,
+        pod: &Pod,
+        replacement: Option<Replacement>,
+        memory: &Memory,
+    ) {
+        let write = Write::Restart {
+            pods: pods.clone(),
+            pod: pod.clone(),
+            replacement,
+        };
+        let is_planned = self.writes.iter().any(|one| one.object() == write.object());
+        if !pod.is_ending && !is_planned && !memory.deletions.includes(pod) {
+            self.writes.push(write);
+        }
+    }
 }

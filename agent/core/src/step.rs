@@ -15,12 +15,12 @@ use crate::{
     policy::Policy,
     progress::{self, Failure, Pending},
     proof, reconcile,
-    recovery::{Nudge, Recovery},
+    recovery::{self, Nudges},
     restart,
     situation::Situation,
     stops::{self, StopPhase, StopStatus},
     streak::Health,
-    timing::{LOOKBACK, SETTLE},
+    timing::SETTLE,
     track::OutageTimers,
     uncordon, watch,
     write::Write,
@@ -30,7 +30,7 @@ use crate::{
 pub struct Plan {
     /// To be made in this order.
     pub writes: Vec<Write>,
-    pub nudge: Option<Nudge>,
+    pub nudges: Nudges,
     pub watch: BTreeSet<Source>,
     /// Something has changed, so what is watched is worth reading again now.
     pub refresh: bool,
@@ -47,7 +47,7 @@ pub struct Plan {
 }
 
 /// Decides what to do about the world as it is now.
-pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) -> Plan {
+pub fn step(situation: Situation, memory: &mut Memory) -> Plan {
     let Situation { world, now, .. } = situation;
     memory.pause.observe(world, now);
     let pause = memory.pause.in_force(now).cloned();
@@ -77,26 +77,24 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
             .iter()
             .filter_map(|status| stops::write(status, situation)),
     );
-    let restarts = restart::plan(&judged, recovery.is_underway(), memory, situation);
+    let restarts = restart::plan(&judged, memory, situation);
     wanted.extend(restarts.writes);
     wanted.extend(uncordon::write(&judged, situation));
 
     let lapses = memory.enforcement.lapses(world, now);
-    let advance = recovery.advance(&judged, &lapses, &memory.attempts, situation);
+    let advance = recovery::advance(&judged, memory, situation);
     let findings: Vec<Finding> = judged
         .iter()
         .map(|one| finding::of(one, situation))
         .collect();
     let mut conditions = conditions::evidence(&judged, world);
-    for (one, finding) in judged.iter().zip(&findings) {
-        conditions.extend(conditions::of_webhook(&one.diagnosis, finding, world));
-    }
+    conditions.extend(conditions::of_webhooks(&judged, &findings));
     conditions.extend(
         wanted
             .iter()
             .filter_map(|write| conditions::of_upkeep(write, &memory.attempts)),
     );
-    conditions.extend(advance.condition);
+    conditions.extend(advance.conditions);
     conditions.extend(lapses);
     conditions.extend(
         pause
@@ -106,25 +104,26 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
     conditions.extend(conditions::beyond_our_reach(situation));
     conditions.extend(unproven_stops(&stops, memory, situation));
 
-    let mut watch = watch::sources(&judged, &stops, recovery, situation);
+    let mut watch = watch::sources(&judged, &stops, situation);
     watch.extend(restarts.sources);
     if guard::is_watched(&judged, memory, situation) {
         watch.insert(Source::Guard);
     }
     let is_busy = watch.iter().any(|source| *source != Source::Grants)
         || !wanted.is_empty()
-        || world.ledger.is_some()
+        || memory.outages.statuses().next().is_some()
+        || world.ledger.is_some() && world.unreadable_ledger().is_none()
         || !world.backups.is_empty()
         || now.within(memory.unproven_since, SETTLE);
     let is_stopped =
         |status: &&StopStatus| !matches!(status.phase, StopPhase::Starting | StopPhase::Over);
     let plan = Plan {
         writes: reconcile::admit(&wanted, &judged, memory, situation),
-        nudge: advance.nudge,
+        nudges: advance.nudges,
         watch,
         refresh: news.has_ledger_changed || !news.events.is_empty(),
         is_busy,
-        events: news.events.into_iter().chain(advance.event).collect(),
+        events: news.events.into_iter().chain(advance.events).collect(),
         conditions,
         findings,
         stopped: stops.iter().filter(is_stopped).count(),
@@ -132,9 +131,6 @@ pub fn step(situation: Situation, memory: &mut Memory, recovery: &mut Recovery) 
         progress: progress::of(&judged, &stops, &wanted, &memory.attempts, situation),
     };
     remember(&judged, &well, memory, now);
-    if !recovery.is_underway() {
-        memory.deletions.end_outage();
-    }
     plan
 }
 
@@ -166,27 +162,18 @@ fn unproven_stops(
         .then_some(Condition::UnprovenStops(unproven))
 }
 
-/// Stores the timers, and forgets the outages that are over.
+/// Stores the timers, and resets those of the backends that are well.
 fn remember(judged: &[Judged], well: &BTreeSet<&Address>, memory: &mut Memory, now: Now) {
-    memory.cleared.retain(|_, at| now.since(*at) < LOOKBACK);
     for Judged { diagnosis, .. } in judged {
         if diagnosis.is(Health::Down) || diagnosis.is_open() || diagnosis.stop.is_some() {
-            memory
-                .enforcement
-                .note_trouble(diagnosis.placed.config, now);
+            memory.enforcement.note_trouble(diagnosis.placed, now);
         }
         let timers = memory.tracks.timers_mut(&diagnosis.id);
-        if !well.contains(diagnosis.address()) {
-            *timers = diagnosis.timers.clone();
-            continue;
-        }
-        *timers = OutageTimers::default();
-        // Only up to the last call that we know of: a line may still be on its way through the log.
-        if let Some(failure) = diagnosis.failure {
-            memory
-                .cleared
-                .insert(diagnosis.address().clone(), failure.calls.last);
-        }
+        *timers = if well.contains(diagnosis.address()) {
+            OutageTimers::default()
+        } else {
+            diagnosis.timers.clone()
+        };
     }
     let diagnosed: BTreeSet<_> = judged.iter().map(|one| &one.diagnosis.id).gather();
     memory.tracks.prune(|id| diagnosed.contains(id), now);

@@ -45,7 +45,7 @@ pub struct StopStatus {
 impl StopStatus {
     pub fn concerns(&self, placed: Placed) -> bool {
         placed.is_among(&self.stop.names)
-            && placed.webhook.target.address.namespace().as_ref()
+            && placed.webhook.address().namespace().as_ref()
                 == Some(&self.stop.deployment.namespace)
     }
 }
@@ -73,9 +73,10 @@ impl Stops {
         self.fresh_from = self.fresh_from.max(at);
     }
 
-    pub fn note_attempt(&mut self, id: &DeploymentId) {
+    /// `may_happen` is false once the server has refused the write.
+    pub fn note_attempt(&mut self, id: &DeploymentId, may_happen: bool) {
         if let Some(track) = self.tracks.get_mut(id) {
-            track.is_attempted = true;
+            track.is_attempted = may_happen;
         }
     }
 
@@ -101,7 +102,10 @@ impl Stops {
                 .world
                 .deployments
                 .get(&track.stop.deployment.namespace);
-            let phase = if read.is_some_and(|read| read.at >= self.fresh_from) {
+            let is_fresh = read.is_some_and(|read| read.at >= self.fresh_from);
+            let is_known = read.is_some_and(|read| read.value.is_complete())
+                || situation.world.deployment(&track.stop.deployment).is_some();
+            let phase = if is_fresh && is_known {
                 track.observe(situation, events);
                 track.phase(situation)
             } else {

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     drill,
     model::{Now, Probe, Target, Tick, World},
-    timing::{LOOKBACK, PROBE_GAP},
+    outage::{Outages, Phase},
+    timing::{LOOKBACK, PROBE_GAP, SILENCE},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,10 @@ pub struct Streak {
 }
 
 impl Streak {
+    pub fn since(&self) -> Tick {
+        self.first
+    }
+
     pub fn length(&self) -> Duration {
         self.last.since(self.first)
     }
@@ -32,13 +37,15 @@ impl Streak {
 pub type Streaks = BTreeMap<Target, Streak>;
 
 /// Adds the latest probes. A target that is no longer probed has no streak.
-pub fn extend(before: &Streaks, world: &World, now: Now) -> Streaks {
+pub fn extend(before: &Streaks, world: &World, outages: &Outages, now: Now) -> Streaks {
     let mut streaks = Streaks::new();
     for (target, probe) in &world.probes {
         if now.since(probe.at) >= PROBE_GAP {
             continue;
         }
-        let health = health(&probe.value, target, world, now);
+        let health = health(&probe.value, target, || {
+            server_rejects_certificate(target, world, outages, now)
+        });
         let is_unbroken =
             |streak: &&Streak| streak.health == health && now.since(streak.last) < PROBE_GAP;
         let streak = match before.get(target).filter(is_unbroken) {
@@ -60,13 +67,14 @@ pub fn extend(before: &Streaks, world: &World, now: Now) -> Streaks {
     streaks
 }
 
-fn health(probe: &Probe, target: &Target, world: &World, now: Now) -> Health {
+fn health(probe: &Probe, target: &Target, is_rejected: impl Fn() -> bool) -> Health {
     match probe {
         Probe::Passed { .. }
         | Probe::Skipped {
             has_endpoints: true,
         } => Health::Up,
         Probe::Failed(_)
+        | Probe::NoCertificate(_)
         | Probe::Hangs
         | Probe::Undialable(_)
         | Probe::Skipped {
@@ -74,11 +82,7 @@ fn health(probe: &Probe, target: &Target, world: &World, now: Now) -> Health {
         } => Health::Down,
         Probe::BadCertificate(_) if drill::is_canary(&target.address) => Health::Up,
         // Go accepts certificates that rustls does not.
-        Probe::BadCertificate(_) | Probe::ExpiredCertificate(_)
-            if server_rejects_certificate(target, world, now) =>
-        {
-            Health::Down
-        }
+        Probe::BadCertificate(_) | Probe::ExpiredCertificate(_) if is_rejected() => Health::Down,
         Probe::BadCertificate(_)
         | Probe::ExpiredCertificate(_)
         | Probe::WantsClientCertificate
@@ -87,10 +91,14 @@ fn health(probe: &Probe, target: &Target, world: &World, now: Now) -> Health {
     }
 }
 
-fn server_rejects_certificate(target: &Target, world: &World, now: Now) -> bool {
+/// No call fails through an opening, so there the server's last word stands for longer.
+fn server_rejects_certificate(target: &Target, world: &World, outages: &Outages, now: Now) -> bool {
+    let outage = outages.of(&target.address);
+    let is_open = outage.is_some_and(|outage| outage.status.phase == Phase::Open);
+    let window = if is_open { LOOKBACK } else { SILENCE };
     world
         .webhooks()
-        .filter(|placed| placed.webhook.target.address == target.address)
-        .filter_map(|placed| world.failures.get(&placed.webhook.name))
-        .any(|failure| now.within(failure.logged_certificate_error, LOOKBACK))
+        .filter(|placed| placed.webhook.target() == target)
+        .filter_map(|placed| outages.against(placed))
+        .any(|failure| now.within(failure.certificate_error, window))
 }

@@ -41,8 +41,6 @@ pub const PROBE_GAP: Duration = seconds(15);
 pub const SETTLE: Duration = seconds(5);
 /// How long no call may fail before a backend that cannot be probed counts as back.
 pub const SILENCE: Duration = minutes(2);
-/// A webhook that fails again this soon after we closed it needs no hold.
-pub const RELAPSE: Duration = minutes(5);
 
 /// A leader election gives up on a request after this long, so a webhook that hangs for as long ends it.
 pub const ELECTION_TIMEOUT: Duration = seconds(5);

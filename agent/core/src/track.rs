@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use crate::{
     contest::Contest,
     event::{Author, Change, Event},
-    model::{Now, Tick, WebhookId, seconds_between},
+    model::{Now, Placed, Tick, WebhookId, seconds_between},
     phase::{Opening, Phase},
     situation::Situation,
+    streak::{Health, Streaks},
     timing::LOOKBACK,
     write::{CloseReason, Goal, Move},
 };
@@ -41,7 +42,7 @@ pub struct Track {
 /// These start afresh once the backend is well again.
 #[derive(Clone, Debug, Default)]
 pub struct OutageTimers {
-    pub cycle_since: Option<Tick>,
+    pub deadlocked_since: Option<Tick>,
     pub harmless_since: Option<Tick>,
     pub overdue_since: Option<Tick>,
     /// The first automatic drop or delete, by both clocks.
@@ -65,7 +66,13 @@ impl Tracks {
     }
 
     /// Compares the listing with what was known. `inherits` is set for the first one of a connection.
-    pub fn observe(&mut self, situation: Situation, inherits: bool, events: &mut Vec<Event>) {
+    pub fn observe(
+        &mut self,
+        situation: Situation,
+        streaks: &Streaks,
+        inherits: bool,
+        events: &mut Vec<Event>,
+    ) {
         let Situation {
             policy, world, now, ..
         } = situation;
@@ -79,6 +86,10 @@ impl Tracks {
         let seen_at = Now {
             tick: world.listed,
             ..now
+        };
+        let is_down = |placed: Placed| {
+            let streak = streaks.get(placed.webhook.target());
+            streak.is_some_and(|streak| streak.health == Health::Down)
         };
         for (id, track) in &mut self.0 {
             let opening = open.remove(id);
@@ -98,8 +109,13 @@ impl Tracks {
             let goal = match (opening, attempt) {
                 (Some(opening), _) => Goal::Open(opening),
                 (None, Some(closed)) => closed,
-                (None, None) if world.webhook(id).is_some() => Goal::Closed(CloseReason::Elsewhere),
-                (None, None) => Goal::Closed(CloseReason::Removed),
+                (None, None) => Goal::Closed(match world.webhook(id) {
+                    Some(placed) if is_down(placed) && !track.is_open_by_hand() => {
+                        CloseReason::Reverted
+                    }
+                    Some(_) => CloseReason::Elsewhere,
+                    None => CloseReason::Removed,
+                }),
             };
             let is_inherited = inherits
                 && matches!(&goal, Goal::Open(opening) if opening.is_held_by(&policy.node));
@@ -154,6 +170,10 @@ impl Track {
                 self.open(id, opening, by, now, events);
             }
         }
+    }
+
+    fn is_open_by_hand(&self) -> bool {
+        self.phase.opening().is_some_and(Opening::is_manual)
     }
 
     fn is_another(&self, opening: &Opening) -> bool {

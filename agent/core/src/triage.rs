@@ -25,10 +25,9 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
-    /// A cycle that is seen, and not presumed of any backend that is away.
-    pub fn cycle(&self) -> Option<Need> {
-        let need = self.findings.first()?.cycle.as_ref()?.need;
-        (!need.is_presumed()).then_some(need)
+    pub fn is_deadlocked(&self) -> bool {
+        let first = self.findings.first();
+        first.is_some_and(|finding| finding.deadlock().is_some()) || !self.partners.is_empty()
     }
 
     fn is_down(&self) -> bool {
@@ -42,7 +41,7 @@ impl Case<'_> {
         let mut needs = self
             .findings
             .iter()
-            .filter_map(|finding| Some(finding.cycle.as_ref()?.need));
+            .filter_map(|finding| Some(finding.deadlock()?.blockage.need));
         needs.any(|need| {
             matches!(
                 need,
@@ -91,12 +90,13 @@ pub fn triage<'a>(findings: &[&'a Finding], world: &World) -> Vec<Case<'a>> {
             .copied()
             .filter(|other| waits_for(other, backend))
             .collect();
+        let is_held_up = case.findings.iter().any(|one| one.deadlock().is_some());
         case.partners = waiting
             .iter()
             .copied()
-            .filter(|other| waits_for(backend, other))
+            .filter(|other| is_held_up && waits_for(backend, other))
             .collect();
-        let is_deadlocked = case.cycle().is_some() || !case.partners.is_empty();
+        let is_deadlocked = case.is_deadlocked();
         let telling = case.findings.first().map(|finding| telling(finding));
         let rank = (
             is_deadlocked,
@@ -129,14 +129,10 @@ pub fn triage<'a>(findings: &[&'a Finding], world: &World) -> Vec<Case<'a>> {
 }
 
 fn telling(finding: &Finding) -> (bool, bool, bool, bool) {
-    let is_seen_cycle = finding
-        .cycle
-        .as_ref()
-        .is_some_and(|cycle| !cycle.need.is_presumed());
     (
-        is_seen_cycle,
+        finding.deadlock().is_some(),
         finding.state == State::Open,
-        finding.blocks.is_some(),
+        finding.blocked.is_some(),
         finding.failure.is_some(),
     )
 }

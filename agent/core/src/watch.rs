@@ -9,22 +9,17 @@ use crate::{
     intent::Intent,
     lifecycle::{Judged, Next},
     model::{Denials, Source},
+    outage::Phase,
     proof,
-    recovery::Recovery,
     situation::Situation,
     stops::StopStatus,
     streak::Health,
     timing::RECENT,
 };
 
-pub fn sources(
-    judged: &[Judged],
-    stops: &[StopStatus],
-    recovery: &Recovery,
-    situation: Situation,
-) -> BTreeSet<Source> {
+pub fn sources(judged: &[Judged], stops: &[StopStatus], situation: Situation) -> BTreeSet<Source> {
     let mut sources = match situation.intent {
-        Intent::Heal => for_agent(judged, recovery, situation),
+        Intent::Heal => for_agent(judged, situation),
         Intent::Open(_) | Intent::Close(_) => for_person(judged, situation),
         Intent::Pause(_) => BTreeSet::new(),
     };
@@ -64,7 +59,7 @@ fn for_person(judged: &[Judged], situation: Situation) -> BTreeSet<Source> {
     sources
 }
 
-fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BTreeSet<Source> {
+fn for_agent(judged: &[Judged], situation: Situation) -> BTreeSet<Source> {
     let Situation {
         policy, world, now, ..
     } = situation;
@@ -74,20 +69,19 @@ fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BT
     if world.denials.values().any(is_worth_a_look) {
         sources.extend([Source::Cluster, Source::Grants]);
     }
-    let mut is_urgent = recovery.is_underway();
+    let mut is_urgent = false;
     for Judged { diagnosis, next } in judged {
-        let is_watched = diagnosis.failure.is_some()
+        let is_watched = diagnosis.outage.phase != Phase::Well
             || diagnosis.may_be_hidden
             || diagnosis.is_open()
             || diagnosis.stop.is_some()
             || diagnosis.track.outage.is_wide_spent
-            || recovery.involves(diagnosis.address())
             || world.ledger().outage(&diagnosis.id).is_some();
         if is_watched {
             sources.insert(Source::Cluster);
             sources.extend(causes::basics(diagnosis.placed.webhook, policy, world));
-            add_causes(&mut sources, diagnosis, recovery, situation);
-            is_urgent |= *next != Next::Leave(Restraint::Answers);
+            add_causes(&mut sources, diagnosis, situation);
+            is_urgent |= *next != Next::Leave(Restraint::Answers) || diagnosis.outage.was_opened();
         }
     }
     if is_urgent {
@@ -95,8 +89,8 @@ fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BT
     }
     if is_urgent && let Some(cluster) = world.cluster() {
         let addresses = [
-            cluster.api.address,
-            cluster.dns.as_ref().and_then(|dns| dns.address),
+            cluster.api.cluster_ip(),
+            cluster.dns.as_ref().and_then(|dns| dns.cluster_ip()),
         ];
         sources.extend(addresses.into_iter().flatten().map(Source::Route));
     }
@@ -104,12 +98,7 @@ fn for_agent(judged: &[Judged], recovery: &Recovery, situation: Situation) -> BT
 }
 
 /// What may show why a backend is down. A forged Event about one that is well gets none of it read.
-fn add_causes(
-    sources: &mut BTreeSet<Source>,
-    diagnosis: &Diagnosis,
-    recovery: &Recovery,
-    situation: Situation,
-) {
+fn add_causes(sources: &mut BTreeSet<Source>, diagnosis: &Diagnosis, situation: Situation) {
     let Situation { policy, world, .. } = situation;
     let Some(backend) = diagnosis.serving else {
         return;
@@ -118,11 +107,10 @@ fn add_causes(
     if is_down || diagnosis.streak.is_none() {
         sources.extend(backend.cluster_ip().map(Source::Route));
     }
-    let is_recovering = diagnosis.is_open() || recovery.involves(diagnosis.address());
-    if is_down || is_recovering || diagnosis.cycle.is_some() {
+    if is_down || diagnosis.calls_fail || diagnosis.is_open() || diagnosis.outage.was_opened() {
         sources.extend(causes::needs(diagnosis.placed.webhook, policy, world));
     }
-    if backend.lacks_endpoints() || diagnosis.guarded_since.is_some() {
-        sources.extend(backend.pods.clone().map(Source::Pods));
+    if diagnosis.is_unrouted(world) {
+        sources.insert(Source::Node(policy.node.clone()));
     }
 }

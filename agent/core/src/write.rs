@@ -9,7 +9,7 @@ use crate::{
     blocking::needs::Need,
     model::{
         Backup, Configuration, ConfigurationId, Cordon, Deployment, DeploymentId, Entry, Guard,
-        Ledger, Mark, Owners, Pod, PodId, PodSet, Record, WebhookId,
+        Ledger, Mark, Owners, Pod, PodId, PodSet, Record, WebhookId, Workload,
     },
     phase::Opening,
 };
@@ -51,9 +51,18 @@ pub enum Write {
     Restart {
         pods: PodSet,
         pod: Pod,
-        is_by_hand: bool,
+        /// `None` where a person asked for it.
+        replacement: Option<Replacement>,
     },
     Uncordon(Cordon),
+}
+
+/// The agent deletes a pod only once a dry run has shown that its controller's next one is admitted.
+#[derive(Clone, Debug)]
+pub struct Replacement {
+    pub controller: Workload,
+    /// What the pod crashed without, and is there now.
+    pub lacked: Need,
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +121,8 @@ pub enum CloseReason {
     WithNeighbour,
     /// Seen only: a person, an owner or another node closed it.
     Elsewhere,
+    /// The same, while its backend is still down.
+    Reverted,
     /// Seen only: the webhook no longer exists.
     Removed,
 }
@@ -173,7 +184,7 @@ impl Write {
             self,
             Self::Stop { .. }
                 | Self::Restart {
-                    is_by_hand: true,
+                    replacement: None,
                     ..
                 }
         )
@@ -214,6 +225,10 @@ pub enum WriteError {
         bytes: usize,
     },
     DamagedBackup,
+    /// The dry run of a pod's replacement did not pass, so the pod was not deleted.
+    ReplacementRefused(String),
+    /// The credential may not make that dry run.
+    ReplacementUntried,
 }
 
 impl WriteError {
@@ -221,7 +236,11 @@ impl WriteError {
     pub fn is_final(&self) -> bool {
         !matches!(
             self,
-            Self::Conflict | Self::Failed(_) | Self::Forbidden(_) | Self::NotAdmitted { .. }
+            Self::Conflict
+                | Self::Failed(_)
+                | Self::Forbidden(_)
+                | Self::NotAdmitted { .. }
+                | Self::ReplacementRefused(_)
         )
     }
 

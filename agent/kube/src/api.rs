@@ -56,25 +56,29 @@ pub trait Api {
         }
     }
 
-    /// Visits a list one page at a time, so that its size costs no memory.
+    /// Visits a list one page at a time, so that its size costs no memory. Returns how many objects could not
+    /// be parsed.
     async fn each_until<T: DeserializeOwned>(
         &self,
         list: Request,
         page_size: usize,
         mut visit: impl FnMut(T) -> ControlFlow<()>,
-    ) -> Result<(), ApiError> {
-        let mut pages = Pages::of(list, page_size);
+    ) -> Result<usize, ApiError> {
+        let (mut pages, mut unparsed) = (Pages::of(list, page_size), 0);
         while let Some(request) = pages.request()? {
             let reply = self.call(request).await;
             for item in pages.items(&reply)? {
                 match serde_json::from_slice(item.get().as_bytes()).map(&mut visit) {
                     Ok(ControlFlow::Continue(())) => {}
-                    Ok(ControlFlow::Break(())) => return Ok(()),
-                    Err(error) => pages.skip(item, error, self.skipped())?,
+                    Ok(ControlFlow::Break(())) => return Ok(unparsed),
+                    Err(error) => {
+                        pages.skip(item, error, self.skipped())?;
+                        unparsed += 1;
+                    }
                 }
             }
         }
-        Ok(())
+        Ok(unparsed)
     }
 
     async fn each<T: DeserializeOwned>(
@@ -88,5 +92,6 @@ pub trait Api {
             ControlFlow::Continue(())
         })
         .await
+        .map(drop)
     }
 }

@@ -49,8 +49,8 @@ pub async fn perform(api: &impl Api, write: &Write) -> Result<(), WriteError> {
         } => deployment::set(api, deployment, None, *replicas).await,
         Write::Guard { stored, owners } => guard::store(api, stored, owners).await,
         Write::Restart {
-            pod, is_by_hand, ..
-        } => pod::delete(api, pod, *is_by_hand).await,
+            pod, replacement, ..
+        } => pod::delete(api, pod, replacement.as_ref()).await,
         Write::Uncordon(cordon) => {
             let path = format!("/api/v1/nodes/{}", encode(&cordon.node));
             let patch = json!({

@@ -14,12 +14,18 @@ pub async fn wake(api: &impl Api, sleeper: &Sleeper, now: Tick) -> Result<(), Ap
             .map(drop)
     };
     let annotation = |value: Value| json!({"metadata": {"annotations": {NUDGE_ANNOTATION: value}}});
-    let unseen = json!({"status": {"observedGeneration": 0}});
+    // Its controller puts the right number back. A patch that changes nothing would wake nobody.
+    let unobserve = async |path: &str, is_observed: bool| {
+        let observed = |generation: u8| json!({"status": {"observedGeneration": generation}});
+        if !is_observed {
+            patch(path, observed(1)).await?;
+        }
+        patch(path, observed(0)).await
+    };
     match sleeper {
-        // Its controller puts the right number back.
-        Sleeper::Workload(path) => patch(path, unseen).await,
+        Sleeper::Workload(path, is_observed) => unobserve(path, *is_observed).await,
         // The first release's role lacks this one, which the self-test says.
-        Sleeper::Deployment(path) => match patch(path, unseen).await {
+        Sleeper::Deployment(path, is_observed) => match unobserve(path, *is_observed).await {
             Err(ApiError::Forbidden(_)) => Ok(()),
             other => other,
         },

@@ -3,17 +3,27 @@
 use serde_json::{Value, json};
 use unwedge_core::{
     model::{Namespace, Pod, Workload},
-    write::WriteError,
+    write::{Replacement, WriteError},
 };
-use unwedge_kube::{Api, ApiError, Request, collection, encode};
+use unwedge_kube::{Api, ApiError, Page, Request, collection, encode};
 
 use super::request::call;
 use crate::resources::objects;
 
-/// The agent deletes only the very version that it saw crashed, since a later one may be ready.
-pub async fn delete(api: &impl Api, pod: &Pod, is_by_hand: bool) -> Result<(), WriteError> {
+/// The agent deletes only a pod whose replacement is admitted, and only the very version that it saw crashed,
+/// since a later one may be ready.
+pub async fn delete(
+    api: &impl Api,
+    pod: &Pod,
+    replacement: Option<&Replacement>,
+) -> Result<(), WriteError> {
     let mut preconditions = json!({"uid": pod.uid});
-    if !is_by_hand {
+    if let Some(Replacement { controller, .. }) = replacement {
+        let rehearsed = rehearse(api, &pod.id.namespace, controller).await;
+        rehearsed.map_err(|error| match error {
+            ApiError::Forbidden(_) => WriteError::ReplacementUntried,
+            error => WriteError::ReplacementRefused(error.to_string()),
+        })?;
         preconditions["resourceVersion"] = json!(pod.resource_version);
     }
     let path = format!("{}/{}", list_path(&pod.id.namespace), encode(&pod.id.name));
@@ -31,8 +41,11 @@ pub async fn rehearse(
     workload: &Workload,
 ) -> Result<(), ApiError> {
     let resource = objects::Workload::resource(workload.kind);
-    let path = objects::Workload::path(namespace.as_str(), resource, &workload.name);
-    let stored: Value = api.send(Request::get(path)).await?;
+    // By a list, which is all that the agent's role allows.
+    let list = objects::Workload::list(Some(namespace.as_str()), resource)
+        .with("fieldSelector", &format!("metadata.name={}", workload.name));
+    let page: Page<Value> = api.send(list).await?;
+    let stored = page.items.unwrap_or_default().pop().unwrap_or_default();
     let template = &stored["spec"]["template"];
     let mut volumes = template["spec"]["volumes"]
         .as_array()
@@ -50,7 +63,7 @@ pub async fn rehearse(
     }
     let mut spec = template["spec"].as_object().cloned().unwrap_or_default();
     spec.insert("volumes".into(), volumes.into());
-    let owner = json!({"apiVersion": "apps/v1", "kind": stored["kind"], "name": workload.name, "uid": workload.uid, "controller": true});
+    let owner = json!({"apiVersion": "apps/v1", "kind": format!("{:?}", workload.kind), "name": workload.name, "uid": workload.uid, "controller": true});
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",

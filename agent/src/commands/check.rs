@@ -6,7 +6,7 @@ use serde_json::json;
 use unwedge_core::{
     blocking::{namespaces, risk},
     examined::Examined,
-    model::{Glob, Namespace, Now, Placed},
+    model::{Glob, Namespace, Now, Placed, Stored},
     policy::Policy,
     proof,
 };
@@ -207,6 +207,9 @@ async fn examine<E: Environment>(
             .pause_at(env.now().unix)
             .map(|pause| conditions::paused(pause.until)),
     );
+    if world.unreadable_ledger() == Some(&Stored::Damaged) {
+        report.warnings.push(conditions::damaged_ledger());
+    }
     let stops = proof::proven_stops(policy, world);
     let unproven = proof::unproven(&stops, world);
     if !unproven.is_empty() {

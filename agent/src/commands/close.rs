@@ -14,11 +14,12 @@ use unwedge_core::{
         close::{self, CloseIntent, Request},
     },
     model::{Glob, Placed, Source, WebhookId, World},
+    outage::Outages,
     phase::Phase,
     policy::Policy,
     predict::{Reopening, predict},
     proof,
-    recovery::Nudge,
+    recovery::Nudges,
 };
 
 use super::{
@@ -190,7 +191,12 @@ async fn warn_of_reopening<E: Environment>(
     };
     command.survey(sources).await?;
     let mut world = command.driver.world().clone();
-    for finding in predict(command.driver.policy(), &mut world, env.now()) {
+    for finding in predict(
+        command.driver.policy(),
+        &mut world,
+        Outages::default(),
+        env.now(),
+    ) {
         let when = closed
             .get(&finding.id)
             .and_then(|was_automatic| Reopening::of(&finding, *was_automatic, &world, env.now()));
@@ -203,7 +209,11 @@ async fn tidy_up<E: Environment>(env: &E, command: &Command<E>, intent: &CloseIn
     let mut left = command.driver.world().backups.clone();
     left.retain(|backup| intent.configurations.contains(&backup.original.id));
     env.lines(left.iter().map(words::not_recreated));
-    if let Err(error) = command.nudge(&Nudge::Sweep { blind: false }).await {
+    let sweep = Nudges {
+        sweep: true,
+        ..Nudges::default()
+    };
+    if let Err(error) = command.nudge(sweep).await {
         env.line(&words::not_woken(&error));
     }
 }

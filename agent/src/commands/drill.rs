@@ -144,7 +144,7 @@ impl<E: Environment> Drill<'_, E> {
 
     fn is_refusal(&self, error: &ApiError) -> bool {
         let evidence = in_client_error(&error.to_string());
-        matches!(evidence, Some(Evidence::FailedCall { webhook, .. }) if webhook == self.webhook)
+        matches!(evidence, Some(Evidence::FailedCall { callee, .. }) if callee.webhook == self.webhook)
     }
 
     async fn recovery(&self) -> Result<(), ApiError> {

@@ -169,7 +169,7 @@ async fn inquire<E: Environment>(
             .iter()
             .filter_map(|span| world.webhook(&span.key.webhook))
         {
-            let address = &placed.webhook.target.address;
+            let address = placed.webhook.address();
             sources.insert(Source::Backend(address.clone()));
             sources.extend(causes::ties(address, world));
         }

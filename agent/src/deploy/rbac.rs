@@ -32,11 +32,13 @@ pub fn roles(powers: Powers) -> Vec<Value> {
     let mut roles = Vec::new();
     if powers.opens {
         roles.push(role("unwedge", main_grants()));
+        roles.push(role("unwedge-needs", grants_for(Ability::ReadNeeds)));
     } else {
         roles.push(cluster_role("unwedge-trial", reads()));
     }
     if powers.includes(Ability::RestartPods) {
         roles.push(role("unwedge-restart", grants_for(Ability::RestartPods)));
+        roles.push(role("unwedge-dry-run", grants_for(Ability::TryPods)));
     }
     roles.push(role("unwedge-heartbeat", grants_for(Ability::Report)));
     if powers.includes(Ability::History) {
@@ -64,7 +66,11 @@ fn main_grants() -> impl Iterator<Item = &'static Grant> + Clone {
     let is_apart = |ability: &Ability| {
         matches!(
             ability,
-            Ability::RestartPods | Ability::Report | Ability::History
+            Ability::ReadNeeds
+                | Ability::RestartPods
+                | Ability::TryPods
+                | Ability::Report
+                | Ability::History
         )
     };
     let optional = OPTIONAL
@@ -82,7 +88,7 @@ fn grants_for(wanted: Ability) -> impl Iterator<Item = &'static Grant> + Clone {
 
 fn reads() -> Vec<Value> {
     let mut rules = Vec::new();
-    for grant in main_grants() {
+    for grant in main_grants().chain(grants_for(Ability::ReadNeeds)) {
         let verbs: Vec<&str> = grant
             .verbs
             .iter()
@@ -99,8 +105,8 @@ fn reads() -> Vec<Value> {
 fn rule(grant: &Grant, verbs: &[&str]) -> Value {
     let mut rule =
         json!({"apiGroups": [grant.group], "resources": grant.resources, "verbs": verbs});
-    if let Some(name) = grant.name {
-        rule["resourceNames"] = json!([name]);
+    if !grant.names.is_empty() {
+        rule["resourceNames"] = json!(grant.names);
     }
     rule
 }

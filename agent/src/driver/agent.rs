@@ -2,17 +2,13 @@
 
 use std::{cell::Cell, collections::BTreeSet, convert::Infallible, net::SocketAddr, rc::Rc};
 
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use unwedge_core::{
     attempts::{Attempts, Backoff},
     drill,
     intent::Intent,
     model::{Kind, Tick},
     policy::Policy,
-    recovery::Nudge,
     timing::{BUSY_PASS, IDLE_PASS, RECONNECT, RELIST, SETTLE, SHORTEST_PASS, SLOW_RETRY},
 };
 use unwedge_kube::{Api, ApiError};
@@ -41,7 +37,7 @@ pub struct Agent<E> {
     driver: Driver<E>,
     reporter: Reporter<E>,
     sources: Sources<E>,
-    nudges: watch::Sender<Option<Nudge>>,
+    nudges: Rc<nudges::Queue>,
     /// These begin afresh with each connection, because the server may have been restored meanwhile.
     watches: Vec<Task>,
     self_test: Option<Task>,
@@ -69,11 +65,12 @@ impl<E: Environment> Agent<E> {
         metrics: Option<SocketAddr>,
     ) -> Self {
         let shared = Shared::new(env.clone(), true);
-        let (nudges, wanted) = watch::channel(None);
+        let nudges = Rc::<nudges::Queue>::default();
         let mut tasks = vec![
             Task::spawn(watches::log(shared.clone())),
             Task::spawn(heartbeat::repeat(shared.clone(), policy.clone())),
-            Task::spawn(nudges::in_background(shared.clone(), wanted)),
+            Task::spawn(nudges::keep_recovering(shared.clone(), nudges.clone())),
+            Task::spawn(nudges::keep_sweeping(shared.clone(), nudges.clone())),
         ];
         tasks.extend(metrics.map(|address| Task::spawn(serve_metrics(shared.clone(), address))));
         if policy.may_open() {
@@ -177,15 +174,11 @@ impl<E: Environment> Agent<E> {
         }
         self.note_drill();
         let notices = self.reporter.begin(&plan, &self.driver.policy);
-        if let Some(nudge) = plan.nudge.take() {
-            self.nudges.send_replace(Some(nudge));
-        }
-        let reporter = &mut self.reporter;
+        self.nudges.add(std::mem::take(&mut plan.nudges));
         let writes = std::mem::take(&mut plan.writes);
-        let has_written = self
-            .driver
-            .execute(writes, |event, world| reporter.event(event, world))
-            .await;
+        let confirmed = self.driver.execute(writes).await;
+        let has_written = confirmed.is_some();
+        self.reporter.events(&confirmed.unwrap_or_default());
         let now = self.driver.shared.env.now();
         self.writing_since = now.true_since(has_written, self.writing_since);
         let is_busy = plan.is_busy;
@@ -204,7 +197,11 @@ impl<E: Environment> Agent<E> {
 
     fn note_drill(&self) {
         let shared = &self.driver.shared;
-        let seen = drill::sighting(shared.drilled.borrow().as_ref(), &self.driver.world());
+        let seen = drill::sighting(
+            shared.drilled.borrow().as_ref(),
+            &self.driver.world(),
+            &self.driver.memory.outages,
+        );
         if shared.drilled.replace(seen.clone()) != seen {
             shared.has_news.notify_one();
         }

@@ -16,10 +16,10 @@ use unwedge_core::{
     finding::Finding,
     history::Chronicle,
     intent::Intent,
-    model::{Kind, Source, User, World},
+    model::{Kind, Now, Source, User, World},
     policy::Policy,
     progress::{Awaited, Failure, Pending},
-    recovery::Nudge,
+    recovery::Nudges,
     timing::{COMMAND_LIMIT, COMMAND_POLL, EVENT_LIMIT, RETRY},
 };
 use unwedge_kube::{Api, ApiError};
@@ -27,7 +27,7 @@ use unwedge_kube::{Api, ApiError};
 use super::{
     executor::Driver,
     historian,
-    nudges::Nudger,
+    nudges::Queue,
     shared::{Shared, Task, retry},
     sources::{self, ReadError},
 };
@@ -213,13 +213,14 @@ impl<E: Environment> Command<E> {
         let mut sources = self.watched.clone();
         // These are long lists, which a command does not outlive.
         sources.retain(|source| {
-            !matches!(source, Source::Grants | Source::Host(_))
+            !matches!(source, Source::Grants | Source::Host(_) | Source::Rules(..))
                 || !self.driver.world().has_read(source)
         });
         self.read(&sources).await;
         let plan = self.driver.step(intent);
         for event in &plan.events {
-            self.output.event(event, &self.driver.world());
+            let now = self.output.env.now();
+            self.output.event(event, &self.driver.world(), now);
         }
         for condition in &plan.conditions {
             self.output.condition(condition);
@@ -234,15 +235,13 @@ impl<E: Environment> Command<E> {
         }
         let has_new_sources = !plan.watch.is_subset(&self.watched);
         self.watch(plan.watch);
-        let output = &mut self.output;
-        let has_written = self
-            .driver
-            .execute(plan.writes, |event, world| output.event(event, world))
-            .await;
+        let confirmed = self.driver.execute(plan.writes).await;
+        let has_written = confirmed.is_some();
+        for (event, at) in confirmed.iter().flatten() {
+            self.output.event(event, &self.driver.world(), *at);
+        }
         // It only saves time, so the command goes on without it.
-        if let Some(nudge) = plan.nudge
-            && let Err(error) = self.nudge(&nudge).await
-        {
+        if let Err(error) = self.nudge(plan.nudges).await {
             self.output
                 .env
                 .api()
@@ -252,8 +251,10 @@ impl<E: Environment> Command<E> {
         Ok((!has_written && !has_new_sources).then_some(pending))
     }
 
-    pub async fn nudge(&self, nudge: &Nudge) -> Result<(), ApiError> {
-        Nudger::new(&*self.output.env).perform(nudge).await
+    pub async fn nudge(&self, nudges: Nudges) -> Result<(), ApiError> {
+        let queue = Queue::default();
+        queue.add(nudges);
+        queue.work_off(&*self.output.env).await
     }
 
     /// A command cannot wait for Events or the history to work again, so each gets one short try.
@@ -321,12 +322,11 @@ impl<E: Environment> Command<E> {
 }
 
 impl<E: Environment> Output<E> {
-    fn event(&mut self, event: &Event, world: &World) {
-        historian::record(&self.shared, event, &[], world);
+    fn event(&mut self, event: &Event, world: &World, at: Now) {
+        historian::record(&self.shared, event, &[], world, at);
         if event.author() == Author::Us {
             self.env.line(&events::line(event, world).text);
-            self.unsent
-                .extend(self.recorder.record(event, world, self.env.now()));
+            self.unsent.extend(self.recorder.record(event, world, at));
         }
     }
 

@@ -34,7 +34,7 @@ use crate::{
         evidence::Evidence,
         extras::{self, Counts, Kyverno},
         faults, log_files,
-        sightings::{Origin, note},
+        sightings::{self, Origin, note},
         traces,
     },
     render::problems,
@@ -97,6 +97,7 @@ impl Examination {
         self.optional("Deployments", standing.await);
         let counts = self.optional("the API server's metrics", extras::counts(api).await);
         let kyverno = self.optional("Kyverno's policies", extras::kyverno(api).await);
+        examined.outages.collect(world, now);
         for (name, counts) in &counts {
             examined.denial_counts.insert(name.clone(), counts.denials);
         }
@@ -122,92 +123,76 @@ impl Examination {
     ) {
         let world = &examined.world.clone();
         let count = |name: &String| counts.get(name).copied().unwrap_or_default();
-        let has_failed =
-            |name: &String| world.failures.contains_key(name) || count(name).failed_calls > 0;
+        let outages = &examined.outages.clone();
+        // The server counts by name alone.
+        let has_failed = |placed: Placed| {
+            let name = &placed.webhook.name;
+            let mut namesakes = world.webhooks().filter(|one| one.webhook.name == *name);
+            outages.against(placed).is_some()
+                || count(name).failed_calls > 0 && namesakes.nth(1).is_none()
+        };
         let is_reported = |placed: &Placed| {
             let name = &placed.webhook.name;
             let is_up = !world
-                .serving(&placed.webhook.target.address)
+                .serving(placed.webhook.address())
                 .is_some_and(|backend| backend.lacks_endpoints());
             let has_denied = world.denials.contains_key(name) || count(name).denials > 0;
-            is_up && !placed.is_open() && (has_failed(name) || has_denied)
+            is_up
+                && !placed.is_open()
+                && (has_failed(*placed) || count(name).failed_calls > 0 || has_denied)
         };
         let reported: Vec<Placed> = world.webhooks().filter(is_reported).collect();
         if reported.is_empty() {
             return;
         }
         let namespaces = &namespaces(env, world).await;
-        let try_one = |placed: Placed<'_>| {
-            let (id, webhook) = (placed.id(), placed.webhook.clone());
-            async move {
-                let refused = world
-                    .failures
-                    .get(&id.name)
-                    .and_then(|failure| failure.refused.as_ref());
-                let first = refused.and_then(|write| write.namespace.as_deref());
-                let answer = if self.tries {
-                    trials::try_webhook(env, &webhook, first, namespaces).await
-                } else {
-                    None
-                };
-                (id, webhook, answer)
-            }
+        let try_one = |placed| async move {
+            let event = outages.against(placed).and_then(|one| one.event.as_ref());
+            let first = event.and_then(|(_, write)| write.as_ref()?.namespace.as_deref());
+            let answer = if self.tries {
+                trials::try_webhook(env, placed.webhook, first, namespaces).await
+            } else {
+                None
+            };
+            (placed, answer)
         };
         let mut answers = stream::iter(reported)
             .map(try_one)
             .buffer_unordered(TRIALS_AT_ONCE);
-        while let Some((id, webhook, answer)) = answers.next().await {
-            let (known, now, name) = (&mut examined.world, env.now(), id.name.clone());
+        while let Some((placed, answer)) = answers.next().await {
+            let (webhook, now) = (placed.webhook, env.now());
             let tried = match answer {
                 None => Tried::Untried {
-                    has_failed: has_failed(&name),
+                    has_failed: has_failed(placed),
                 },
                 Some(Answer::Fails(cause)) => {
-                    if let Some(probe) = known
-                        .probes
-                        .get_mut(&webhook.target)
-                        .filter(|_| !self.dials)
-                    {
+                    let probe = examined.world.probes.get_mut(webhook.target());
+                    if let Some(probe) = probe.filter(|_| !self.dials) {
                         stand_in(&mut probe.value, &cause);
                     }
-                    note(
-                        known,
-                        Evidence::FailedCall {
-                            webhook: name,
-                            cause,
-                        },
-                        Origin::Log,
-                        now.tick,
-                        now,
-                    );
+                    let failure = sightings::failure(cause, Origin::Log, now.tick);
+                    examined.outages.note(placed, failure);
                     Tried::Fails
                 }
                 Some(Answer::Denies(message)) if faults::is_internal(&message) => {
-                    known.failures.remove(&name);
-                    note(
-                        known,
-                        Evidence::Denial {
-                            webhook: name,
-                            message,
-                        },
-                        Origin::Log,
-                        now.tick,
-                        now,
-                    );
+                    examined.outages.acquit(placed);
+                    let webhook = webhook.name.clone();
+                    let denial = Evidence::Denial { webhook, message };
+                    note(&mut examined.world, denial, Origin::Log, now.tick, now);
                     Tried::DeniesWithError
                 }
                 // One that fails open lets a request through even if the call fails.
                 Some(Answer::Allows)
-                    if !webhook.fails_closed() && known.failures.contains_key(&name) =>
+                    if !webhook.fails_closed() && outages.against(placed).is_some() =>
                 {
                     Tried::Untried { has_failed: true }
                 }
                 Some(Answer::Allows | Answer::Denies(_)) => {
-                    known.failures.remove(&name);
+                    examined.outages.acquit(placed);
                     Tried::Answers
                 }
             };
-            examined.tried.insert(id, tried);
+            examined.tried.insert(placed.id(), tried);
         }
     }
 
@@ -250,8 +235,6 @@ fn stand_in(probe: &mut Probe, cause: &str) {
     match faults::of_call(cause) {
         _ if matches!(probe, Probe::Undialable(_)) => {}
         Fault::Expired => *probe = Probe::ExpiredCertificate(cause.into()),
-        // It may have come after the handshake.
-        Fault::Hang => {}
         fault if fault.eludes_the_probe() => {}
         _ => *probe = Probe::Failed(cause.into()),
     }
@@ -292,14 +275,11 @@ fn sources(policy: &Policy, world: &World, guessed: &[Namespace], dials: bool) -
     for Placed { webhook, .. } in world.webhooks() {
         sources.extend(causes::basics(webhook, policy, world));
         sources.extend(causes::needs(webhook, policy, world));
-        let Some(backend) = world.serving(&webhook.target.address) else {
+        let Some(backend) = world.serving(webhook.address()) else {
             continue;
         };
         if dials {
             sources.extend(backend.cluster_ip().map(Source::Route));
-        }
-        if backend.lacks_endpoints() {
-            sources.extend(backend.pods.clone().map(Source::Pods));
         }
     }
     sources

@@ -13,7 +13,6 @@ use unwedge_core::{
     memory::Memory,
     model::{Kind, Now, World},
     policy::Policy,
-    recovery::Recovery,
     timing::LONGEST_WRITING,
     write::{Object, Write, WriteError},
 };
@@ -29,7 +28,6 @@ pub struct Driver<E> {
     pub(super) shared: Rc<Shared<E>>,
     pub(super) policy: Policy,
     pub(super) memory: Memory,
-    recovery: Recovery,
     /// Writes that pass through admission, where a hanging webhook can hold them.
     in_flight: Vec<Task>,
     landed: Rc<RefCell<Vec<Landed>>>,
@@ -47,7 +45,6 @@ impl<E: Environment> Driver<E> {
             shared,
             policy,
             memory: Memory::new(attempts),
-            recovery: Recovery::default(),
             in_flight: Vec::new(),
             landed: Rc::default(),
         }
@@ -78,27 +75,26 @@ impl<E: Environment> Driver<E> {
 
     pub(super) fn step(&mut self, intent: &Intent) -> Plan {
         self.in_flight.retain(Task::is_running);
+        let mut events = Vec::new();
         for Landed { write, result, at } in self.landed.take() {
-            // What became of these is read from the cluster.
-            self.memory.learn(&write, &result, at);
+            events.extend(self.memory.learn(&write, &result, at));
         }
-        let world = self.shared.world.borrow();
+        let (mut world, now) = (self.shared.world.borrow_mut(), self.shared.env.now());
+        self.memory.outages.collect(&mut world, now);
         let situation = Situation {
             policy: &self.policy,
             intent,
             world: &world,
-            now: self.shared.env.now(),
+            now,
         };
-        unwedge_core::step(situation, &mut self.memory, &mut self.recovery)
+        let mut plan = unwedge_core::step(situation, &mut self.memory);
+        plan.events.splice(..0, events);
+        plan
     }
 
-    /// Reports each event as soon as its write is confirmed. Returns whether a configuration was written to.
-    pub(super) async fn execute(
-        &mut self,
-        writes: Vec<Write>,
-        mut report: impl FnMut(&Event, &World),
-    ) -> bool {
-        let mut has_written = false;
+    /// Returns what the replies confirmed. `None` if no configuration was written to.
+    pub(super) async fn execute(&mut self, writes: Vec<Write>) -> Option<Vec<(Event, Now)>> {
+        let mut confirmed = None;
         let mut all_went_through = true;
         let began = self.shared.env.now().tick;
         for write in writes {
@@ -116,19 +112,22 @@ impl<E: Environment> Driver<E> {
                 continue;
             }
             let result = apply::perform(self.shared.env.api(), &write).await;
-            has_written = true;
             all_went_through &= result.is_ok() || write.object() == Object::Guard;
             match write.object() {
                 Object::Guard => self.shared.refresh(),
                 Object::Configuration(id) => _ = self.shared.stale.borrow_mut().insert(id.kind),
                 _ => _ = self.shared.stale.borrow_mut().insert(LEDGER_KIND),
             }
-            for event in self.memory.learn(&write, &result, self.shared.env.now()) {
-                report(&event, &self.shared.world.borrow());
+            let (now, confirmed) = (
+                self.shared.env.now(),
+                confirmed.get_or_insert_with(Vec::new),
+            );
+            for event in self.memory.learn(&write, &result, now) {
+                confirmed.push((event, now));
                 self.shared.refresh();
             }
         }
-        has_written
+        confirmed
     }
 
     fn launch(&mut self, write: Write) {

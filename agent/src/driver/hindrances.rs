@@ -7,7 +7,7 @@ use unwedge_core::{
         bounce::{self, Hindrance},
         open::Selection,
     },
-    model::World,
+    model::{Callee, World},
     policy::Policy,
 };
 use unwedge_kube::{ApiError, Refuser};
@@ -44,9 +44,13 @@ pub async fn find<E: Environment>(
 /// Whether the real pod would meet the same, once the webhooks are open and the old pod has freed its quota.
 fn would_recur(error: &ApiError, selection: &Selection) -> bool {
     match in_client_error(&error.to_string()) {
-        Some(Evidence::FailedCall { webhook, .. } | Evidence::Denial { webhook, .. }) => {
-            !selection.webhooks.iter().any(|id| id.name == webhook)
-        }
+        Some(
+            Evidence::FailedCall {
+                callee: Callee { webhook, .. },
+                ..
+            }
+            | Evidence::Denial { webhook, .. },
+        ) => !selection.webhooks.iter().any(|id| id.name == webhook),
         _ => matches!(
             error,
             ApiError::Refused {

@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 use unwedge_core::{
     event::{Author, Event},
     history::{Act, Chronicle, History},
-    model::{World, millis},
+    model::{Now, World, millis},
     timing::{BUSY_PASS, EVENT_LIMIT, RETRY, SETTLE, SLOW_RETRY},
 };
 use unwedge_kube::{Api, ApiError, text::clip};
@@ -31,8 +31,9 @@ pub(super) fn record<E: Environment>(
     event: &Event,
     evidence: &[String],
     world: &World,
+    now: Now,
 ) {
-    let (mut chronicle, now) = (shared.chronicle.borrow_mut(), shared.env.now());
+    let mut chronicle = shared.chronicle.borrow_mut();
     let revision = chronicle.revision;
     match event {
         Event::Changed { .. } | Event::Closed { .. } => {
@@ -44,12 +45,14 @@ pub(super) fn record<E: Environment>(
                 .borrow_mut()
                 .note_openings(chronicle.spans(), now.unix);
         }
+        // The history is of openings.
+        Event::Recovered(recovered) if recovered.core_services.is_none() => {}
         _ if event.author() == Author::Other => {}
         _ => chronicle.note(Act {
             at: now.unix_millis(),
             text: clip(&events::line(event, world).text, TEXT_LIMIT),
             restarted: match event {
-                Event::Restarted { pod, .. } => Some(pod.to_string()),
+                Event::PodDeleted { pod, .. } => Some(pod.to_string()),
                 _ => None,
             },
         }),

@@ -96,7 +96,7 @@ impl Inquiry {
             account.gaps.push(Gap::NoAuditLog);
             return Ok(account);
         }
-        let servers = world.cluster().map_or(0, |cluster| cluster.api.ready);
+        let servers = world.cluster().map_or(0, |cluster| cluster.api.ready.len());
         account.gaps.extend(logs.gaps((start, end), servers));
         let unlogged = account
             .entries

@@ -8,7 +8,7 @@ use unwedge_core::{
     Plan, drill,
     event::{Author, Change, Event},
     lifecycle::Next,
-    model::{Tick, WebhookId, World},
+    model::{Now, Tick, WebhookId, World},
     policy::Policy,
     timing::{RETRY, WARM_UP},
 };
@@ -66,8 +66,19 @@ impl<E: Environment> Reporter<E> {
         self.flush();
     }
 
-    pub fn event(&mut self, event: &Event, world: &World) {
-        self.say(events::line(event, world));
+    /// Each comes with when it happened.
+    pub fn events(&mut self, all: &[(Event, Now)]) {
+        let shared = self.shared.clone();
+        let world = shared.world.borrow();
+        for line in events::lines(all.iter().map(|(event, _)| event), &world) {
+            self.say(line);
+        }
+        for (event, at) in all {
+            self.record(event, &world, *at);
+        }
+    }
+
+    fn record(&mut self, event: &Event, world: &World, at: Now) {
         let evidence = match event {
             Event::Changed { webhook, .. } => self.evidence.get(webhook),
             _ => None,
@@ -77,8 +88,9 @@ impl<E: Environment> Reporter<E> {
             event,
             evidence.map_or(&[], Vec::as_slice),
             world,
+            at,
         );
-        if let Some(recorded) = self.recorder.record(event, world, self.shared.env.now())
+        if let Some(recorded) = self.recorder.record(event, world, at)
             && self.outbox.try_send(recorded).is_err()
         {
             self.shared
@@ -99,7 +111,7 @@ impl<E: Environment> Reporter<E> {
                 ..
             } => metrics.openings += 1,
             Event::Closed { .. } => metrics.closings += 1,
-            Event::Recovered(_) => self.journal.note_all_clear(),
+            Event::Recovered(recovered) => self.journal.note_end(&recovered.backend, world),
             _ => {}
         }
     }
@@ -107,10 +119,10 @@ impl<E: Environment> Reporter<E> {
     /// Says what a step has found, before its writes are made.
     pub fn begin(&mut self, plan: &Plan, policy: &Policy) -> Vec<Notice> {
         let shared = self.shared.clone();
-        let world = shared.world.borrow();
-        for event in &plan.events {
-            self.event(event, &world);
-        }
+        let (world, now) = (shared.world.borrow(), shared.env.now());
+        self.events(&Vec::from_iter(
+            plan.events.iter().map(|event| (event.clone(), now)),
+        ));
         self.note_evidence(plan, policy, &world);
         let mut notices = Vec::new();
         for condition in &plan.conditions {
@@ -129,12 +141,7 @@ impl<E: Environment> Reporter<E> {
         let mut earlier = std::mem::take(&mut self.evidence);
         for finding in &plan.findings {
             let lines = match finding.next {
-                Next::Open(_) => Some(conditions::against(
-                    finding,
-                    &plan.conditions,
-                    policy,
-                    world,
-                )),
+                Next::Open(_) => Some(conditions::against(finding, plan, policy, world)),
                 Next::Leave(_) => earlier.remove(&finding.id),
                 _ => None,
             };

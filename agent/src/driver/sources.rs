@@ -18,7 +18,8 @@ use super::shared::{Shared, Task, retry};
 use crate::{
     environment::Environment,
     observe::{
-        backend, bpf::BpfError, cluster, deployments, guard, hosts, pods, probe, rbac, workloads,
+        backend, bpf::BpfError, cluster, deployments, guard, hosts, leaders, listing::optional,
+        pods, probe, rbac, workloads,
     },
     render::problems::{self, Job},
 };
@@ -35,7 +36,8 @@ pub enum ReadError {
     Maps(#[from] BpfError),
 }
 
-/// Reads one source into the world.
+/// Reads one source into the world. A list that is forbidden is stored as that, and is an error too unless the
+/// role may go without it.
 pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result<(), ReadError> {
     let api = shared.env.api();
     let at = shared.env.now().tick;
@@ -55,32 +57,51 @@ pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result
         }
         Source::Route(address) => read_routes(shared, &[address]).await?,
         Source::Deployments(namespace) => {
-            let value = deployments::in_namespace(api, &namespace).await?;
-            shared.store(at, value, |world, new| {
+            let read = deployments::in_namespace(api, &namespace).await;
+            shared.store(at, optional(read.clone())?, |world, new| {
                 world.deployments.insert(namespace, new)
             });
+            read?;
         }
         Source::Workloads(namespace, kind) => {
-            let value = workloads::in_namespace(api, &namespace, kind).await?;
-            shared.store(at, value, |world, new| {
+            let read = workloads::in_namespace(api, &namespace, kind).await;
+            shared.store(at, optional(read.clone())?, |world, new| {
                 world.workloads.insert((namespace, kind), new)
             });
+            read?;
         }
         Source::Pods(set) => {
-            let value = pods::read(api, &set).await?;
-            shared.store(at, value, |world, new| world.pods.insert(set, new));
+            let read = pods::read(api, &set).await;
+            shared.store(at, optional(read.clone())?, |world, new| {
+                world.pods.insert(set, new)
+            });
+            read?;
         }
         Source::Host(host) => {
-            let value = hosts::claims(api, &host).await?;
+            let value = optional(hosts::claims(api, &host).await)?;
             shared.store(at, value, |world, new| world.hosts.insert(host, new));
         }
         Source::Grants => {
-            let value = rbac::grants(api).await?;
+            let value = optional(rbac::grants(api).await)?;
             shared.store(at, value, |world, new| world.grants.replace(new));
         }
         Source::Guard => {
-            let value = guard::read(api).await?;
+            let value = optional(guard::read(api).await)?;
             shared.store(at, value, |world, new| world.guard.replace(new));
+        }
+        Source::Node(name) => {
+            let value = cluster::node(api, &name).await?;
+            shared.store(at, value, |world, new| world.nodes.insert(name, new));
+        }
+        Source::Rules(namespace, account) => {
+            let value = optional(rbac::rules(api, &namespace, &account).await)?;
+            shared.store(at, value, |world, new| {
+                world.rules.insert((namespace, account), new)
+            });
+        }
+        Source::Leaders => {
+            let value = optional(leaders::read(api).await)?;
+            shared.store(at, value, |world, new| world.leaders.replace(new));
         }
     }
     Ok(())
@@ -199,7 +220,11 @@ async fn keep_reading<E: Environment>(shared: Rc<Shared<E>>, source: Source, tur
             Source::Namespace(_) | Source::Host(_) => {
                 sleep(NAMESPACE_READ * shared.crowding.get()).await
             }
-            Source::Grants => sleep(RBAC_READ).await,
+            // A server that has just started forbids everything for a moment.
+            Source::Grants if shared.world.borrow().grants().is_none() => {
+                sleep(NAMESPACE_READ).await
+            }
+            Source::Grants | Source::Rules(..) => sleep(RBAC_READ).await,
             _ => shared.pace(began, shared.crowding.get()).await,
         }
     }

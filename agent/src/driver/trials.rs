@@ -74,13 +74,9 @@ async fn try_kinds(
             .as_deref()
             .map(|text| text.rsplit_once(" (").map_or(text, |(words, _)| words));
         match (message.and_then(in_client_error), &result) {
-            (
-                Some(Evidence::FailedCall {
-                    webhook: name,
-                    cause,
-                }),
-                _,
-            ) if name == webhook.name => return Some(Answer::Fails(cause)),
+            (Some(Evidence::FailedCall { callee, cause }), _) if callee.may_be(webhook) => {
+                return Some(Answer::Fails(cause));
+            }
             (
                 Some(Evidence::Denial {
                     webhook: name,

@@ -231,7 +231,7 @@ impl<E: Environment> Judge<'_, E> {
         }
         if self
             .world
-            .serving(&placed.webhook.target.address)
+            .serving(placed.webhook.address())
             .is_some_and(Backend::lacks_endpoints)
         {
             return Err(Doubt::Down(name));

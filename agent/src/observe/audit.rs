@@ -123,15 +123,19 @@ impl Line<'_> {
     }
 
     /// What a webhook did to it, if one refused it. Only the start of the message counts, since a tenant can
-    /// get text into the rest.
-    pub fn refusal(&self) -> Option<(Evidence, Refused)> {
+    /// get text into the rest. A dry run names no write, and counts only if its call failed.
+    pub fn refusal(&self) -> Option<(Evidence, Option<Refused>)> {
         let message = part(self.response_status).message;
         let heads = [
             "Internal error occurred: failed calling webhook ",
             "admission webhook ",
         ];
-        if !heads.iter().any(|head| message.starts_with(head)) || self.uri.contains("dryRun=All") {
+        if !heads.iter().any(|head| message.starts_with(head)) {
             return None;
+        }
+        let evidence = in_client_error(&message)?;
+        if self.uri.contains("dryRun=All") {
+            return matches!(evidence, Evidence::FailedCall { .. }).then_some((evidence, None));
         }
         let (target, by) = (
             part(self.object_ref),
@@ -148,7 +152,7 @@ impl Line<'_> {
             is_by_person: !by.starts_with("system:"),
             by: clip(&by, 253),
         };
-        Some((in_client_error(&message)?, refused))
+        Some((evidence, Some(refused)))
     }
 
     fn writer(&self) -> Writer {

@@ -1,8 +1,9 @@
 //! What the API says of a webhook's backend.
 
-use unwedge_core::model::{Address, Backend, Undialable, Wiring};
+use unwedge_core::model::{Address, Backend, Endpoint, Undialable, Wiring};
 use unwedge_kube::{Api, ApiError, access::Server};
 
+use super::listing;
 use crate::resources::objects::{EndpointSlice, Service};
 
 pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError> {
@@ -17,11 +18,7 @@ pub async fn read(api: &impl Api, address: &Address) -> Result<Backend, ApiError
     let Some(service) = api.find::<Service>(&Service::path(namespace, name)).await? else {
         return Ok(Backend::default());
     };
-    Ok(of_service(
-        &service,
-        port,
-        ready_endpoints(api, &service).await?,
-    ))
+    with_endpoints(api, &service, port).await
 }
 
 pub fn of_url(authority: &str) -> Backend {
@@ -35,7 +32,7 @@ pub fn of_url(authority: &str) -> Backend {
     }
 }
 
-pub fn of_service(service: &Service, port: u16, ready: Vec<String>) -> Backend {
+pub fn of_service(service: &Service, port: u16) -> Backend {
     let has_port = service.spec.ports.iter().any(|listed| listed.port == port);
     let wiring = match service.address(port) {
         _ if !service.spec.external_name.is_empty() => Wiring::Host {
@@ -48,14 +45,18 @@ pub fn of_service(service: &Service, port: u16, ready: Vec<String>) -> Backend {
     };
     Backend {
         wiring,
-        ready,
         pods: service.pods(),
         slice_labels: service.slice_labels(),
+        ..Backend::default()
     }
 }
 
-/// The node of each ready endpoint, in the family of the ClusterIP.
-pub async fn ready_endpoints(api: &impl Api, service: &Service) -> Result<Vec<String>, ApiError> {
+/// Only those in the family of the ClusterIP count.
+pub async fn with_endpoints(
+    api: &impl Api,
+    service: &Service,
+    port: u16,
+) -> Result<Backend, ApiError> {
     let family = if service.spec.cluster_ip.contains(':') {
         "IPv6"
     } else {
@@ -64,15 +65,21 @@ pub async fn ready_endpoints(api: &impl Api, service: &Service) -> Result<Vec<St
     let selector = format!("{}={}", EndpointSlice::SERVICE_LABEL, service.metadata.name);
     let list =
         EndpointSlice::list(Some(&service.metadata.namespace)).with("labelSelector", &selector);
-    let mut nodes = Vec::new();
-    api.each(list, EndpointSlice::PAGE, |slice: EndpointSlice| {
-        nodes.extend(
-            slice
-                .ready()
-                .filter(|_| slice.address_type == family)
-                .map(|endpoint| endpoint.node_name.clone()),
-        );
+    let (mut ready, mut has_slice) = (Vec::new(), false);
+    let slices = listing::visit(api, list, EndpointSlice::PAGE, |slice: EndpointSlice| {
+        has_slice = true;
+        let own = slice.ready().filter(|_| slice.address_type == family);
+        ready.extend(own.map(|endpoint| Endpoint {
+            node: endpoint.node_name.clone(),
+            address: endpoint.addresses.first().and_then(|one| one.parse().ok()),
+            is_pod: endpoint.target_ref.is_some(),
+        }));
+        true
+    });
+    let is_complete = slices.await?;
+    Ok(Backend {
+        ready,
+        lacks_slice: is_complete && !has_slice,
+        ..of_service(service, port)
     })
-    .await?;
-    Ok(nodes)
 }

@@ -1,13 +1,16 @@
 //! The state of the control plane, its core Services and the nodes.
 
-use std::ops::ControlFlow;
+use std::{
+    net::{IpAddr, SocketAddr},
+    ops::ControlFlow,
+};
 
 use serde::Deserialize;
 use serde_json::Value;
-use unwedge_core::model::{Cluster, Cordon, CoreService, Labels, Namespace, Nodes};
-use unwedge_kube::{Api, ApiError, Request, collection, text::parse_rfc3339};
+use unwedge_core::model::{Backend, Cluster, Cordon, Labels, Namespace, NodeState, Nodes};
+use unwedge_kube::{Api, ApiError, Page, Request, collection, text::parse_rfc3339};
 
-use super::backend::ready_endpoints;
+use super::backend::with_endpoints;
 use crate::resources::objects::{Object, Service, StatusCondition};
 
 const DNS_SELECTOR: &str = "k8s-app=kube-dns";
@@ -24,7 +27,7 @@ pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
         .await?
     {
         Some(service) => core_service(api, &service).await?,
-        None => CoreService::default(),
+        None => Backend::default(),
     };
     let mut dns_service = None;
     let list = Request::get(collection("", Some("kube-system"), "services"))
@@ -46,9 +49,22 @@ pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
         api_ready,
         keeps_conditions: minor_version(api).await >= Some(28),
         api: api_service,
+        api_address: advertised_address(api).await?,
         dns,
         nodes: nodes(api).await?,
     })
+}
+
+/// `None` where the server gives a host name, or nothing.
+async fn advertised_address(api: &impl Api) -> Result<Option<IpAddr>, ApiError> {
+    let versions = match api.find::<Value>("/api").await {
+        Err(ApiError::Forbidden(_)) => None,
+        other => other?,
+    };
+    Ok(versions.and_then(|versions| {
+        let address = versions["serverAddressByClientCIDRs"][0]["serverAddress"].as_str()?;
+        Some(address.parse::<SocketAddr>().ok()?.ip())
+    }))
 }
 
 async fn minor_version(api: &impl Api) -> Option<u32> {
@@ -69,7 +85,7 @@ async fn minor_version(api: &impl Api) -> Option<u32> {
         .ok()
 }
 
-async fn core_service(api: &impl Api, service: &Service) -> Result<CoreService, ApiError> {
+async fn core_service(api: &impl Api, service: &Service) -> Result<Backend, ApiError> {
     let port = service
         .spec
         .ports
@@ -77,12 +93,8 @@ async fn core_service(api: &impl Api, service: &Service) -> Result<CoreService, 
         .filter(|port| port.protocol == "TCP")
         .map(|port| port.port)
         .min();
-    Ok(CoreService {
-        address: port.and_then(|port| service.address(port)),
-        ready: ready_endpoints(api, service).await?.len(),
-        pods: service.pods(),
-        slice_labels: service.slice_labels(),
-    })
+    let any = service.spec.ports.first().map(|port| port.port);
+    with_endpoints(api, service, port.or(any).unwrap_or_default()).await
 }
 
 pub async fn namespace_labels(
@@ -124,6 +136,25 @@ struct NodeSpec {
     taints: Vec<Value>,
 }
 
+impl NodeStatus {
+    fn is_ready(&self) -> bool {
+        let is_ready = |one: &StatusCondition| one.r#type == "Ready" && one.status == "True";
+        self.conditions.iter().any(is_ready)
+    }
+}
+
+/// By a list, which is all that the role allows.
+pub async fn node(api: &impl Api, name: &str) -> Result<NodeState, ApiError> {
+    let list =
+        Request::get("/api/v1/nodes").with("fieldSelector", &format!("metadata.name={name}"));
+    let page: Page<Node> = api.send(list).await?;
+    Ok(match page.items.unwrap_or_default().first() {
+        Some(node) if node.status.is_ready() => NodeState::Ready,
+        Some(_) => NodeState::NotReady,
+        None => NodeState::Unregistered,
+    })
+}
+
 async fn nodes(api: &impl Api) -> Result<Nodes, ApiError> {
     let mut nodes = Nodes::default();
     api.each_until(
@@ -156,9 +187,7 @@ async fn nodes(api: &impl Api) -> Result<Nodes, ApiError> {
                 });
             } else if !spec.taints.iter().any(reserves) {
                 nodes.any_schedulable = true;
-                let is_ready =
-                    |one: &StatusCondition| one.r#type == "Ready" && one.status == "True";
-                nodes.any_ready = status.conditions.iter().any(is_ready);
+                nodes.any_ready = status.is_ready();
                 if nodes.any_ready || nodes.total >= MOST_UNREADY {
                     return ControlFlow::Break(());
                 }

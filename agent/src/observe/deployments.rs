@@ -2,9 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use unwedge_core::model::{Deployment, DeploymentId, Labelled, Namespace, STOPPED, Stored};
+use unwedge_core::model::{
+    Deployment, DeploymentId, Labelled, Listing, Namespace, STOPPED, Stored,
+};
 use unwedge_kube::{Api, ApiError, Request};
 
+use super::listing;
 use crate::resources::objects::{Object, Workload};
 
 /// A tenant can label any number of its own.
@@ -40,14 +43,15 @@ pub async fn labelled(api: &impl Api) -> Result<Labelled, ApiError> {
 pub async fn in_namespace(
     api: &impl Api,
     namespace: &Namespace,
-) -> Result<Vec<Deployment>, ApiError> {
+) -> Result<Listing<Vec<Deployment>>, ApiError> {
     let mut deployments = Vec::new();
     let list = Workload::list(Some(namespace.as_str()), "deployments");
-    api.each(list, Workload::PAGE, |workload| {
-        deployments.push(deployment(workload, namespace))
+    let is_complete = listing::visit(api, list, Workload::PAGE, |workload| {
+        deployments.push(deployment(workload, namespace));
+        true
     })
     .await?;
-    Ok(deployments)
+    Ok(Listing::of(deployments, is_complete))
 }
 
 fn deployment(workload: Workload, namespace: &Namespace) -> Deployment {

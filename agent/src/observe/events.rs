@@ -57,7 +57,11 @@ impl Event {
         if let Some(refused) = refused.as_mut().filter(|_| namespace.is_empty()) {
             refused.namespace = None;
         }
-        Origin::Event { count, refused }
+        Origin::Event {
+            namespace: clip(&self.metadata.namespace, 63),
+            count,
+            refused,
+        }
     }
 }
 

@@ -1,13 +1,18 @@
 //! What the API server's error messages mean, in the wordings of all its versions.
 
-use unwedge_core::model::Lookalike;
+use std::time::Duration;
+
+use unwedge_core::{
+    blocking::exemption::API_SERVER_USER,
+    model::{Callee, Lookalike, Refused},
+};
 use unwedge_kube::text::clip;
 
 const TEXT_LIMIT: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
-    FailedCall { webhook: String, cause: String },
+    FailedCall { callee: Callee, cause: String },
     Denial { webhook: String, message: String },
     Lookalike(Lookalike, String),
 }
@@ -62,7 +67,7 @@ pub fn in_dispatcher_message(message: &str) -> Option<Evidence> {
         "Context Canceled when calling webhook ",
     ]) {
         return Some(Evidence::FailedCall {
-            webhook: leading_name(rest)?.0,
+            callee: callee(leading_name(rest)?.0, None),
             cause: "context canceled".into(),
         });
     }
@@ -74,6 +79,23 @@ pub fn in_dispatcher_message(message: &str) -> Option<Evidence> {
         webhook,
         message: clip(reason.split("\", Reason:").next()?, TEXT_LIMIT),
     })
+}
+
+pub const OWN_ENDPOINTS: &str = "unable to sync kubernetes service: ";
+
+/// Reads the error with which the API server fails to publish itself, from its start.
+pub fn in_own_endpoints_error(error: &str) -> Option<(Evidence, Refused)> {
+    let rest = error.strip_prefix(OWN_ENDPOINTS)?;
+    let rest = rest.strip_prefix("Internal error occurred: failed calling webhook ")?;
+    let refused = Refused {
+        verb: "write".into(),
+        resource: "endpoints".into(),
+        namespace: Some("default".into()),
+        name: Some("kubernetes".into()),
+        by: API_SERVER_USER.into(),
+        is_by_person: false,
+    };
+    Some((failed_call(rest)?, refused))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,15 +166,33 @@ fn failed_call(rest: &str) -> Option<Evidence> {
     cause = cause
         .strip_prefix("failed to call webhook: ")
         .unwrap_or(cause);
-    if let Some(url_and_cause) = cause.strip_prefix("Post ") {
-        cause = url_and_cause
-            .split_once(": ")
-            .map_or(cause, |(_, cause)| cause);
+    let posted = cause
+        .strip_prefix("Post ")
+        .and_then(|rest| rest.split_once(": "));
+    cause = posted.map_or(cause, |(_, cause)| cause);
+    let mut callee = callee(webhook, posted.map(|(url, _)| url));
+    // The caller hung up, after a time that the URL does not show.
+    if cause.contains("context canceled") {
+        callee.timeout = None;
     }
     let cause = clip(cause.trim_end(), TEXT_LIMIT)
         .replace("dial tcp ", "dial ")
         .replace(" connect: ", " ");
-    Some(Evidence::FailedCall { webhook, cause })
+    Some(Evidence::FailedCall { callee, cause })
+}
+
+/// The URL is as in `"https://host:443/path?timeout=10s"`, where the quotes may be absent or escaped.
+fn callee(webhook: String, url: Option<&str>) -> Callee {
+    let url = url.and_then(|url| url.trim_matches(['"', '\\']).strip_prefix("https://"));
+    let (url, query) = url
+        .map(|url| url.split_once('?').unwrap_or((url, "")))
+        .unzip();
+    let seconds = query.and_then(|query| query.strip_prefix("timeout=")?.strip_suffix('s'));
+    Callee {
+        webhook,
+        url: url.map(|url| clip(url.trim_end_matches('/'), 512)),
+        timeout: seconds.and_then(|seconds| Some(Duration::from_secs(seconds.parse().ok()?))),
+    }
 }
 
 /// A webhook's name and what follows it. Its quotes may be absent, escaped or doubled.

@@ -95,7 +95,14 @@ pub async fn standing_failures(
                     &metadata.name,
                 );
                 if let Some(evidence) = in_client_error(&condition.message) {
-                    visit(evidence, Origin::Event { count: 1, refused });
+                    visit(
+                        evidence,
+                        Origin::Event {
+                            namespace: metadata.namespace.clone(),
+                            count: 1,
+                            refused,
+                        },
+                    );
                 }
             }
         },

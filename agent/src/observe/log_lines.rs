@@ -9,7 +9,10 @@ use unwedge_kube::text::parse_rfc3339;
 
 use super::{
     audit,
-    evidence::{Evidence, LOOKALIKES, in_dispatcher_message, lookalike},
+    evidence::{
+        Evidence, LOOKALIKES, OWN_ENDPOINTS, in_dispatcher_message, in_own_endpoints_error,
+        lookalike,
+    },
     sightings::Origin,
 };
 use crate::lines::{Lines, append_within};
@@ -31,7 +34,7 @@ impl Default for LogParser {
         let markers = LOOKALIKES
             .iter()
             .map(|(marker, _)| *marker)
-            .chain([DISPATCHER])
+            .chain([DISPATCHER, OWN_ENDPOINTS])
             .map(Finder::new)
             .collect();
         Self {
@@ -74,13 +77,13 @@ impl LogParser {
                 }
                 let wanted = !whole.starts_with(b"I")
                     && markers.iter().any(|marker| marker.find(whole).is_some());
-                if let Some(evidence) = wanted
+                if let Some((evidence, origin)) = wanted
                     .then(|| read_klog(&String::from_utf8_lossy(whole)))
                     .flatten()
                 {
                     visit(
                         evidence,
-                        Origin::Log,
+                        origin,
                         str::from_utf8(piece.time).ok().and_then(parse_rfc3339),
                     );
                 }
@@ -138,7 +141,7 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
     }
 }
 
-fn read_audit_event(line: &[u8]) -> Option<(Evidence, Refused, Option<i64>)> {
+fn read_audit_event(line: &[u8]) -> Option<(Evidence, Option<Refused>, Option<i64>)> {
     memchr::memmem::find(line, br#" webhook \""#)?;
     let event: audit::Line = serde_json::from_slice(line).ok()?;
     let (evidence, refused) = event.refusal()?;
@@ -149,20 +152,18 @@ fn read_audit_event(line: &[u8]) -> Option<(Evidence, Refused, Option<i64>)> {
     ))
 }
 
-fn read_klog(line: &str) -> Option<Evidence> {
+fn read_klog(line: &str) -> Option<(Evidence, Origin)> {
     #[derive(Deserialize)]
     struct Json {
         caller: String,
         msg: String,
         err: Option<String>,
     }
-    let read = |file: &str, message: &str| match file.starts_with(DISPATCHER) {
-        true => in_dispatcher_message(message),
-        false => lookalike(message),
-    };
     if line.starts_with('{') {
         let Json { caller, msg, err } = serde_json::from_slice(line.as_bytes()).ok()?;
-        return read(caller.rsplit('/').next()?, &msg).or_else(|| lookalike(&err?));
+        let file = caller.rsplit('/').next()?;
+        let error = err.filter(|_| !file.starts_with(DISPATCHER));
+        return read_message(file, &msg).or_else(|| read_message(file, &error?));
     }
     // As in `W1225 08:51:01.734840      97 dispatcher.go:217] message`.
     let (header, message) = line.split_once("] ")?;
@@ -172,5 +173,20 @@ fn read_klog(line: &str) -> Option<Evidence> {
     };
     severity
         .starts_with(['W', 'E'])
-        .then(|| read(file.rsplit('/').next()?, message))?
+        .then(|| read_message(file.rsplit('/').next()?, message))?
+}
+
+/// Reads what the source file of this name logged.
+fn read_message(file: &str, message: &str) -> Option<(Evidence, Origin)> {
+    if file.starts_with(DISPATCHER) {
+        return Some((in_dispatcher_message(message)?, Origin::Log));
+    }
+    // From 1.31 the error is a quoted field of the message.
+    let quoted = message.strip_prefix(r#""Unhandled Error" err=""#);
+    let error = quoted.and_then(|rest| rest.rsplit_once(r#"" logger="#));
+    let error = error.map_or(message, |(error, _)| error);
+    match in_own_endpoints_error(error).filter(|_| file.starts_with("controller.go:")) {
+        Some((evidence, refused)) => Some((evidence, Origin::OwnWrite(refused))),
+        None => Some((lookalike(message)?, Origin::Log)),
+    }
 }

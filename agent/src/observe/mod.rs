@@ -18,6 +18,8 @@ pub mod faults;
 pub mod guard;
 pub mod history;
 pub mod hosts;
+pub mod leaders;
+pub mod listing;
 pub mod log_files;
 pub mod log_lines;
 pub mod manifests;

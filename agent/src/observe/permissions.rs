@@ -49,7 +49,7 @@ async fn missing_of(
         for verb in grant
             .verbs
             .iter()
-            .filter(|verb| **verb != "create" || grant.name.is_none())
+            .filter(|verb| **verb != "create" || grant.names.is_empty())
         {
             match api.call(test(grant, resource, verb)).await {
                 Err(ApiError::Forbidden(_)) => missing.push((*verb, *resource)),
@@ -68,10 +68,9 @@ fn test(grant: &Grant, resource: &str, verb: &str) -> Request {
     let (resource, status) = resource
         .strip_suffix("/status")
         .map_or((resource, ""), |main| (main, "/status"));
-    let cluster_scoped = matches!(
-        grant.group,
-        "admissionregistration.k8s.io" | "rbac.authorization.k8s.io"
-    ) || matches!(resource, "nodes" | "namespaces");
+    let cluster_scoped = grant.group == "admissionregistration.k8s.io"
+        || resource.starts_with("clusterrole")
+        || matches!(resource, "nodes" | "namespaces");
     let list = collection(
         grant.group,
         grant
@@ -79,7 +78,7 @@ fn test(grant: &Grant, resource: &str, verb: &str) -> Request {
             .or((!cluster_scoped).then_some(SELF_TEST_NAME)),
         resource,
     );
-    let object = match grant.name {
+    let object = match grant.names.first() {
         // It may exist, but no webhook sees the guard, and a malformed patch ends before admission.
         Some(name) => format!("{list}/{name}?test={SELF_TEST_NAME}"),
         None => format!("{list}/{SELF_TEST_NAME}{status}"),

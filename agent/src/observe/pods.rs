@@ -1,9 +1,10 @@
 //! The pods of a backend, the CNI or DNS.
 
-use serde::Deserialize;
-use unwedge_core::model::{Labels, Namespace, Pod, PodId, PodPhase, PodSet};
+use serde::{Deserialize, de::IgnoredAny};
+use unwedge_core::model::{Labels, Listing, Namespace, Pod, PodId, PodPhase, PodSet};
 use unwedge_kube::{Api, ApiError, text::parse_rfc3339};
 
+use super::listing;
 use crate::resources::objects::{StatusCondition, pod_list};
 
 const PAGE: usize = 20;
@@ -14,7 +15,26 @@ const MOST_PODS: usize = 200;
 #[serde(default)]
 struct Wire {
     metadata: Meta,
+    spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: Option<String>,
+    service_account_name: Option<String>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+struct Volume {
+    secret: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct PodIp {
+    ip: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,6 +60,8 @@ struct Owner {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<PodIp>,
     conditions: Vec<StatusCondition>,
     init_container_statuses: Vec<Container>,
     container_statuses: Vec<Container>,
@@ -57,6 +79,7 @@ struct Container {
 #[serde(default)]
 struct State {
     waiting: Option<Detail>,
+    running: Option<Detail>,
     terminated: Option<Detail>,
 }
 
@@ -66,20 +89,22 @@ struct Detail {
     reason: String,
     exit_code: i32,
     started_at: Option<String>,
+    finished_at: Option<String>,
 }
 
-pub async fn read(api: &impl Api, set: &PodSet) -> Result<Vec<Pod>, ApiError> {
+pub async fn read(api: &impl Api, set: &PodSet) -> Result<Listing<Vec<Pod>>, ApiError> {
     let (mut ready, mut others) = (Vec::new(), Vec::new());
-    api.each(pod_list(set), PAGE, |wire| {
+    let is_complete = listing::visit(api, pod_list(set), PAGE, |wire| {
         let Some(pod) = pod(wire, &set.namespace) else {
-            return;
+            return true;
         };
         let list = if pod.is_ready {
             &mut ready
         } else {
             &mut others
         };
-        if list.len() < MOST_PODS {
+        let has_room = list.len() < MOST_PODS;
+        if has_room {
             list.push(pod);
         } else if !pod.is_ready {
             api.skipped().note(&format!(
@@ -87,10 +112,11 @@ pub async fn read(api: &impl Api, set: &PodSet) -> Result<Vec<Pod>, ApiError> {
                 set.namespace
             ));
         }
+        has_room
     })
     .await?;
     others.append(&mut ready);
-    Ok(others)
+    Ok(Listing::of(others, is_complete))
 }
 
 impl Container {
@@ -105,6 +131,15 @@ impl Container {
         (exit.exit_code != 0 && self.restart_count > 0).then_some(Some(exit))
     }
 
+    fn has_started(&self) -> bool {
+        self.state.running.is_some() || self.state.terminated.is_some() || self.exits() > 0
+    }
+
+    fn cannot_pull(&self) -> bool {
+        let waiting = self.state.waiting.as_ref();
+        waiting.is_some_and(|waiting| waiting.reason.contains("Image"))
+    }
+
     fn exits(&self) -> u32 {
         let has_failed = self
             .state
@@ -116,7 +151,14 @@ impl Container {
     }
 }
 
-fn pod(Wire { metadata, status }: Wire, namespace: &Namespace) -> Option<Pod> {
+fn pod(
+    Wire {
+        metadata,
+        spec,
+        status,
+    }: Wire,
+    namespace: &Namespace,
+) -> Option<Pod> {
     let phase = match status.phase.as_str() {
         "Succeeded" | "Failed" => return None,
         "Running" => PodPhase::Running,
@@ -128,6 +170,20 @@ fn pod(Wire { metadata, status }: Wire, namespace: &Namespace) -> Option<Pod> {
         .iter()
         .chain(&status.container_statuses);
     let crashes: Vec<_> = containers.clone().filter_map(Container::crash).collect();
+    let is_backing_off = !crashes.is_empty();
+    let mut runs: Vec<&Detail> = crashes.into_iter().flatten().collect();
+    if !is_backing_off {
+        runs.extend(
+            containers
+                .clone()
+                .filter_map(|one| one.state.running.as_ref()),
+        );
+    }
+    let latest = |time: fn(&Detail) -> &Option<String>| {
+        runs.iter()
+            .filter_map(|run| parse_rfc3339(time(run).as_deref()?))
+            .max()
+    };
     let controller = metadata
         .owner_references
         .into_iter()
@@ -150,14 +206,23 @@ fn pod(Wire { metadata, status }: Wire, namespace: &Namespace) -> Option<Pod> {
         is_ending: metadata.deletion_timestamp.is_some(),
         is_unschedulable: condition("PodScheduled")
             .is_some_and(|one| one.reason == "Unschedulable"),
-        is_backing_off: !crashes.is_empty(),
+        node: spec.node_name,
+        addresses: status
+            .pod_ips
+            .iter()
+            .filter_map(|one| one.ip.parse().ok())
+            .collect(),
+        account: spec
+            .service_account_name
+            .unwrap_or_else(|| "default".into()),
+        mounts_secret: spec.volumes.iter().any(|volume| volume.secret.is_some()),
+        cannot_pull: containers.clone().any(Container::cannot_pull),
+        has_started: containers.clone().any(Container::has_started),
+        is_backing_off,
         exits: containers
             .map(Container::exits)
             .fold(0, u32::saturating_add),
-        last_try: crashes
-            .into_iter()
-            .flatten()
-            .filter_map(|run| parse_rfc3339(run.started_at.as_deref()?))
-            .max(),
+        last_start: latest(|run| &run.started_at),
+        last_exit: latest(|run| &run.finished_at),
     })
 }

@@ -100,10 +100,9 @@ fn classify(error: &std::io::Error) -> Probe {
             CertificateError::Expired | CertificateError::ExpiredContext { .. },
         ) => Probe::ExpiredCertificate(detail),
         Error::InvalidCertificate(_) => Probe::BadCertificate(detail),
-        // Not TLS at all, or a server that has no certificate to offer.
-        Error::InvalidMessage(_) | Error::AlertReceived(AlertDescription::InternalError) => {
-            Probe::Failed(detail)
-        }
+        // Not TLS at all.
+        Error::InvalidMessage(_) => Probe::Failed(detail),
+        Error::AlertReceived(AlertDescription::InternalError) => Probe::NoCertificate(detail),
         _ => Probe::Inconclusive(detail),
     }
 }

@@ -1,18 +1,21 @@
-//! What cluster-wide RBAC proves of a namespace.
+//! What RBAC says of ServiceAccounts.
 
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use unwedge_core::{
     blocking::rules::lists,
-    model::{Grants, Kind, Namespace},
+    model::{Grants, Kind, Listing, Namespace, RoleRule},
 };
 use unwedge_kube::{Api, ApiError, Request, collection};
 
+use super::listing;
 use crate::resources::{configurations, objects::Meta};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 const PAGE: usize = 50;
+const MOST_RULES: usize = 200;
+const WRITES: [&str; 3] = ["create", "update", "patch"];
 /// Nodes, and what CNIs keep for each.
 const NODE_KINDS: [(&str, &str); 6] = [
     ("", "nodes"),
@@ -26,16 +29,7 @@ const NODE_KINDS: [(&str, &str); 6] = [
 #[derive(Deserialize)]
 struct Role {
     metadata: Meta,
-    rules: Option<Vec<Rule>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Rule {
-    api_groups: Vec<String>,
-    resources: Vec<String>,
-    resource_names: Vec<String>,
-    verbs: Vec<String>,
+    rules: Option<Vec<RoleRule>>,
 }
 
 #[derive(Deserialize)]
@@ -53,44 +47,117 @@ struct Reference {
     namespace: String,
 }
 
-/// A credential that may not read RBAC knows of none.
-pub async fn grants(api: &impl Api) -> Result<Grants, ApiError> {
-    match read(api).await {
-        Err(ApiError::Forbidden(_)) => Ok(Grants::default()),
-        other => other,
-    }
+async fn roles(
+    api: &impl Api,
+    namespace: Option<&Namespace>,
+    visit: &mut dyn FnMut(String, Vec<RoleRule>),
+) -> Result<bool, ApiError> {
+    let resource = namespace.map_or("clusterroles", |_| "roles");
+    let list = Request::get(collection(
+        GROUP,
+        namespace.map(Namespace::as_str),
+        resource,
+    ));
+    let keep = |Role { metadata, rules }| {
+        visit(metadata.name, rules.unwrap_or_default());
+        true
+    };
+    listing::visit(api, list, PAGE, keep).await
 }
 
-async fn read(api: &impl Api) -> Result<Grants, ApiError> {
-    let (mut for_webhooks, mut for_nodes) = (BTreeSet::new(), BTreeSet::new());
-    let roles = Request::get(collection(GROUP, None, "clusterroles"));
-    api.each(roles, PAGE, |Role { metadata, rules }| {
-        if rules.iter().flatten().any(Rule::creates_webhooks) {
-            for_webhooks.insert(metadata.name.clone());
+/// Visits each subject, with the role that it is bound to.
+async fn bindings(
+    api: &impl Api,
+    namespace: Option<&Namespace>,
+    visit: &mut dyn FnMut(&Reference, Reference),
+) -> Result<bool, ApiError> {
+    let resource = namespace.map_or("clusterrolebindings", |_| "rolebindings");
+    let list = Request::get(collection(
+        GROUP,
+        namespace.map(Namespace::as_str),
+        resource,
+    ));
+    let keep = |Binding { role_ref, subjects }| {
+        for mut subject in subjects.into_iter().flatten() {
+            if let Some(namespace) = namespace.filter(|_| subject.namespace.is_empty()) {
+                subject.namespace = namespace.to_string();
+            }
+            visit(&role_ref, subject);
         }
-        if rules.iter().flatten().any(Rule::writes_nodes) {
-            for_nodes.insert(metadata.name);
+        true
+    };
+    listing::visit(api, list, PAGE, keep).await
+}
+
+pub async fn grants(api: &impl Api) -> Result<Listing<Grants>, ApiError> {
+    let (mut for_webhooks, mut for_nodes) = (BTreeSet::new(), BTreeSet::new());
+    let mut is_complete = roles(api, None, &mut |name, rules| {
+        if rules.iter().any(creates_webhooks) {
+            for_webhooks.insert(name.clone());
+        }
+        if rules.iter().any(writes_nodes) {
+            for_nodes.insert(name);
         }
     })
     .await?;
     let mut grants = Grants::default();
-    let bindings = Request::get(collection(GROUP, None, "clusterrolebindings"));
-    api.each(bindings, PAGE, |Binding { role_ref, subjects }| {
-        for (namespace, name) in subjects.into_iter().flatten().filter_map(account) {
-            if for_webhooks.contains(&role_ref.name) {
-                grants.privileged.insert(namespace.clone());
-            }
-            if for_nodes.contains(&role_ref.name) {
-                grants.node_writers.insert((namespace, name));
-            }
+    is_complete &= bindings(api, None, &mut |role, subject| {
+        let Some((namespace, name)) = account(&subject) else {
+            return;
+        };
+        if for_webhooks.contains(&role.name) {
+            grants.privileged.insert(namespace.clone());
+        }
+        if for_nodes.contains(&role.name) {
+            grants.node_writers.insert((namespace, name));
         }
     })
     .await?;
-    Ok(grants)
+    Ok(Listing::of(grants, is_complete))
+}
+
+/// The rules by which a ServiceAccount may write, in its own namespace or everywhere.
+pub async fn rules(
+    api: &impl Api,
+    namespace: &Namespace,
+    name: &str,
+) -> Result<Listing<Vec<RoleRule>>, ApiError> {
+    let own = Some((namespace.clone(), name.to_owned()));
+    let groups = [
+        "system:authenticated",
+        "system:serviceaccounts",
+        &format!("system:serviceaccounts:{namespace}"),
+    ];
+    let (mut cluster_roles, mut own_roles) = (BTreeSet::new(), BTreeSet::new());
+    let mut is_complete = true;
+    for place in [Some(namespace), None] {
+        is_complete &= bindings(api, place, &mut |role, subject| {
+            let is_its_group = subject.kind == "Group" && groups.contains(&subject.name.as_str());
+            if is_its_group || account(&subject) == own {
+                let bound = match role.kind.as_str() {
+                    "Role" => &mut own_roles,
+                    _ => &mut cluster_roles,
+                };
+                bound.insert(role.name.clone());
+            }
+        })
+        .await?;
+    }
+    let mut all = Vec::new();
+    for (place, bound) in [(Some(namespace), own_roles), (None, cluster_roles)] {
+        is_complete &= roles(api, place, &mut |name, mut rules| {
+            rules.retain(|rule| bound.contains(&name) && has_any(rule, &WRITES));
+            all.append(&mut rules);
+            all.truncate(MOST_RULES);
+        })
+        .await?;
+    }
+    let is_complete = is_complete && all.len() < MOST_RULES;
+    Ok(Listing::of(all, is_complete))
 }
 
 /// A binding to a group names no account.
-fn account(subject: Reference) -> Option<(Namespace, String)> {
+fn account(subject: &Reference) -> Option<(Namespace, String)> {
     let (namespace, name) = match subject.kind.as_str() {
         "ServiceAccount" => (subject.namespace.as_str(), subject.name.as_str()),
         "User" => subject
@@ -102,21 +169,24 @@ fn account(subject: Reference) -> Option<(Namespace, String)> {
     Some((namespace.parse().ok()?, name.to_owned()))
 }
 
-impl Rule {
-    fn allows(&self, verbs: &[&str], group: &str, resource: &str) -> bool {
-        self.resource_names.is_empty()
-            && verbs.iter().any(|verb| lists(&self.verbs, verb))
-            && lists(&self.api_groups, group)
-            && lists(&self.resources, resource)
-    }
+fn has_any(rule: &RoleRule, verbs: &[&str]) -> bool {
+    verbs.iter().any(|verb| lists(&rule.verbs, verb))
+}
 
-    fn creates_webhooks(&self) -> bool {
-        let mut resources = Kind::ALL.into_iter().map(configurations::resource);
-        resources.any(|resource| self.allows(&["create"], "admissionregistration.k8s.io", resource))
-    }
+fn allows_for_all(rule: &RoleRule, verbs: &[&str], group: &str, resource: &str) -> bool {
+    rule.resource_names.is_empty()
+        && has_any(rule, verbs)
+        && lists(&rule.api_groups, group)
+        && lists(&rule.resources, resource)
+}
 
-    fn writes_nodes(&self) -> bool {
-        let mut kinds = NODE_KINDS.iter();
-        kinds.any(|(group, resource)| self.allows(&["create", "update", "patch"], group, resource))
-    }
+fn creates_webhooks(rule: &RoleRule) -> bool {
+    let mut resources = Kind::ALL.into_iter().map(configurations::resource);
+    resources
+        .any(|resource| allows_for_all(rule, &["create"], "admissionregistration.k8s.io", resource))
+}
+
+fn writes_nodes(rule: &RoleRule) -> bool {
+    let mut kinds = NODE_KINDS.iter();
+    kinds.any(|(group, resource)| allows_for_all(rule, &WRITES, group, resource))
 }

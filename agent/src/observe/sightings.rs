@@ -1,7 +1,7 @@
 //! Adding evidence to the world, within bounds, and with as much trust as its origin deserves.
 
 use unwedge_core::{
-    model::{Denials, Failure, Fault, Now, Refused, Sighting, Tick, World},
+    model::{Callee, Calls, Denials, Failure, Now, Refused, Sighting, Tick, World},
     timing::LOOKBACK,
 };
 
@@ -15,21 +15,37 @@ const MOST_DENIED_WRITES: usize = 32;
 pub enum Origin {
     /// The API server's own log, or its reply to us.
     Log,
-    Audit(Refused),
-    /// An Event or a workload's condition, which a tenant can write.
+    /// Its log says that a write of its own was refused. Another line tells of the call.
+    OwnWrite(Refused),
+    /// Its audit log. A dry run names no write.
+    Audit(Option<Refused>),
+    /// An Event or a workload's condition, which anyone who can write in this namespace can make up.
     Event {
+        namespace: String,
         count: usize,
         refused: Option<Refused>,
     },
 }
 
 impl Origin {
-    fn into_parts(self) -> (usize, Option<Refused>) {
-        match self {
-            Self::Log => (1, None),
-            Self::Audit(refused) => (1, Some(refused)),
-            Self::Event { count, refused } => (count, refused),
-        }
+    fn sighting(self, text: String, last: Tick) -> (Sighting, Option<Refused>) {
+        let (count, namespace, refused) = match self {
+            Self::Log => (1, None, None),
+            Self::OwnWrite(refused) => (0, None, Some(refused)),
+            Self::Audit(refused) => (1, None, refused),
+            Self::Event {
+                namespace,
+                count,
+                refused,
+            } => (count, Some(namespace), refused),
+        };
+        let sighting = Sighting {
+            count,
+            last,
+            text,
+            namespace,
+        };
+        (sighting, refused)
     }
 }
 
@@ -38,125 +54,103 @@ pub fn note(world: &mut World, evidence: Evidence, origin: Origin, at: Tick, now
     if now.since(at) >= LOOKBACK {
         return false;
     }
+    let is_event = matches!(origin, Origin::Event { .. });
     match evidence {
-        Evidence::FailedCall { webhook, cause } => {
-            (world.failures.contains_key(&webhook) || has_room(world, &webhook, &origin, now))
-                && note_failure(
-                    world.failures.entry(webhook).or_default(),
-                    cause,
-                    origin,
-                    at,
-                    now,
-                )
+        Evidence::FailedCall { mut callee, cause } => {
+            // Made-up URLs would each take room.
+            if is_event {
+                let is_real = world.webhooks().any(|one| callee.may_be(one.webhook));
+                callee.url = callee.url.filter(|_| is_real);
+                callee.timeout = None;
+            }
+            let is_known = world.failures.contains_key(&callee);
+            if is_known || has_room(world, &callee.webhook, is_event, now) {
+                note_failure(world, callee, failure(cause, origin, at));
+            }
+            !is_known
         }
         Evidence::Denial { webhook, message } => {
-            (world.denials.contains_key(&webhook) || has_room(world, &webhook, &origin, now))
-                && note_denial(
-                    world.denials.entry(webhook).or_default(),
-                    message,
-                    origin,
-                    at,
-                )
+            let (seen, refused) = origin.sighting(message, at);
+            (world.denials.contains_key(&webhook) || has_room(world, &webhook, is_event, now))
+                && note_denial(world.denials.entry(webhook).or_default(), seen, refused)
         }
-        Evidence::Lookalike(kind, text) => sight(
-            world.lookalikes.entry(kind).or_default(),
-            text,
-            origin.into_parts().0,
-            at,
-        ),
+        Evidence::Lookalike(kind, text) => {
+            let (seen, _) = origin.sighting(text, at);
+            sight(world.lookalikes.entry(kind).or_default(), seen)
+        }
     }
 }
 
-fn note_failure(failure: &mut Failure, cause: String, origin: Origin, at: Tick, now: Now) -> bool {
+/// The log may go back to earlier outages, whose calls are not this one's.
+fn note_failure(world: &mut World, callee: Callee, new: Failure) {
+    let known = world.failures.entry(callee).or_default();
+    if known.has_ended_before(&new) {
+        *known = Failure::default();
+    }
+    known.merge(new);
+}
+
+/// What one failed call shows.
+pub fn failure(cause: String, origin: Origin, at: Tick) -> Failure {
+    let is_certificate = ["x509: ", "tls: failed to verify certificate"]
+        .iter()
+        .any(|head| cause.starts_with(head));
+    let (is_logged, is_audited) = (origin == Origin::Log, matches!(origin, Origin::Audit(_)));
     let fault = faults::of_call(&cause);
-    let (is_logged, is_event) = (
-        origin == Origin::Log,
-        matches!(origin, Origin::Event { .. }),
-    );
-    // The API server has already counted this call, and its text is the more trustworthy.
-    let is_known = !is_logged
-        && now.within(
-            if is_event {
-                failure.attested
-            } else {
-                failure.logged
-            },
-            LOOKBACK,
-        );
-    failure.is_in_events |= is_event;
-    failure.attested = failure.attested.max((!is_event).then_some(at));
-    if is_logged {
-        let is_certificate = ["x509: ", "tls: failed to verify certificate"]
-            .iter()
-            .any(|head| cause.starts_with(head));
-        failure.logged = failure.logged.max(Some(at));
-        failure.logged_certificate_error = failure
-            .logged_certificate_error
-            .max(is_certificate.then_some(at));
-        failure.logged_timeout = failure
-            .logged_timeout
-            .max((fault == Fault::Hang).then_some(at));
+    let (mut seen, refused) = origin.sighting(cause, at);
+    if seen.namespace.is_some() {
+        return Failure {
+            event: Some((Calls { seen, fault }, refused)),
+            ..Failure::default()
+        };
     }
-    let (count, refused) = origin.into_parts();
-    if refused.is_some() && (failure.refused.is_none() || at >= failure.calls.last) {
-        failure.refused = refused;
+    seen.count = is_logged.into();
+    Failure {
+        proved: Some(Calls { seen, fault }),
+        certificate_error: is_certificate.then_some(at),
+        is_logged,
+        audited: is_audited.into(),
+        refusals: Vec::from_iter(refused.map(|write| (write, at))),
+        ..Failure::default()
     }
-    let news = if is_known {
-        let cause = failure.calls.text.clone();
-        sight(&mut failure.calls, cause, 0, at)
-    } else {
-        sight(&mut failure.calls, cause, count, at)
-    };
-    failure.fault = faults::of_call(&failure.calls.text);
-    news
 }
 
-fn note_denial(denials: &mut Denials, message: String, origin: Origin, at: Tick) -> bool {
-    let (count, refused) = origin.into_parts();
-    if faults::is_internal(&message) {
-        sight(
-            denials.faulty.get_or_insert_default(),
-            message.clone(),
-            count,
-            at,
-        );
+fn note_denial(denials: &mut Denials, new: Sighting, refused: Option<Refused>) -> bool {
+    if faults::is_internal(&new.text) {
+        sight(denials.faulty.get_or_insert_default(), new.clone());
     }
     if let Some(refused) = refused {
         let writes = &mut denials.writes;
         let known = writes.iter().position(|(write, _)| *write == refused);
         let (write, mut seen) =
             known.map_or((refused, Sighting::default()), |index| writes.remove(index));
-        sight(&mut seen, message.clone(), count, at);
+        sight(&mut seen, new.clone());
         writes.insert(0, (write, seen));
         writes.truncate(MOST_DENIED_WRITES);
     }
-    sight(&mut denials.all, message, count, at)
+    sight(&mut denials.all, new)
 }
 
 /// Anyone can write an Event, so it must name a real webhook. The logs are read before any is known.
-fn has_room(world: &mut World, webhook: &str, origin: &Origin, now: Now) -> bool {
-    world
-        .failures
-        .retain(|_, failure| now.since(failure.calls.last) < LOOKBACK);
+fn has_room(world: &mut World, webhook: &str, is_event: bool, now: Now) -> bool {
     world
         .denials
         .retain(|_, denials| now.since(denials.all.last) < LOOKBACK);
-    let is_trusted = !matches!(origin, Origin::Event { .. });
     world.has_webhook(webhook)
-        || is_trusted && world.failures.len() + world.denials.len() < MOST_STRANGERS
+        || !is_event && world.failures.len() + world.denials.len() < MOST_STRANGERS
 }
 
-fn sight(seen: &mut Sighting, text: String, occurrences: usize, at: Tick) -> bool {
-    let gap = at.since(seen.last);
+fn sight(seen: &mut Sighting, new: Sighting) -> bool {
+    let gap = new.last.since(seen.last);
     let first = seen.count == 0 || gap >= LOOKBACK;
-    seen.count = if first {
-        occurrences
+    let count = if first {
+        new.count
     } else {
-        seen.count.saturating_add(occurrences)
+        seen.count.saturating_add(new.count)
     };
-    if first || at >= seen.last {
-        seen.last = at;
-        seen.text = text;
+    if first || new.last >= seen.last {
+        *seen = new;
     }
+    seen.count = count;
     first || gap.as_secs() >= 1
 }

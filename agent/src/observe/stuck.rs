@@ -163,7 +163,10 @@ impl<'a, A: Api> Search<'a, A> {
                 let is_asleep =
                     blind || one.status.updated_replicas < one.wanted() || one.is_behind();
                 if is_asleep && one.wanted() > 0 {
-                    self.add(Sleeper::Deployment(path(&one.metadata, "deployments")));
+                    self.add(Sleeper::Deployment(
+                        path(&one.metadata, "deployments"),
+                        one.status.observed_generation > 0,
+                    ));
                 }
             })
             .await?;
@@ -173,7 +176,10 @@ impl<'a, A: Api> Search<'a, A> {
                 .each(list, Workload::PAGE, |one: Workload| {
                     let ready = if blind { 0 } else { one.status.ready_replicas };
                     if ready < one.wanted() {
-                        self.add(Sleeper::Workload(path(&one.metadata, resource)));
+                        self.add(Sleeper::Workload(
+                            path(&one.metadata, resource),
+                            one.status.observed_generation > 0,
+                        ));
                     }
                 })
                 .await?;

@@ -1,9 +1,12 @@
 //! The ReplicaSets, DaemonSets and StatefulSets of one namespace.
 
-use unwedge_core::model::{self, Namespace, WorkloadKind};
+use unwedge_core::model::{self, Listing, Namespace, WorkloadKind};
 use unwedge_kube::{Api, ApiError};
 
-use super::evidence::{Evidence, in_client_error};
+use super::{
+    evidence::{Evidence, in_client_error},
+    listing,
+};
 use crate::resources::objects::Workload;
 
 /// Far more than a system namespace has; the cap is there to bound memory.
@@ -13,11 +16,12 @@ pub async fn in_namespace(
     api: &impl Api,
     namespace: &Namespace,
     kind: WorkloadKind,
-) -> Result<Vec<model::Workload>, ApiError> {
+) -> Result<Listing<Vec<model::Workload>>, ApiError> {
     let mut workloads = Vec::new();
     let list = Workload::list(Some(namespace.as_str()), Workload::resource(kind));
-    api.each(list, Workload::PAGE, |wire| {
-        if workloads.len() < MOST_WORKLOADS {
+    let is_complete = listing::visit(api, list, Workload::PAGE, |wire| {
+        let has_room = workloads.len() < MOST_WORKLOADS;
+        if has_room {
             workloads.push(workload(wire, kind));
         } else {
             api.skipped().note(&format!(
@@ -25,9 +29,10 @@ pub async fn in_namespace(
                 Workload::resource(kind)
             ));
         }
+        has_room
     })
     .await?;
-    Ok(workloads)
+    Ok(Listing::of(workloads, is_complete))
 }
 
 pub fn workload(wire: Workload, kind: WorkloadKind) -> model::Workload {
@@ -44,7 +49,7 @@ pub fn workload(wire: Workload, kind: WorkloadKind) -> model::Workload {
         .flatten()
         .find(|condition| condition.r#type == "ReplicaFailure");
     let refused_by = match failure.and_then(|failure| in_client_error(&failure.message)) {
-        Some(Evidence::FailedCall { webhook, .. }) => Some(webhook),
+        Some(Evidence::FailedCall { callee, .. }) => Some(callee.webhook),
         _ => None,
     };
     model::Workload {

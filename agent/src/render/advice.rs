@@ -3,7 +3,7 @@
 use unwedge_core::{
     denials::Concern,
     finding::{Finding, Suspect},
-    model::{Address, Failure, Fault, Refused},
+    model::{Address, Failure, Fault, Refused, Sighting},
 };
 
 use super::names;
@@ -87,13 +87,47 @@ pub fn refused(write: &Refused) -> String {
     format!("{verb} {resource}{name}{place}, by {by}")
 }
 
-/// To follow another sentence. Empty if no write is known.
+/// To follow another sentence. Empty if the API server names no write.
 pub fn refused_sentence(failure: &Failure) -> String {
-    failure
-        .refused
-        .iter()
-        .map(|write| format!(". Refused: {}", refused(write)))
-        .collect()
+    let latest = failure.refusals.first();
+    latest.map_or_else(String::new, |(write, _)| {
+        format!(". Refused: {}", refused(write))
+    })
+}
+
+/// The latest refused write. One that only an Event names is marked as that.
+pub fn last_refused(failure: &Failure) -> Option<String> {
+    if let Some((write, _)) = failure.refusals.first() {
+        return Some(refused(write));
+    }
+    let (calls, write) = failure.event.as_ref()?;
+    let text = refused(write.as_ref()?);
+    Some(quote(&Sighting {
+        text,
+        ..calls.seen.clone()
+    }))
+}
+
+/// The latest error, and who says so.
+pub fn report(failure: &Failure) -> Option<String> {
+    Some(quote(&failure.latest()?.seen))
+}
+
+/// A tenant can write an Event, and get words into a denial, so neither may pass for ours.
+pub fn quote(seen: &Sighting) -> String {
+    let text = seen.text.replace('"', "'");
+    match &seen.namespace {
+        Some(namespace) => format!("an Event in {namespace} says \"{text}\""),
+        None => format!("the API server says \"{text}\""),
+    }
+}
+
+/// What a report would mean, and the report.
+pub fn by_report(meaning: &str, seen: &Sighting) -> String {
+    match seen.namespace {
+        Some(_) => format!("{}; if that is true, {meaning}", quote(seen)),
+        None => format!("{meaning} ({})", quote(seen)),
+    }
 }
 
 pub fn concern(concern: &Concern) -> String {

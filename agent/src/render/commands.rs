@@ -13,7 +13,7 @@ use unwedge_core::{
 use unwedge_kube::{ApiError, text::rfc3339};
 
 use super::{
-    events,
+    conditions, events,
     names::{self, UNDO},
     text::{escape, some_of},
 };
@@ -94,6 +94,7 @@ pub fn failure(failure: &Failure) -> String {
             "{} already has the 64 match conditions that a webhook may have, so it stays closed. Next: open it with --remedy delete",
             id.name
         ),
+        Failure::DamagedLedger => conditions::damaged_ledger(),
         Failure::LaterRelease(object) => {
             format!(
                 "{} was written by a later release of unwedge, so use that one",

@@ -3,15 +3,16 @@
 use std::net::SocketAddr;
 
 use unwedge_core::{
-    blocking::{blockage::Blockage, needs::Need},
+    Health, Plan,
     contest::Defence,
     denials::{self, Concern},
     event::{Condition, Obstacle, Restraint, Service},
     finding::{Finding, State},
     lifecycle::Next,
-    model::{Address, DeploymentId, Lookalike, Namespace, Route, WebhookId, World},
+    model::{DeploymentId, Lookalike, Namespace, Route, WebhookId, World},
     policy::Policy,
     timing::RECENT,
+    write::Object,
 };
 
 use unwedge_kube::text::rfc3339;
@@ -19,8 +20,8 @@ use unwedge_kube::text::rfc3339;
 use super::{
     advice, findings,
     line::{Level, Line},
-    names,
-    text::{plural, some_of, span},
+    names, story,
+    text::{some_of, span},
 };
 
 pub fn line(
@@ -31,36 +32,59 @@ pub fn line(
 ) -> Option<Line> {
     let finding = |id: &WebhookId| findings.iter().find(|finding| finding.id == *id);
     Some(match condition {
-        Condition::Failing(name) => {
-            let failure = world.failures.get(name)?;
-            Line::warn(format!(
-                "failing: {name}, {}: {}; the probe agrees{}",
-                plural(failure.calls.count, "call"),
-                failure.calls.text,
-                advice::refused_sentence(failure)
-            ))
+        Condition::Failing(backend) => {
+            let has_failed = |one: &&Finding| {
+                one.backend == *backend && one.health == Some(Health::Down) && one.failure.is_some()
+            };
+            story::failing(&Vec::from_iter(findings.iter().filter(has_failed)), world)?
         }
-        Condition::Unrouted(services) => Line::warn(format!(
-            "bpf: no backends for {}",
-            some_of(services.iter().map(unrouted))
-        )),
-        Condition::Deadlock { backend, cycle } => {
-            Line::warn(format!("deadlock: {}", deadlock(backend, cycle)))
+        Condition::Unrouted(services) => Line::warn(
+            "unrouted",
+            format!(
+                "bpf: no backends for {}",
+                some_of(services.iter().map(unrouted))
+            ),
+        ),
+        Condition::Stuck { backend, need, .. } => {
+            let own = findings.iter().filter(|one| one.backend == *backend);
+            let grade = |one: &&Finding| {
+                let blocked = one
+                    .blocked
+                    .as_ref()
+                    .filter(|one| one.blockage.need == *need);
+                blocked.map(|one| one.grade)
+            };
+            story::cause(own.rev().max_by_key(grade)?, world)?
         }
-        Condition::Unenforced { .. } | Condition::GaveWay(..) | Condition::AbsentNamespace(_) => {
-            Line::warn(for_a_person(condition)?)
+        Condition::Waiting { backend, need } => {
+            story::waiting(findings.iter().find(|one| one.backend == *backend)?, *need)
         }
-        Condition::Paused { until } => Line::warn(paused(*until)),
+        Condition::PodKept { pod, error, .. } => Line::warn(
+            "pod-kept",
+            format!(
+                "kept pod {}, and leaving it to the kubelet: {}",
+                pod.as_ref()?,
+                names::write_error(error.as_ref()?)
+            ),
+        ),
+        Condition::DamagedLedger => Line::error("ledger-damaged", damaged_ledger()),
+        Condition::Unenforced { .. } => Line::warn("not-enforced", for_a_person(condition)?),
+        Condition::GaveWay(..) => Line::warn("giving-way", for_a_person(condition)?),
+        Condition::AbsentNamespace(namespace) => Line::warn("namespace-absent", absent(namespace)),
+        Condition::Paused { until } => Line::warn("paused", paused(*until)),
         Condition::LeftClosed { webhook, why } => {
             about(finding(webhook)?, level(*why), policy, world)
         }
         Condition::Orphaned(webhook) => about(finding(webhook)?, Level::Error, policy, world),
-        Condition::Twin(webhook) => Line::warn(format!(
-            "leaving: {}: another agent named {} holds it, with other flags. Next: run one agent on each node, or \
+        Condition::Twin(webhook) => Line::warn(
+            "leaving",
+            format!(
+                "leaving: {}: another agent named {} holds it, with other flags. Next: run one agent on each node, or \
              give each its own --node-name",
-            names::webhook(webhook, world),
-            policy.node
-        )),
+                names::webhook(webhook, world),
+                policy.node
+            ),
+        ),
         Condition::NeedsPerson { backend, why } => {
             let finding = findings
                 .iter()
@@ -69,27 +93,36 @@ pub fn line(
                 is_recent: true, ..
             } = why
             {
-                return Some(Line::info(format!(
-                    "waiting: {}",
-                    findings::obstacle(finding)?
-                )));
+                return Some(Line::info(
+                    "waiting",
+                    format!("waiting: {}", findings::obstacle(finding)?),
+                ));
             }
-            Line::error(format!(
-                "needs you ({}): {}",
-                span(finding.lasted),
-                findings::obstacle(finding)?
-            ))
+            Line::error(
+                "needs-you",
+                format!(
+                    "needs you ({}): {}",
+                    span(finding.lasted),
+                    findings::obstacle(finding)?
+                ),
+            )
         }
-        Condition::NotRecovered(lacking) => Line::error(format!(
-            "not recovered: the webhook answers, but the {} Service has no backends on this node. \
+        Condition::NotRecovered(lacking) => Line::error(
+            "not-recovered",
+            format!(
+                "not recovered: the webhook answers, but the {} Service has no backends on this node. \
              Next: kubectl -n kube-system get pods,endpointslices, then the CNI's log",
-            service(lacking)
-        )),
-        Condition::CannotWrite { object, error } => Line::warn(format!(
-            "cannot write {}: {}; retrying",
-            names::object(object),
-            names::write_error(error.as_ref()?)
-        )),
+                service(lacking)
+            ),
+        ),
+        Condition::CannotWrite { object, error } => Line::warn(
+            "cannot-write",
+            format!(
+                "cannot write {}: {}; retrying",
+                names::object(object),
+                names::write_error(error.as_ref()?)
+            ),
+        ),
         Condition::Denials(name, _) => {
             let (concern, seen) = denials::concern(world.denials.get(name)?, policy, world)?;
             let next = match concern {
@@ -97,54 +130,55 @@ pub fn line(
                 Concern::Vital(_) => advice::ALLOW_IT,
                 Concern::WithoutNodes => advice::FIND_THE_WRITE,
             };
-            Line::warn(format!(
-                "denying: {name}: {} ({}). Next: {next}",
-                advice::concern(&concern),
-                seen.text
-            ))
+            Line::warn(
+                "denying",
+                format!(
+                    "denying: {name}: {}. Next: {next}",
+                    advice::by_report(&advice::concern(&concern), seen)
+                ),
+            )
         }
-        Condition::DenialsStopped(name) => Line::info(format!(
-            "stopped denying: {name} has made no such denial for {}",
-            span(RECENT)
-        )),
+        Condition::DenialsStopped(name) => Line::info(
+            "stopped-denying",
+            format!(
+                "stopped denying: {name} has made no such denial for {}",
+                span(RECENT)
+            ),
+        ),
         Condition::Lookalike(kind) => {
             let (what, next) = lookalike(*kind);
-            Line::info(format!(
-                "leaving: {what} ({}). Next: {next}",
-                world.lookalikes.get(kind)?.text
-            ))
+            Line::info(
+                "leaving",
+                format!(
+                    "leaving: {}. Next: {next}",
+                    advice::by_report(what, world.lookalikes.get(kind)?)
+                ),
+            )
         }
-        Condition::FileBased(name) => Line::error(format!(
-            "cannot-open: {name}: it comes from a file. Next: edit the API server's admission manifests"
-        )),
+        Condition::FileBased(name) => Line::error(
+            "cannot-open",
+            format!(
+                "cannot-open: {name}: it comes from a file. Next: edit the API server's admission manifests"
+            ),
+        ),
         Condition::UnprovenStops(deployments) => {
-            Line::info(format!("leaving: {}", unproven(deployments)))
+            Line::info("leaving", format!("leaving: {}", unproven(deployments)))
         }
     })
 }
 
 /// The lines that explain why a webhook is being opened.
-pub fn against(
-    finding: &Finding,
-    conditions: &[Condition],
-    policy: &Policy,
-    world: &World,
-) -> Vec<String> {
+pub fn against(finding: &Finding, plan: &Plan, policy: &Policy, world: &World) -> Vec<String> {
     let is_about_it = |condition: &&Condition| match condition {
-        Condition::Failing(name) => *name == finding.id.name,
-        Condition::Deadlock { backend, .. } => *backend == finding.backend,
+        Condition::Failing(backend) | Condition::Stuck { backend, .. } => {
+            *backend == finding.backend
+        }
         Condition::Unrouted(_) => true,
         _ => false,
     };
-    let said = conditions
-        .iter()
-        .filter(is_about_it)
-        .filter_map(|one| line(one, &[], policy, world));
-    let mut lines: Vec<String> = said.map(|line| line.text).collect();
-    if finding.cycle.is_none() {
-        lines.push(findings::trouble(finding));
-    }
-    lines
+    let said = plan.conditions.iter().filter(is_about_it);
+    said.filter_map(|one| Some(line(one, &plan.findings, policy, world)?.text))
+        .collect()
 }
 
 /// The conditions that a command prints too.
@@ -169,6 +203,13 @@ pub fn for_a_person(condition: &Condition) -> Option<String> {
         Condition::AbsentNamespace(namespace) => absent(namespace),
         _ => return None,
     })
+}
+
+pub fn damaged_ledger() -> String {
+    let ledger = names::object(&Object::Ledger);
+    format!(
+        "the ledger is damaged, and is kept as it is; any pause or stopped backend in it is unknown. Next: mend the JSON in its annotation unwedge/ledger, or save it and kubectl delete {ledger}"
+    )
 }
 
 pub fn paused(until: i64) -> String {
@@ -208,7 +249,11 @@ fn about(finding: &Finding, level: Level, policy: &Policy, world: &World) -> Lin
         names::webhook(&finding.id, world),
         findings::reason(finding, policy)
     );
-    Line { level, text }
+    Line {
+        level,
+        event: heading,
+        text,
+    }
 }
 
 fn level(why: Restraint) -> Level {
@@ -240,32 +285,6 @@ fn unrouted((which, address, route): &(Service, SocketAddr, Route)) -> String {
         ""
     };
     format!("{address} ({}{remark})", service(which))
-}
-
-pub fn deadlock(backend: &Address, cycle: &Blockage) -> String {
-    let write = names::write(&cycle.write);
-    match (&cycle.of, cycle.need) {
-        (Some(other), _) => {
-            format!("{backend} waits for {other}, and its webhook blocks what that needs: {write}")
-        }
-        (None, Need::Publication) => {
-            format!("{backend} has no endpoints, and its own webhook blocks writing them")
-        }
-        (None, Need::StartUp) => format!(
-            "{backend} is down, and its own webhook blocks what it may write as it starts: {write}"
-        ),
-        (None, need @ (Need::Api | Need::Dns)) if cycle.write.publishes_endpoints() => format!(
-            "{}, and the webhook of {backend} blocks writing them",
-            names::unmet(need)
-        ),
-        (None, need @ (Need::Api | Need::Dns | Need::Network)) => format!(
-            "{}, and the webhook of {backend} blocks what that needs: {write}",
-            names::unmet(need)
-        ),
-        (None, _) => {
-            format!("{backend} is down, and its own webhook blocks what it needs: {write}")
-        }
-    }
 }
 
 /// What it is, and the next step.

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 use unwedge_core::{
-    event::{Author, Change, Event, Recovered},
-    model::{Address, GUARD_NAME, Now, WebhookId, World},
+    blocking::needs::Need,
+    event::{Author, Change, Event},
+    model::{GUARD_NAME, Now, WebhookId, World},
     phase::{Extent, Holder, Opening},
     write::CloseReason,
 };
@@ -13,93 +14,165 @@ use super::{
     findings,
     line::Line,
     names::{self, UNDO},
-    text::{plural, some_of, span},
+    story,
+    text::{plural, span},
 };
 use crate::resources::configurations::API_VERSION;
 
+/// Webhooks of one backend that changed alike share a line.
+pub fn lines<'a>(events: impl Iterator<Item = &'a Event>, world: &World) -> Vec<Line> {
+    let mut groups: Vec<(_, &Event, Vec<String>)> = Vec::new();
+    for event in events {
+        let webhook = webhook_of(event);
+        let backend = webhook.and_then(|id| Some(world.webhook(id)?.webhook.address()));
+        let likeness = (backend, about(event, "", world).text);
+        let name = webhook.map(|id| names::webhook(id, world));
+        match groups.iter_mut().find(|(like, ..)| *like == likeness) {
+            Some((_, _, names)) if backend.is_some() => names.extend(name),
+            _ => groups.push((likeness, event, Vec::from_iter(name))),
+        }
+    }
+    let line =
+        |(_, event, names): &(_, &Event, Vec<String>)| about(event, &names.join(", "), world);
+    groups.iter().map(line).collect()
+}
+
 pub fn line(event: &Event, world: &World) -> Line {
+    let name = webhook_of(event).map(|id| names::webhook(id, world));
+    about(event, &name.unwrap_or_default(), world)
+}
+
+fn webhook_of(event: &Event) -> Option<&WebhookId> {
+    match event {
+        Event::Changed { webhook, .. } | Event::Closed { webhook, .. } => Some(webhook),
+        _ => None,
+    }
+}
+
+/// `name` stands for the webhook.
+fn about(event: &Event, name: &str, world: &World) -> Line {
     match event {
         Event::Changed {
             webhook,
             change,
             now,
             by: Author::Us,
-        } => changed(webhook, change, now, world),
-        Event::Changed { webhook, now, .. } => Line::warn(format!(
-            "open: {}: {}",
-            names::webhook(webhook, world),
-            findings::open(now)
-        )),
-        Event::Closed {
-            webhook,
-            after,
-            reason,
-        } => {
-            let name = names::webhook(webhook, world);
+        } => changed(webhook, name, change, now, world),
+        Event::Changed { now, .. } => {
+            Line::warn("open", format!("open: {name}: {}", findings::open(now)))
+        }
+        Event::Closed { after, reason, .. } => {
             let after = after
                 .map(|after| format!(" after {}", span(after)))
                 .unwrap_or_default();
+            let why = match reason {
+                CloseReason::Reverted => {
+                    return Line::warn(
+                        "reverted",
+                        format!(
+                            "reverted: {name}{after}: its owner or a person took the opening off, and its backend is still down"
+                        ),
+                    );
+                }
+                CloseReason::NeedStaysUnmet(need) => format!(
+                    "its backend answers, although {}. Next: look into that",
+                    names::unmet(*need)
+                ),
+                other => names::ending((*other).into()).into(),
+            };
             let colon = colon(event.author());
-            Line::info(format!(
-                "closed{colon} {name}{after}: {}",
-                close_reason(*reason)
-            ))
+            Line::info("closed", format!("closed{colon} {name}{after}: {why}"))
         }
         Event::Stopped {
             deployment,
             saved,
             by: Author::Us,
             ..
-        } => Line::warn(format!(
-            "stopped deployment {deployment}; its count of {saved} is saved"
-        )),
+        } => Line::warn(
+            "stopped",
+            format!("stopped deployment {deployment}; its count of {saved} is saved"),
+        ),
         Event::Stopped {
             deployment, until, ..
-        } => Line::warn(format!(
-            "stopped: {deployment}, by hand until {}. {UNDO}",
-            rfc3339(*until)
-        )),
+        } => Line::warn(
+            "stopped",
+            format!(
+                "stopped: {deployment}, by hand until {}. {UNDO}",
+                rfc3339(*until)
+            ),
+        ),
         Event::ScaledBack {
             deployment,
             saved,
             replicas,
             by: Author::Us,
-        } if saved == replicas => Line::info(format!("scaled {deployment} back to {replicas}")),
+        } if saved == replicas => Line::info(
+            "scaled-back",
+            format!("scaled {deployment} back to {replicas}"),
+        ),
         Event::ScaledBack {
             deployment,
             replicas,
             by: Author::Us,
             ..
-        } => Line::info(format!(
-            "{deployment} was scaled to {replicas} meanwhile, and keeps that count"
-        )),
+        } => Line::info(
+            "scaled-back",
+            format!("{deployment} was scaled to {replicas} meanwhile, and keeps that count"),
+        ),
         Event::ScaledBack {
             deployment,
             replicas,
             ..
-        } => Line::info(format!(
-            "started: {deployment} is no longer stopped, and wants {}",
-            plural(*replicas as usize, "pod")
-        )),
-        Event::Guarded { owner, by } => Line::warn(format!(
-            "guarded{} the openings against the ServiceAccounts of {owner}, which revert them, with the admission policy {GUARD_NAME}",
-            colon(*by)
-        )),
-        Event::Unguarded { owner, by } => Line::info(format!(
-            "unguarded{} the webhooks of {owner}, whose ServiceAccounts may edit them freely again",
-            colon(*by)
-        )),
-        Event::Restarted {
-            pod,
-            is_by_hand: true,
-        } => Line::warn(format!("deleted pod {pod}")),
-        Event::Restarted { pod, .. } => Line::warn(format!(
-            "deleted pod {pod}, which crashed for want of what is back now, so that its controller replaces it at once"
-        )),
-        Event::Uncordoned { node } => Line::warn(format!(
-            "uncordoned {node}, which has booted since its cordon. Undo: kubectl cordon {node}"
-        )),
-        Event::Recovered(summary) => Line::info(recovered(summary)),
+        } => Line::info(
+            "scaled-back",
+            format!(
+                "started: {deployment} is no longer stopped, and wants {}",
+                plural(*replicas as usize, "pod")
+            ),
+        ),
+        Event::Guarded { owner, by } => Line::warn(
+            "guarded",
+            format!(
+                "guarded{} the openings against the ServiceAccounts of {owner}, which revert them, with the admission policy {GUARD_NAME}",
+                colon(*by)
+            ),
+        ),
+        Event::Unguarded { owner, by } => Line::info(
+            "unguarded",
+            format!(
+                "unguarded{} the webhooks of {owner}, whose ServiceAccounts may edit them freely again",
+                colon(*by)
+            ),
+        ),
+        Event::PodDeleted { pod, lacked } => Line::warn(
+            "pod-deleted",
+            match lacked {
+                None => format!("deleted pod {pod}"),
+                Some(need) => format!(
+                    "deleted pod {pod}, which last crashed before {}; a dry run admitted its replacement",
+                    match need {
+                        Need::Api => "default/kubernetes listed this API server",
+                        Need::Network => "the CNI had a ready pod",
+                        Need::Dns => "DNS had a working endpoint",
+                        _ => "its refused writes were let through",
+                    }
+                ),
+            },
+        ),
+        Event::PodMayBeDeleted { pod, error } => Line::warn(
+            "pod-delete-unconfirmed",
+            format!(
+                "asked to delete pod {pod}, and got no confirmation: {}",
+                names::write_error(error)
+            ),
+        ),
+        Event::Uncordoned { node } => Line::warn(
+            "uncordoned",
+            format!(
+                "uncordoned {node}, which has booted since its cordon. Undo: kubectl cordon {node}"
+            ),
+        ),
+        Event::Recovered(summary) => story::recovered(summary, world),
     }
 }
 
@@ -108,8 +181,7 @@ fn colon(by: Author) -> &'static str {
     if by == Author::Us { "" } else { ":" }
 }
 
-fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) -> Line {
-    let name = names::webhook(id, world);
+fn changed(id: &WebhookId, name: &str, change: &Change, opening: &Opening, world: &World) -> Line {
     let fails_open = world
         .webhook(id)
         .is_some_and(|placed| !placed.webhook.fails_closed());
@@ -124,90 +196,67 @@ fn changed(id: &WebhookId, change: &Change, opening: &Opening, world: &World) ->
     } else {
         ""
     };
-    Line::warn(match (change, &opening.extent) {
-        (Change::Opened | Change::Widened, Extent::Delete) => {
-            format!(
-                "opened {name} by deleting {}, after a backup; nothing in it is enforced. {UNDO}",
-                id.configuration
-            )
-        }
-        (Change::Opened, Extent::Drop) => {
-            format!("opened {name} for everyone; it is not enforced{also}. {UNDO}")
-        }
-        (Change::Opened, Extent::Exempt(_)) => {
-            format!(
-                "opened {name} for recovery writes only; tenants are still {tenants}. Exempt: {}. {UNDO}",
+    let event = match change {
+        Change::Opened => "opened",
+        Change::Widened => "widened",
+        Change::Narrowed => "narrowed",
+        Change::TookOver { .. } => "took-over",
+        Change::Rescoped => "rescoped",
+    };
+    Line::warn(
+        event,
+        match (change, &opening.extent) {
+            (Change::Opened | Change::Widened, Extent::Delete) => {
+                format!(
+                    "opened {name} by deleting {}, after a backup; nothing in it is enforced. {UNDO}",
+                    id.configuration
+                )
+            }
+            (Change::Opened, Extent::Drop) => {
+                format!("opened {name} for everyone; it is not enforced{also}. {UNDO}")
+            }
+            (Change::Opened, Extent::Exempt(_)) => {
+                format!(
+                    "opened {name} for recovery writes only; tenants are still {tenants}. Exempt: {}. {UNDO}",
+                    exempted(opening)
+                )
+            }
+            (Change::Widened, _) => {
+                format!(
+                    "dropped {name} for everyone, as its backend is still down; it is not enforced{also}. {UNDO}"
+                )
+            }
+            (Change::Narrowed, _) => {
+                format!(
+                    "narrowed {name} to recovery writes; tenants are {tenants} again. Exempt: {}",
+                    exempted(opening)
+                )
+            }
+            (
+                Change::TookOver {
+                    from: Holder::Agent(node),
+                },
+                _,
+            ) => format!("took over {name} from {node}, which has gone silent"),
+            (
+                Change::TookOver {
+                    from: Holder::Person { .. },
+                },
+                _,
+            ) => format!("took over {name}: its time is up, but its backend is still down"),
+            (Change::TookOver { .. }, _) => {
+                format!("took over {name}, which was open with no holder")
+            }
+            (Change::Rescoped, _) => format!(
+                "rewrote the exemption of {name}; it covers {}",
                 exempted(opening)
-            )
-        }
-        (Change::Widened, _) => {
-            format!(
-                "dropped {name} for everyone, as its backend is still down; it is not enforced{also}. {UNDO}"
-            )
-        }
-        (Change::Narrowed, _) => {
-            format!(
-                "narrowed {name} to recovery writes; tenants are {tenants} again. Exempt: {}",
-                exempted(opening)
-            )
-        }
-        (
-            Change::TookOver {
-                from: Holder::Agent(node),
-            },
-            _,
-        ) => format!("took over {name} from {node}, which has gone silent"),
-        (
-            Change::TookOver {
-                from: Holder::Person { .. },
-            },
-            _,
-        ) => format!("took over {name}: its time is up, but its backend is still down"),
-        (Change::TookOver { .. }, _) => format!("took over {name}, which was open with no holder"),
-        (Change::Rescoped, _) => format!(
-            "rewrote the exemption of {name}; it covers {}",
-            exempted(opening)
-        ),
-    })
+            ),
+        },
+    )
 }
 
 pub fn exempted(opening: &Opening) -> String {
     names::exemption(&opening.exemption().unwrap_or_default())
-}
-
-fn close_reason(reason: CloseReason) -> String {
-    match reason {
-        CloseReason::NeedStaysUnmet(need) => {
-            format!(
-                "its backend answers, although {}. Next: look into that",
-                names::unmet(need)
-            )
-        }
-        other => names::ending(other.into()).into(),
-    }
-}
-
-fn recovered(summary: &Recovered) -> String {
-    let mut counts = vec![format!("API {}", plural(summary.api, "backend"))];
-    counts.extend(summary.dns.map(|dns| format!("DNS {dns}")));
-    for (address, ready) in &summary.backends {
-        if let Address::Service { name, .. } = address {
-            counts.push(format!("{name} {ready}"));
-        }
-    }
-    let open = match summary.still_open {
-        0 => "Nothing is open".to_owned(),
-        open => format!("Still open: {}", plural(open, "webhook")),
-    };
-    let but = match summary.unenforced {
-        0 => String::new(),
-        count => format!(". Not enforced: {}", plural(count, "configuration")),
-    };
-    format!(
-        "recovered in {}: {}. {open}{but}",
-        span(summary.took),
-        some_of(counts)
-    )
 }
 
 /// Makes the Kubernetes Events of one process. Whoever made a change records it.

@@ -2,10 +2,14 @@
 
 use unwedge_core::{
     Health,
+    blocking::{
+        grade::{Blocked, Grade},
+        lacks::Trouble,
+    },
     event::{Obstacle, Restraint},
-    finding::{Finding, State, Suspect},
+    finding::{Finding, Suspect},
     lifecycle::Next,
-    model::{Failure, Fault, Remedy},
+    model::Remedy,
     phase::{Extent, Holder, Opening},
     policy::Policy,
     write::WriteError,
@@ -59,31 +63,55 @@ pub fn open(opening: &Opening) -> String {
     }
 }
 
-pub fn trouble(finding: &Finding) -> String {
+pub fn down(finding: &Finding) -> String {
     let backend = &finding.backend;
-    let down = match finding.health {
+    match finding.health {
         Some(Health::Down) => format!(
             "{backend} is down ({})",
             names::probe(finding.probe.as_ref())
         ),
         _ => format!("calls to {backend} fail"),
-    };
-    match &finding.blocks {
-        Some(write) => format!(
-            "{down} and it can block a vital write ({})",
-            names::write(write)
-        ),
-        None => down,
     }
 }
 
-/// The server's own error, and the write that met it.
-fn quote(failure: &Failure) -> String {
-    format!(
-        "{}{}",
-        failure.calls.text,
-        advice::refused_sentence(failure)
-    )
+/// What is wrong with its backend, and what it blocks.
+fn trouble(finding: &Finding) -> String {
+    let mut text = down(finding);
+    if let Some(trouble) = finding.trouble.filter(|one| *one != Trouble::NoService) {
+        text += &format!(": {}", names::trouble(trouble));
+    }
+    if let Some(Blocked { blockage, grade }) = &finding.blocked {
+        let what = match grade {
+            Grade::Seen => "refused a write that it needs",
+            Grade::Inferred => "blocks a write that it needs",
+            Grade::Possible => "blocks a write that it may be waiting for",
+            Grade::ControlPlane => "blocks a write of the control plane's own",
+        };
+        text += &format!(
+            ", and its webhook {what} ({})",
+            names::write(&blockage.write)
+        );
+    }
+    text
+}
+
+/// Calls are said to fail, and the probe does not agree.
+fn beside_the_probe(finding: &Finding) -> Option<String> {
+    let failure = finding.failure.as_ref()?;
+    if let Some(calls) = failure.proved.as_ref().filter(|_| finding.calls_fail) {
+        return Some(format!(
+            "{}. The API server says: {}{}. Next: {}",
+            advice::meaning(finding.fault.unwrap_or(calls.fault)),
+            calls.seen.text,
+            advice::refused_sentence(failure),
+            next_step(finding)
+        ));
+    }
+    let report = advice::report(failure).filter(|_| finding.is_reported)?;
+    Some(format!(
+        "calls are reported to fail ({report}), but its backend is not down ({}), and a tenant can cause such reports. Next: unwedge check, which tries a call",
+        names::probe(finding.probe.as_ref())
+    ))
 }
 
 fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
@@ -94,21 +122,7 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
     let config = names::configuration(&finding.id.parent());
     match why {
         Restraint::Unobserved | Restraint::NotAsked => "its backend has not been read".into(),
-        Restraint::Answers if finding.calls_fail => {
-            let error = finding.failure.as_ref().map(quote).unwrap_or_default();
-            let fault = finding.fault.unwrap_or_default();
-            let meaning = advice::meaning(fault);
-            if finding.state == State::Failing {
-                format!("{meaning}. The API server says: {error}. Next: {next}")
-            } else if fault.eludes_the_probe() && fault != Fault::Other {
-                format!("by an Event, {meaning} ({error}). Next: unwedge check, which tries a call")
-            } else {
-                format!(
-                    "calls are reported to fail ({error}), but its backend is not down ({probe}), and a tenant can cause such reports. Next: unwedge check, which tries a call"
-                )
-            }
-        }
-        Restraint::Answers => probe,
+        Restraint::Answers => beside_the_probe(finding).unwrap_or(probe),
         Restraint::NoFailedCall => {
             format!("{trouble}, but no failed call has been seen. Next: {next}")
         }
@@ -118,7 +132,9 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
         Restraint::NothingVital if finding.suspect == Suspect::Outside => format!(
             "{trouble}. No Service has that address, so what it needs is unknown; it blocks no system write. Next: {next}; if it runs in this cluster, pass its namespace as --recovery-namespace"
         ),
-        Restraint::NothingVital => format!("{trouble}, but it blocks nothing vital. Next: {next}"),
+        Restraint::NothingVital => {
+            format!("{trouble}, but its webhook blocks nothing vital so far. Next: {next}")
+        }
         Restraint::Protected => {
             let by = if finding.is_protected_by_annotation {
                 "the annotation unwedge/remedy"
@@ -129,8 +145,12 @@ fn left_closed(finding: &Finding, why: Restraint, policy: &Policy) -> String {
         }
         Restraint::JustClosed | Restraint::BackingOff | Restraint::AwaitsGuard => trouble,
         Restraint::NotYetStuck => {
+            let guess = match finding.deadlock() {
+                Some(_) => "",
+                None => "; it may be a restart",
+            };
             format!(
-                "{trouble}; it may be a restart. Next: wait; it is opened after {} of this",
+                "{trouble}{guess}. Next: wait; it is opened after {} of this",
                 span(policy.hold)
             )
         }

@@ -12,20 +12,26 @@ pub fn issued(expiry: i64, has_new_authority: bool) -> Line {
     } else {
         ""
     };
-    Line::info(format!(
-        "issued a credential{by}, valid until {}",
-        rfc3339(expiry)
-    ))
+    Line::info(
+        "issued",
+        format!("issued a credential{by}, valid until {}", rfc3339(expiry)),
+    )
 }
 
 pub fn cannot_issue(cause: &dyn Display) -> Line {
-    Line::warn(format!("cannot issue a credential: {cause}; retrying"))
+    Line::warn(
+        "cannot-issue",
+        format!("cannot issue a credential: {cause}; retrying"),
+    )
 }
 
 pub fn unconfined(cause: &dyn Display) -> Line {
-    Line::error(format!(
-        "cannot forbid itself sockets, and so will not read the CA: {cause}. Next: use talos-patch --secrets instead"
-    ))
+    Line::error(
+        "cannot-issue",
+        format!(
+            "cannot forbid itself sockets, and so will not read the CA: {cause}. Next: use talos-patch --secrets instead"
+        ),
+    )
 }
 
 pub fn too_short(least: Duration) -> String {

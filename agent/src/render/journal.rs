@@ -6,7 +6,7 @@ use unwedge_core::{
     event::Condition,
     finding::{Finding, State},
     gather::Gather,
-    model::{Now, Tick},
+    model::{Address, Now, Tick, World},
     timing::{FLAPPING, REMINDER, SETTLE},
 };
 
@@ -105,9 +105,13 @@ impl Journal {
         self.pending.push(line);
     }
 
-    /// The last line has said that the trouble is over.
-    pub fn note_all_clear(&mut self) {
+    /// The last line has said that this backend's outage is over. Its next is told afresh.
+    pub fn note_end(&mut self, backend: &Address, world: &World) {
         self.seems_troubled = false;
+        self.seen.retain(|subject, _| match subject {
+            Subject::Condition(condition) => !condition.is_about(backend, world),
+            _ => true,
+        });
     }
 
     /// Takes all that is so now, and says what is new.
@@ -173,6 +177,7 @@ impl Journal {
         for line in worst.into_iter().take(3) {
             self.pending.push(Line {
                 level: line.level,
+                event: "still",
                 text: format!("still: {}", line.text),
             });
         }
@@ -181,8 +186,11 @@ impl Journal {
             count => format!("; {} not printed", plural(count, "line")),
         };
         self.pending.push(match troubles.as_str() {
-            "" => Line::info(format!("quiet: nothing is failing or open{repeats}")),
-            _ => Line::warn(format!("status: {troubles}{repeats}")),
+            "" => Line::info(
+                "quiet",
+                format!("quiet: nothing is failing or open{repeats}"),
+            ),
+            _ => Line::warn("status", format!("status: {troubles}{repeats}")),
         });
         self.lines_since_status = 0;
         self.last_status = Some(now.tick);
@@ -208,7 +216,7 @@ mod tests {
 
     fn notice(key: &str, line: Line) -> Notice {
         Notice {
-            subject: Subject::Condition(Condition::Failing(key.into())),
+            subject: Subject::Condition(Condition::FileBased(key.into())),
             line,
         }
     }
@@ -236,7 +244,7 @@ mod tests {
     #[test]
     fn repeats_are_counted_not_printed() {
         let mut journal = Journal::default();
-        let flapping = [notice("k", Line::warn("trouble"))];
+        let flapping = [notice("k", Line::warn("test", "trouble"))];
         let lines: Vec<String> = (0..20)
             .flat_map(|s| pass(&mut journal, s, false, &flapping[..(s as usize + 1) % 2]))
             .collect();
@@ -251,10 +259,10 @@ mod tests {
     fn the_last_twenty_lines_always_name_what_is_open() {
         let mut journal = Journal::default();
         let mut log = Vec::new();
-        journal.say(Line::warn("opened hook"));
+        journal.say(Line::warn("test", "opened hook"));
         for second in 0..200 {
             let noise: Vec<Notice> = (0..second % 30)
-                .map(|n| notice(&format!("{second} {n}"), Line::info("noise")))
+                .map(|n| notice(&format!("{second} {n}"), Line::info("test", "noise")))
                 .collect();
             log.extend(pass(&mut journal, second, true, &noise));
             assert!(
@@ -267,7 +275,7 @@ mod tests {
     #[test]
     fn what_several_webhooks_share_is_repeated_once() {
         let mut journal = Journal::default();
-        let notices = ["a", "a", "a", "b"].map(|key| notice(key, Line::warn(key)));
+        let notices = ["a", "a", "a", "b"].map(|key| notice(key, Line::warn("test", key)));
         pass(&mut journal, 0, true, &notices);
         assert_eq!(
             pass(&mut journal, 600, true, &notices),
@@ -278,7 +286,7 @@ mod tests {
     #[test]
     fn the_last_word_on_trouble_is_true() {
         let mut journal = Journal::default();
-        let trouble = [notice("k", Line::warn("trouble"))];
+        let trouble = [notice("k", Line::warn("test", "trouble"))];
         pass(&mut journal, 0, true, &trouble);
         pass(&mut journal, 1, false, &[]);
         assert_eq!(

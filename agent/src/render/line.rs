@@ -15,27 +15,32 @@ pub enum Level {
 #[derive(Clone, Debug)]
 pub struct Line {
     pub level: Level,
+    /// What kind of line it is, for programs. docs/reference.md lists the names.
+    pub event: &'static str,
     pub text: String,
 }
 
 impl Line {
-    pub fn info(text: impl Into<String>) -> Self {
+    pub fn info(event: &'static str, text: impl Into<String>) -> Self {
         Self {
             level: Level::Info,
+            event,
             text: text.into(),
         }
     }
 
-    pub fn warn(text: impl Into<String>) -> Self {
+    pub fn warn(event: &'static str, text: impl Into<String>) -> Self {
         Self {
             level: Level::Warn,
+            event,
             text: text.into(),
         }
     }
 
-    pub fn error(text: impl Into<String>) -> Self {
+    pub fn error(event: &'static str, text: impl Into<String>) -> Self {
         Self {
             level: Level::Error,
+            event,
             text: text.into(),
         }
     }
@@ -58,7 +63,7 @@ impl LogFormat {
         match self {
             Self::Text => format!("{:5} {}\n", level.to_uppercase(), escape(&line.text)),
             Self::Json => {
-                let object = json!({"time": rfc3339(unix), "level": level, "node": node, "message": line.text});
+                let object = json!({"time": rfc3339(unix), "level": level, "node": node, "event": line.event, "message": line.text});
                 output::json(&object.to_string())
             }
         }

@@ -22,4 +22,5 @@ pub mod proposal;
 pub mod report;
 pub mod services;
 pub mod status;
+pub mod story;
 pub mod text;

@@ -3,6 +3,7 @@
 use unwedge_core::{
     blocking::{
         exemption::Exemption,
+        lacks::Trouble,
         needs::Need,
         writes::{Scope, VitalWrite},
     },
@@ -97,17 +98,31 @@ pub fn write(write: &VitalWrite) -> String {
 /// What is so while a need is unmet.
 pub fn unmet(need: Need) -> &'static str {
     match need {
-        Need::Publication => "it has no endpoints",
+        Need::Publication => "its endpoints are missing or out of date",
         Need::Pods => "it is short of ready pods",
         Need::StartUp => "it has not started",
-        Need::Controllers => "no controller has brought it back",
-        Need::Node => "it has no node",
+        Need::Certificate => "its certificate is missing or has expired",
+        Need::Controllers => "the controller manager or the scheduler has lost its Lease",
+        Need::Node => "a node is missing",
         Need::Server => "the API server has not finished starting",
-        Need::Drain => "its node is being drained",
+        Need::Drain => "the last node is being drained",
         Need::Network => "the CNI is short of ready pods",
-        Need::Api => "default/kubernetes has no endpoints",
-        Need::Dns => "DNS has no endpoints",
+        Need::Api => "default/kubernetes does not list this API server",
+        Need::Dns => "DNS has no working endpoint",
         Need::System => "a system component is waiting",
+    }
+}
+
+pub fn trouble(trouble: Trouble) -> &'static str {
+    match trouble {
+        Trouble::NoService => "it has no Service that can be called",
+        Trouble::ScaledToZero => "it is scaled to 0",
+        Trouble::NoWorkload => "its Service selects no pod, and no workload makes one",
+        Trouble::CannotPull => "its pod cannot pull an image",
+        Trouble::NoPod => "it has no pod",
+        Trouble::Unschedulable => "its pod fits no node",
+        Trouble::Crashing => "its pod keeps crashing",
+        Trouble::NotReady => "its pod is not ready",
     }
 }
 
@@ -129,6 +144,12 @@ pub fn write_error(error: &WriteError) -> String {
             format!("it is too large for a backup ({} KiB)", bytes >> 10)
         }
         WriteError::DamagedBackup => "its backup is damaged".into(),
+        WriteError::ReplacementRefused(text) => {
+            format!("a dry run of its replacement did not pass: {text}")
+        }
+        WriteError::ReplacementUntried => {
+            "the agent may not create pods, and so cannot try its replacement in a dry run".into()
+        }
     }
 }
 
@@ -151,6 +172,7 @@ pub fn probe(probe: Option<&Probe>) -> String {
         Probe::Failed(text)
         | Probe::BadCertificate(text)
         | Probe::ExpiredCertificate(text)
+        | Probe::NoCertificate(text)
         | Probe::Inconclusive(text) => text.clone(),
         Probe::Hangs => format!("no answer within {}s", PROBE_TIMEOUT.as_secs()),
         Probe::WantsClientCertificate => "it asks for a client certificate".into(),

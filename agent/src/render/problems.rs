@@ -59,30 +59,38 @@ impl Job {
 
     pub fn reading(source: &Source) -> Self {
         match source {
-            Source::Cluster => Self::Cluster,
+            Source::Cluster | Source::Node(_) | Source::Leaders => Self::Cluster,
             Source::Backend(_) | Source::Probe(_) | Source::Host(_) => Self::Backend,
             Source::Workloads(..) | Source::Pods(_) => Self::Workloads,
             Source::Guard => Self::Guard,
             Source::Namespace(_) => Self::Namespace,
             Source::Route(_) => Self::Maps,
             Source::Deployments(_) => Self::Deployments,
-            Source::Grants => Self::Rbac,
+            Source::Grants | Source::Rules(..) => Self::Rbac,
         }
     }
 }
 
 pub fn failed(job: Job, cause: &dyn Display) -> Line {
     let what = match job {
-        Job::Log => return Line::info(format!("{cause}; going by Events")),
-        Job::Maps => return Line::info(format!("bpf: {cause}; going by the API alone")),
+        Job::Log => return Line::info("problem", format!("{cause}; going by Events")),
+        Job::Maps => return Line::info("problem", format!("bpf: {cause}; going by the API alone")),
         Job::Heartbeat => {
-            return Line::info(format!(
-                "cannot renew its Lease: {cause}; unwedge status will show it as silent"
-            ));
+            return Line::info(
+                "problem",
+                format!("cannot renew its Lease: {cause}; unwedge status will show it as silent"),
+            );
         }
-        Job::History => return Line::info(format!("cannot write the history: {cause}; retrying")),
-        Job::Nudges => return Line::info(format!("cannot wake all that is stuck: {cause}")),
-        Job::OwnEvents => return Line::info(format!("cannot send an Event: {cause}")),
+        Job::History => {
+            return Line::info(
+                "problem",
+                format!("cannot write the history: {cause}; retrying"),
+            );
+        }
+        Job::Nudges => {
+            return Line::info("problem", format!("cannot wake all that is stuck: {cause}"));
+        }
+        Job::OwnEvents => return Line::info("problem", format!("cannot send an Event: {cause}")),
         Job::AuditLog => "follow the audit log",
         Job::Backend => "read a backend",
         Job::Cluster => "read the cluster's state",
@@ -97,7 +105,7 @@ pub fn failed(job: Job, cause: &dyn Display) -> Line {
         Job::Workloads => "read workloads",
         Job::Guard => "read the guard",
     };
-    Line::warn(format!("cannot {what}: {cause}; retrying"))
+    Line::warn("problem", format!("cannot {what}: {cause}; retrying"))
 }
 
 pub const HISTORY_OVERFLOW: &str = "some openings, which do not fit in the history; unwedge report will not count what passed through them";
@@ -122,20 +130,24 @@ pub fn unwoken(cause: &dyn Display) -> String {
 }
 
 pub fn skipped(what: &str) -> Line {
-    Line::info(format!("skipped: {what}"))
+    Line::info("skipped", format!("skipped: {what}"))
 }
 
 pub fn cannot_serve(address: SocketAddr, cause: &dyn Display) -> Line {
-    Line::warn(format!(
-        "cannot serve metrics on {address}: {cause}; retrying"
-    ))
+    Line::warn(
+        "problem",
+        format!("cannot serve metrics on {address}: {cause}; retrying"),
+    )
 }
 
 pub fn missing_permissions(missing: &[String]) -> Line {
-    Line::error(format!(
-        "permissions missing: {}. Next: apply the RBAC that came with this agent's patch or manifests",
-        missing.join(", ")
-    ))
+    Line::error(
+        "permissions-missing",
+        format!(
+            "permissions missing: {}. Next: apply the RBAC that came with this agent's patch or manifests",
+            missing.join(", ")
+        ),
+    )
 }
 
 pub fn missing_abilities(lacks: &[(Ability, String)]) -> Line {
@@ -151,16 +163,20 @@ pub fn missing_abilities(lacks: &[(Ability, String)]) -> Line {
             Ability::Report => "show itself to unwedge status",
             Ability::History => "keep the history",
             Ability::WakeDeployments => "wake Deployments",
-            Ability::RestartPods => "replace crash-looping pods",
+            Ability::ReadNeeds => "see what a backend may write, and whether the controllers run",
+            Ability::RestartPods | Ability::TryPods => "replace crash-looping pods",
             Ability::Guard => "hold an opening against its owner",
         })
         .collect();
     abilities.dedup();
-    Line::warn(format!(
-        "optional permissions missing: {}. It still opens and closes, but cannot {}. Next: apply this release's RBAC",
-        permissions.join(", "),
-        abilities.join(", or ")
-    ))
+    Line::warn(
+        "permissions-missing",
+        format!(
+            "optional permissions missing: {}. It still opens and closes, but cannot {}. Next: apply this release's RBAC",
+            permissions.join(", "),
+            abilities.join(", or ")
+        ),
+    )
 }
 
 fn time_left(expiry: i64, now: i64) -> String {
@@ -172,11 +188,14 @@ fn time_left(expiry: i64, now: i64) -> String {
 }
 
 pub fn expires_soon(expiry: i64, now: i64) -> Line {
-    Line::warn(format!(
-        "the credential expires in {}, on {}. Next: read the issuer's log, or mint a new one with unwedge talos-patch --secrets",
-        time_left(expiry, now),
-        rfc3339(expiry)
-    ))
+    Line::warn(
+        "credential-expires",
+        format!(
+            "the credential expires in {}, on {}. Next: read the issuer's log, or mint a new one with unwedge talos-patch --secrets",
+            time_left(expiry, now),
+            rfc3339(expiry)
+        ),
+    )
 }
 
 /// Tells one cause of being unable to list from another, so that each is printed once.
@@ -210,12 +229,19 @@ pub fn unreadable(error: &ApiError, is_starting: bool) -> (Unreadable, Line) {
         _ => Unreadable::Status,
     };
     let line = match cause {
-        Unreadable::Unissued => Line::info(format!("waiting for the credential: {error}")),
-        Unreadable::Away => Line::info(format!("waiting for the API server: {error}")),
-        _ if error.is_disconnection() => Line::error(format!("{error}; retrying")),
-        _ => Line::warn(format!(
-            "cannot list webhook configurations: {error}; retrying"
-        )),
+        Unreadable::Unissued => Line::info(
+            "waiting-for-api",
+            format!("waiting for the credential: {error}"),
+        ),
+        Unreadable::Away => Line::info(
+            "waiting-for-api",
+            format!("waiting for the API server: {error}"),
+        ),
+        _ if error.is_disconnection() => Line::error("problem", format!("{error}; retrying")),
+        _ => Line::warn(
+            "problem",
+            format!("cannot list webhook configurations: {error}; retrying"),
+        ),
     };
     (cause, line)
 }
@@ -233,7 +259,7 @@ pub fn starting(policy: &Policy, connection: Option<Connection>, now: i64) -> Li
         }
         text += &format!("; waiting for {server}");
     }
-    Line::info(text)
+    Line::info("started", text)
 }
 
 pub fn ready(
@@ -262,13 +288,19 @@ pub fn ready(
         0 => "none".to_owned(),
         open => open.to_string(),
     };
-    Line::info(format!(
-        "API server {}; permissions ok{limit}; {}, {open} open",
-        server_version.unwrap_or("of unknown version"),
-        plural(fail_closed, "fail-closed webhook")
-    ))
+    Line::info(
+        "ready",
+        format!(
+            "API server {}; permissions ok{limit}; {}, {open} open",
+            server_version.unwrap_or("of unknown version"),
+            plural(fail_closed, "fail-closed webhook")
+        ),
+    )
 }
 
 pub fn stopping() -> Line {
-    Line::info("stopping; anything open stays open until an agent or unwedge close ends it")
+    Line::info(
+        "stopping",
+        "stopping; anything open stays open until an agent or unwedge close ends it",
+    )
 }

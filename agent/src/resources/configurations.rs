@@ -48,7 +48,7 @@ impl Wire {
         for webhook in self.webhooks.iter_mut().flatten() {
             let conditions = webhook.match_conditions.iter_mut();
             let expressions = conditions.map(|condition| &mut condition.expression);
-            for text in expressions.chain([&mut webhook.target.ca_bundle]) {
+            for text in expressions.chain([&mut webhook.client.target.ca_bundle]) {
                 match texts.get(text) {
                     Some(known) => *text = known.clone(),
                     None => _ = texts.insert(text.clone()),

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use unwedge_core::{
     model::{Labels, PodSet, WorkloadKind},
     report::ObjectId,
@@ -133,6 +133,8 @@ pub struct EndpointSlice {
 #[serde(default, rename_all = "camelCase")]
 pub struct Endpoint {
     pub node_name: String,
+    pub addresses: Vec<String>,
+    pub target_ref: Option<IgnoredAny>,
     conditions: EndpointConditions,
 }
 
@@ -297,8 +299,9 @@ pub const NUDGE_ANNOTATION: &str = "unwedge/nudge";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sleeper {
     Service(String),
-    Deployment(String),
-    Workload(String),
+    /// With whether its status has an `observedGeneration`.
+    Deployment(String, bool),
+    Workload(String, bool),
     /// A Service that kept our annotation through a crash.
     Leftover(String),
 }

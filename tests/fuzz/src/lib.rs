@@ -65,7 +65,7 @@ pub const ALL: [(&str, Check); 13] = [
 
 fn assert_bounded(evidence: &Evidence) {
     let (name, text) = match evidence {
-        Evidence::FailedCall { webhook, cause } => (webhook.as_str(), cause),
+        Evidence::FailedCall { callee, cause } => (callee.webhook.as_str(), cause),
         Evidence::Denial { webhook, message } => (webhook.as_str(), message),
         Evidence::Lookalike(_, text) => ("x", text),
     };

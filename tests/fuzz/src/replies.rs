@@ -8,8 +8,8 @@ use std::{
 
 use hyper::body::Bytes;
 use unwedge::observe::{
-    backend, cluster, deployments, discovery, extras, guard, hosts, pods, posts, rbac, stuck,
-    workloads,
+    backend, cluster, deployments, discovery, extras, guard, hosts, leaders, pods, posts, rbac,
+    stuck, workloads,
 };
 use unwedge_core::model::{Address, Namespace, PodSet, WorkloadKind};
 use unwedge_kube::{Api, ApiError, Connection, Request, Skipped, Stream};
@@ -103,6 +103,9 @@ async fn read_everything(api: &Parrot<'_>) {
     let _ = pods::read(api, &set).await;
     let _ = hosts::claims(api, "10.96.0.7").await;
     let _ = rbac::grants(api).await;
+    let _ = rbac::rules(api, &namespace, "web").await;
+    let _ = leaders::read(api).await;
+    let _ = cluster::node(api, "cp1").await;
     let _ = guard::read(api).await;
     let _ = posts::read(api).await;
     let _ = stuck::stuck(api).await;

@@ -41,7 +41,9 @@ impl<A: Api> Transcript<'_, A> {
             ),
             Err(error @ ApiError::Status { code, .. }) => match in_client_error(&error.to_string())
             {
-                Some(Evidence::FailedCall { webhook, .. }) => format!("{code} from {webhook}"),
+                Some(Evidence::FailedCall { callee, .. }) => {
+                    format!("{code} from {}", callee.webhook)
+                }
                 _ => code.to_string(),
             },
             Err(ApiError::Conflict { code, .. }) => format!("conflict {code}"),

@@ -3,50 +3,118 @@
 //! Of an exemption it evaluates only the list of namespaces and the API server's own slice; the lab tests
 //! the rest on the real server.
 
+use std::rc::Rc;
+
 use serde_json::Value;
 use unwedge_kube::ApiError;
 
 use crate::{
+    backend::Backend,
     cluster::Cluster,
     objects::{condition, exempted, items, text},
     server::status,
 };
 
+const CONTROLLER: &str = "system:serviceaccount:kube-system:controller";
+
+#[derive(Clone, Copy, PartialEq)]
 pub struct Write<'a> {
     pub operation: &'a str,
     pub resource: &'a str,
     pub namespace: &'a str,
+    pub by: &'a str,
+}
+
+impl<'a> Write<'a> {
+    pub const API_ENDPOINTS: Self = Self {
+        by: "system:apiserver",
+        ..Self::update("endpointslices", "default")
+    };
+
+    /// By a controller.
+    pub const fn create(resource: &'a str, namespace: &'a str) -> Self {
+        Self {
+            operation: "CREATE",
+            resource,
+            namespace,
+            by: CONTROLLER,
+        }
+    }
+
+    pub const fn update(resource: &'a str, namespace: &'a str) -> Self {
+        Self {
+            operation: "UPDATE",
+            ..Self::create(resource, namespace)
+        }
+    }
 }
 
 impl Cluster {
     /// Returns how many webhooks answered. The first failure hides all later webhooks.
     pub fn admit(&self, node: usize, write: &Write) -> Result<usize, ApiError> {
+        if self.is_refused_by_a_plugin(write) {
+            return Err(status(403, "pods is forbidden: violates PodSecurity"));
+        }
+        let (answers, failed) = self.call_webhooks(node, write);
+        let Some(webhook) = failed else {
+            return Ok(answers);
+        };
+        let [name, namespace, service] = [
+            "/name",
+            "/clientConfig/service/namespace",
+            "/clientConfig/service/name",
+        ]
+        .map(|field| text(&webhook, field));
+        let cause = self.backend(namespace).map(|one| one.error.get());
+        let error = format!(
+            "failed calling webhook \"{name}\": failed to call webhook: Post \"https://{service}.{namespace}.svc:443/?timeout=10s\": {}",
+            cause.flatten().unwrap_or("connection refused")
+        );
+        self.log(
+            node,
+            format!("Failed calling webhook, failing closed {name}: {error}"),
+        );
+        let error = format!("Internal error occurred: {error}");
+        self.audit(node, write, &error);
+        if *write == Write::API_ENDPOINTS {
+            let message = format!("unable to sync kubernetes service: {error}");
+            self.log_from("controller.go", node, message);
+        }
+        Err(status(500, &error))
+    }
+
+    /// Without a trace in any log.
+    pub fn would_admit(&self, write: &Write) -> bool {
+        !self.is_refused_by_a_plugin(write) && self.call_webhooks(0, write).1.is_none()
+    }
+
+    fn is_refused_by_a_plugin(&self, write: &Write) -> bool {
+        let is_strict = |backend: Rc<Backend>| backend.breaks_pod_security.get();
+        (write.operation, write.resource) == ("CREATE", "pods")
+            && self.backend(write.namespace).is_some_and(is_strict)
+    }
+
+    /// How many answered, and the one that refused the write by failing.
+    fn call_webhooks(&self, node: usize, write: &Write) -> (usize, Option<Value>) {
         let mut answers = 0;
         for configuration in self.configurations() {
             for webhook in items(&configuration.value["webhooks"])
                 .iter()
-                .filter(|webhook| is_called(webhook, write))
+                .filter(|webhook| covers(webhook, write) && !is_exempted(webhook, write))
             {
                 if self.is_reachable(node, text(webhook, "/clientConfig/service/namespace")) {
                     answers += 1;
                 } else if webhook["failurePolicy"] != "Ignore" {
-                    let name = text(webhook, "/name");
-                    let error = format!(
-                        "failed calling webhook \"{name}\": failed to call webhook: connection refused"
-                    );
-                    self.log(
-                        node,
-                        format!("Failed calling webhook, failing closed {name}: {error}"),
-                    );
-                    return Err(status(500, &format!("Internal error occurred: {error}")));
+                    return (answers, Some(webhook.clone()));
                 }
             }
         }
-        Ok(answers)
+        (answers, None)
     }
 }
 
-fn is_called(webhook: &Value, write: &Write) -> bool {
+/// By its owner's rules and namespace selector.
+pub fn covers(webhook: &Value, write: &Write) -> bool {
     let lists = |list: &Value, word: &str| items(list).iter().any(|listed| listed == word);
     let matches = |rule: &Value| {
         lists(&rule["operations"], write.operation) && lists(&rule["resources"], write.resource)
@@ -54,14 +122,16 @@ fn is_called(webhook: &Value, write: &Write) -> bool {
     let selects = |requirement: &Value| {
         lists(&requirement["values"], write.namespace) == (requirement["operator"] == "In")
     };
-    let is_by_api_server = (write.namespace, write.resource) == ("default", "endpointslices");
     items(&webhook["rules"]).iter().any(matches)
         && items(&webhook["namespaceSelector"]["matchExpressions"])
             .iter()
             .all(selects)
-        && condition(webhook).is_none_or(|expression| {
-            expression != "false"
-                && !is_by_api_server
-                && !exempted(expression).contains(&write.namespace)
-        })
+}
+
+fn is_exempted(webhook: &Value, write: &Write) -> bool {
+    condition(webhook).is_some_and(|expression| {
+        expression == "false"
+            || *write == Write::API_ENDPOINTS
+            || exempted(expression).contains(&write.namespace)
+    })
 }

@@ -15,7 +15,7 @@ use unwedge_core::model::Probe;
 use crate::{
     admission::Write,
     cluster::Cluster,
-    objects::{self, items},
+    objects::{self, items, text},
     pods::Pods,
     store::Key,
 };
@@ -29,12 +29,18 @@ pub struct Backend {
     pub is_crashing: Cell<bool>,
     /// Its pods stay ready, but nothing answers.
     pub is_deaf: Cell<bool>,
+    /// The probe passes, and each call fails with this.
+    pub error: Cell<Option<&'static str>>,
+    /// No new pod of it is admitted.
+    pub breaks_pod_security: Cell<bool>,
     /// What any probe finds, whatever is so.
     pub probe: RefCell<Option<Probe>>,
     /// How far the datapath is behind a slice that has gained endpoints.
     pub datapath_lag: Cell<Duration>,
     /// Like Kyverno, it deletes this configuration when it is scaled to 0, and creates it when it starts.
     pub owns: RefCell<Option<Value>>,
+    /// The addresses of its ready pods.
+    ready: RefCell<Vec<String>>,
     published_since: Cell<Option<Instant>>,
     /// When its pods were last created, or told to stop.
     pods_changed: Cell<Instant>,
@@ -87,6 +93,9 @@ impl Backend {
             pods: Pods::new(format!("{namespace}/engine")),
             is_crashing: Cell::default(),
             is_deaf: Cell::default(),
+            error: Cell::default(),
+            breaks_pod_security: Cell::default(),
+            ready: RefCell::default(),
             probe: RefCell::default(),
             datapath_lag: Cell::default(),
             owns: RefCell::default(),
@@ -107,6 +116,10 @@ impl Backend {
     }
 
     pub fn is_serving(&self) -> bool {
+        self.takes_connections() && self.error.get().is_none()
+    }
+
+    pub fn takes_connections(&self) -> bool {
         let is_routed = self
             .published_since
             .get()
@@ -134,11 +147,6 @@ impl Backend {
 
     pub fn sync(&self, cluster: &Cluster) {
         let namespace = &self.namespace;
-        let write = |operation, resource| Write {
-            operation,
-            resource,
-            namespace,
-        };
         let Some(deployment) = cluster.find("Deployment", &self.deployment()) else {
             return;
         };
@@ -148,7 +156,7 @@ impl Backend {
             && self.deployment_controller.tries(
                 cluster,
                 &deployment.value,
-                &write("UPDATE", "replicasets"),
+                &Write::update("replicasets", namespace),
             )
         {
             set = cluster.edit("ReplicaSet", &self.deployment(), |set| {
@@ -161,9 +169,11 @@ impl Backend {
         let pods = self.pods.names(cluster).len();
         let age = self.pods_changed.get().elapsed();
         if pods < wanted
-            && self
-                .replica_set_controller
-                .tries(cluster, &set.value, &write("CREATE", "pods"))
+            && self.replica_set_controller.tries(
+                cluster,
+                &set.value,
+                &Write::create("pods", namespace),
+            )
         {
             self.set_pods(cluster, wanted);
         } else if pods > wanted && age >= SHUT_DOWN {
@@ -174,7 +184,10 @@ impl Backend {
                 cluster.store.borrow_mut().remove(&Key::of(owned));
             }
         }
-        let ready = self.pods.sync(cluster, !self.is_crashing.get()).min(wanted);
+        let mut addresses = self.pods.sync(cluster, !self.is_crashing.get());
+        addresses.truncate(wanted);
+        let ready = addresses.len();
+        self.ready.replace(addresses);
         if ready > 0
             && let Some(owned) = &*self.owns.borrow()
             && cluster.current(owned).is_none()
@@ -195,26 +208,65 @@ impl Backend {
                 cluster.edit(kind, &self.deployment(), |object| object["status"] = status);
             }
         }
-        self.publish(cluster, ready, &write("UPDATE", "endpointslices"));
+        self.publish(cluster);
     }
 
-    fn publish(&self, cluster: &Cluster, ready: usize, write: &Write) {
+    fn published(&self, cluster: &Cluster) -> Vec<String> {
+        let slice = cluster.find("EndpointSlice", &self.service()).unwrap();
+        let endpoints = items(&slice.value["endpoints"]).iter();
+        endpoints
+            .map(|one| text(one, "/addresses/0").into())
+            .collect()
+    }
+
+    fn publish(&self, cluster: &Cluster) {
         let Some(service) = cluster.find("Service", &self.service()) else {
             return self.published_since.set(None);
         };
-        let mut published = items(
-            &cluster
-                .find("EndpointSlice", &self.service())
-                .unwrap()
-                .value["endpoints"],
-        )
-        .len();
-        if published != ready && self.slice_controller.tries(cluster, &service.value, write) {
-            cluster.put(objects::slice(&self.service(), ready));
-            published = ready;
+        let (ready, write) = (
+            self.ready.borrow(),
+            Write::update("endpointslices", &self.namespace),
+        );
+        if self.published(cluster) != *ready
+            && self.slice_controller.tries(cluster, &service.value, &write)
+        {
+            let endpoint =
+                |address| json!({"nodeName": "cp1", "addresses": [address], "targetRef": {}});
+            cluster.put(objects::slice_of(
+                &self.service(),
+                ready.iter().map(endpoint).collect(),
+            ));
         }
+        let leads_to_a_pod = self
+            .published(cluster)
+            .iter()
+            .any(|one| ready.contains(one));
         let since = self.published_since.get().unwrap_or_else(Instant::now);
-        self.published_since
-            .set((published > 0 && ready > 0).then_some(since));
+        self.published_since.set(leads_to_a_pod.then_some(since));
+    }
+
+    /// The writes that it is waiting for.
+    pub fn needs(&self, cluster: &Cluster) -> Vec<Write<'_>> {
+        let namespace = &self.namespace;
+        let [deployment, set] = ["Deployment", "ReplicaSet"]
+            .map(|kind| cluster.find(kind, &self.deployment()).unwrap());
+        let [wanted, scaled] =
+            [&deployment, &set].map(|one| one.value["spec"]["replicas"].as_u64().unwrap());
+        let (published, ready) = (self.published(cluster), self.ready.borrow());
+        let is_stale = ready.iter().any(|one| !published.contains(one))
+            || published.iter().any(|one| !self.pods.has_address(one));
+        let is_stopped = deployment.value["metadata"]["labels"]["unwedge/stopped"].is_string();
+        let lacks_a_pod = (self.pods.names(cluster).len() as u64) < scaled;
+        let writes = [
+            (is_stopped, Write::update("deployments", namespace)),
+            (scaled < wanted, Write::update("replicasets", namespace)),
+            (lacks_a_pod, Write::create("pods", namespace)),
+            (
+                is_stale && wanted > 0,
+                Write::update("endpointslices", namespace),
+            ),
+        ];
+        let needed = writes.into_iter().filter(|(is_needed, _)| *is_needed);
+        needed.map(|(_, write)| write).collect()
     }
 }

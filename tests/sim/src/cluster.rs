@@ -18,6 +18,7 @@ use crate::{
     backend::Backend,
     objects::{self, ENGINE, VALIDATING, bare, condition, items, object, text},
     store::{Key, Snapshot, Store, Stored},
+    truth::Truth,
 };
 
 pub const NODES: usize = 3;
@@ -28,8 +29,9 @@ pub struct Node {
     /// It reaches no backend.
     pub is_cut_off: Cell<bool>,
     pub clock_error: Cell<i64>,
-    /// Its API server's log.
+    /// Its API server's log, and its audit log, as a container runtime writes them.
     pub log: RefCell<Vec<(Instant, String)>>,
+    pub audit_log: RefCell<Vec<(Instant, String)>>,
 }
 
 /// Who skips a configuration's first webhook.
@@ -53,6 +55,9 @@ pub struct Cluster {
     pub has_traffic: Cell<bool>,
     /// How often it got in without a webhook's answer.
     pub intrusions: Cell<usize>,
+    /// What the API servers advertise.
+    pub address: Cell<&'static str>,
+    pub truth: Truth,
     backends: RefCell<Vec<Rc<Backend>>>,
     started: Instant,
 }
@@ -67,6 +72,8 @@ impl Cluster {
             epoch: Cell::new(1_800_000_000),
             has_traffic: Cell::new(true),
             intrusions: Cell::default(),
+            address: Cell::new("10.5.0.1"),
+            truth: Truth::default(),
             backends: RefCell::default(),
             started: Instant::now(),
         });
@@ -85,7 +92,7 @@ impl Cluster {
             "default/kubernetes",
             json!({"spec": {"clusterIP": "10.96.0.1", "ports": ports}}),
         ));
-        cluster.put(objects::slice("default/kubernetes", 1));
+        cluster.publish_api();
         cluster.put(object(
             "Node",
             "cp1",
@@ -101,8 +108,11 @@ impl Cluster {
             if !self.is_up.get() {
                 continue;
             }
-            let backends = self.backends.borrow().clone();
-            backends.iter().for_each(|backend| backend.sync(&self));
+            self.truth.sample(&self);
+            self.backends()
+                .iter()
+                .for_each(|backend| backend.sync(&self));
+            self.truth.sample(&self);
             if round % 40 == 0 {
                 self.publish_api();
             }
@@ -117,20 +127,16 @@ impl Cluster {
 
     /// As the API server does every 10 s.
     fn publish_api(&self) {
-        let write = Write {
-            operation: "UPDATE",
-            resource: "endpointslices",
-            namespace: "default",
-        };
-        if !self.has_api() && self.admit(0, &write).is_ok() {
-            self.put(objects::slice("default/kubernetes", 1));
+        if !self.has_api() && self.admit(0, &Write::API_ENDPOINTS).is_ok() {
+            let endpoints = json!([{"addresses": [self.address.get()]}]);
+            self.put(objects::slice_of("default/kubernetes", endpoints));
         }
     }
 
     /// Whether pods can reach the API server.
     pub fn has_api(&self) -> bool {
         let slice = self.find("EndpointSlice", "default/kubernetes");
-        slice.is_some_and(|slice| !items(&slice.value["endpoints"]).is_empty())
+        slice.is_some_and(|slice| slice.value["endpoints"][0]["addresses"][0] == self.address.get())
     }
 
     /// The policy and the binding, as far as they exist.
@@ -160,9 +166,8 @@ impl Cluster {
 
     pub fn admits_forbidden_pod(&self, node: usize) -> bool {
         let write = Write {
-            operation: "CREATE",
-            resource: "pods",
-            namespace: "tenant",
+            by: "tenant",
+            ..Write::create("pods", "tenant")
         };
         matches!(self.admit(node, &write), Ok(0))
     }
@@ -214,6 +219,10 @@ impl Cluster {
         configuration
     }
 
+    pub fn backends(&self) -> Vec<Rc<Backend>> {
+        self.backends.borrow().clone()
+    }
+
     pub fn backend(&self, namespace: &str) -> Option<Rc<Backend>> {
         self.backends
             .borrow()
@@ -230,10 +239,30 @@ impl Cluster {
     }
 
     pub fn log(&self, node: usize, message: String) {
+        self.log_from("dispatcher.go", node, message);
+    }
+
+    pub fn log_from(&self, file: &str, node: usize, message: String) {
+        let line = format!("W0101 00:00:00.000000 1 {file}:1] {message}\n");
         self.nodes[node]
             .log
             .borrow_mut()
-            .push((Instant::now(), message));
+            .push((Instant::now(), line));
+    }
+
+    pub fn audit(&self, node: usize, write: &Write, error: &str) {
+        let (verb, time) = (write.operation.to_lowercase(), self.timestamp());
+        let rest = json!({
+            "stage": "ResponseComplete", "verb": verb, "requestURI": "/", "user": {"username": write.by},
+            "objectRef": {"resource": write.resource, "namespace": write.namespace},
+            "responseStatus": {"code": 500, "message": error},
+            "requestReceivedTimestamp": time, "stageTimestamp": time,
+        });
+        let line = format!("{{\"kind\":\"Event\",{}\n", &rest.to_string()[1..]);
+        self.nodes[node]
+            .audit_log
+            .borrow_mut()
+            .push((Instant::now(), line));
     }
 
     /// A controller's Warning Event.

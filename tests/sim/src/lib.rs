@@ -2,7 +2,8 @@
 //!
 //! This library is internal to the tests. [`store`] and [`server`] stand for the API server, and a contract
 //! test in the lab holds them to the real one. [`admission`] calls the webhooks, [`backend`] and [`pods`] stand
-//! for the controllers, the kubelet and the datapath, and [`process`] is what one `unwedge` process sees. Time moves
+//! for the controllers, the kubelet and the datapath, and [`process`] is what one `unwedge` process sees.
+//! [`truth`] holds an agent to what is really so. Time moves
 //! only when everything waits, so an hour takes a moment and a seed always gives the same run.
 
 pub mod admission;
@@ -13,6 +14,7 @@ pub mod pods;
 pub mod process;
 pub mod server;
 pub mod store;
+pub mod truth;
 
 use std::{rc::Rc, time::Duration};
 
@@ -22,7 +24,12 @@ pub use cluster::Cluster;
 pub fn run(test: impl AsyncFnOnce(Rc<Cluster>)) {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_time().start_paused(true).build().unwrap();
-    tokio::task::LocalSet::new().block_on(&runtime, async { test(Cluster::start()).await });
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let cluster = Cluster::start();
+        test(cluster.clone()).await;
+        let violations = cluster.truth.violations.take();
+        assert!(violations.is_empty(), "not justified: {violations:#?}");
+    });
 }
 
 /// Lets time go by.

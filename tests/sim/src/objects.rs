@@ -51,8 +51,12 @@ pub fn workload(kind: &str, name: &str, label: &str, replicas: usize) -> Value {
 }
 
 pub fn slice(service: &str, ready: usize) -> Value {
-    let (_, name) = service.split_once('/').unwrap();
     let endpoints = vec![json!({"nodeName": "cp1", "conditions": {"ready": true}}); ready];
+    slice_of(service, endpoints.into())
+}
+
+pub fn slice_of(service: &str, endpoints: Value) -> Value {
+    let (_, name) = service.split_once('/').unwrap();
     let labels = json!({"kubernetes.io/service-name": name});
     object(
         "EndpointSlice",

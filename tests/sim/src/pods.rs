@@ -24,16 +24,22 @@ pub struct Pods {
     owner: String,
     /// A container that fails this exits, and is backed off.
     pub starts_if: RefCell<Start>,
+    pub cannot_pull: Cell<bool>,
+    /// Names and addresses are numbered.
     made: Cell<usize>,
     containers: RefCell<BTreeMap<String, Container>>,
 }
 
 #[derive(Default)]
 struct Container {
+    address: String,
     started: Option<Instant>,
+    /// When its latest run began, by the wall clock.
+    began: String,
     exits: u32,
-    /// When its last run began by the wall clock, and when the next will.
+    /// When its last run ended by the wall clock, and when the next will begin.
     backing_off: Option<(String, Instant)>,
+    has_lacked_the_api: bool,
 }
 
 impl Pods {
@@ -41,6 +47,7 @@ impl Pods {
         Self {
             owner,
             starts_if: RefCell::new(Box::new(|_| true)),
+            cannot_pull: Cell::default(),
             made: Cell::default(),
             containers: RefCell::default(),
         }
@@ -67,9 +74,30 @@ impl Pods {
         for _ in names.len()..count {
             let uid = &cluster.find("ReplicaSet", &self.owner).unwrap().value["metadata"]["uid"];
             let metadata = json!({"labels": {ENGINE: "true"}, "ownerReferences": [{"uid": uid, "controller": true}]});
-            let name = format!("{}-{}", self.owner, self.made.replace(self.made.get() + 1));
-            cluster.put(object("Pod", &name, json!({"metadata": metadata})));
+            let name = format!("{}-{}", self.owner, self.next_number());
+            let pod = json!({"metadata": metadata, "spec": {"nodeName": "cp1"}});
+            cluster.put(object("Pod", &name, pod));
         }
+    }
+
+    fn next_number(&self) -> usize {
+        self.made.replace(self.made.get() + 1)
+    }
+
+    /// Every pod starts again, with a new address.
+    pub fn reboot(&self) {
+        self.containers.borrow_mut().clear();
+    }
+
+    pub fn has_address(&self, address: &str) -> bool {
+        let containers = self.containers.borrow();
+        containers.values().any(|one| one.address == address)
+    }
+
+    pub fn crashed_without_the_api(&self, pod: &str) -> bool {
+        let containers = self.containers.borrow();
+        let container = containers.get(pod);
+        container.is_some_and(|one| one.backing_off.is_some() && one.has_lacked_the_api)
     }
 
     /// Every container exits, and is started again after its back-off.
@@ -80,26 +108,30 @@ impl Pods {
             .for_each(|container| container.exit(cluster));
     }
 
-    /// Returns how many are ready. None is unless it `may_be_ready`.
-    pub fn sync(&self, cluster: &Cluster, may_be_ready: bool) -> usize {
-        let mut ready = 0;
+    /// Returns the addresses of those that are ready. None is unless it `may_be_ready`.
+    pub fn sync(&self, cluster: &Cluster, may_be_ready: bool) -> Vec<String> {
+        let mut ready = Vec::new();
         for name in self.names(cluster) {
             let mut containers = self.containers.borrow_mut();
-            let container = containers.entry(name.clone()).or_default();
+            let container = containers.entry(name.clone()).or_insert_with(|| Container {
+                address: format!("fd00::{:x}", self.next_number()),
+                ..Container::default()
+            });
             let is_due = container
                 .backing_off
                 .as_ref()
                 .is_none_or(|(_, until)| Instant::now() >= *until);
-            if container.started.is_none() && is_due {
+            if container.started.is_none() && is_due && !self.cannot_pull.get() {
                 container.backing_off = None;
                 container.started = Some(Instant::now());
+                container.began = cluster.timestamp();
                 if !self.starts_if.borrow()(cluster) {
                     container.exit(cluster);
                 }
             }
             let is_ready =
                 may_be_ready && container.started.is_some_and(|at| at.elapsed() >= START_UP);
-            ready += usize::from(is_ready);
+            ready.extend(is_ready.then(|| container.address.clone()));
             let status = container.status(is_ready);
             if cluster.find("Pod", &name).unwrap().value["status"] != status {
                 cluster.edit("Pod", &name, |pod| pod["status"] = status);
@@ -114,19 +146,25 @@ impl Container {
         let pause = Duration::from_secs(10 << self.exits.min(5)).min(LONGEST_BACK_OFF);
         self.started = None;
         self.exits += 1;
+        self.has_lacked_the_api = !cluster.has_api();
         self.backing_off = Some((cluster.timestamp(), Instant::now() + pause));
     }
 
     fn status(&self, is_ready: bool) -> Value {
         let container = match &self.backing_off {
-            Some((began, _)) => json!({
+            Some((ended, _)) => json!({
                 "restartCount": self.exits - 1,
                 "state": {"waiting": {"reason": "CrashLoopBackOff"}},
-                "lastState": {"terminated": {"exitCode": 1, "startedAt": began}},
+                "lastState": {"terminated": {"exitCode": 1, "startedAt": self.began, "finishedAt": ended}},
             }),
-            None => json!({"restartCount": self.exits}),
+            None if self.started.is_none() => {
+                json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}})
+            }
+            None => {
+                json!({"restartCount": self.exits, "state": {"running": {"startedAt": self.began}}})
+            }
         };
         let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});
-        json!({"phase": "Running", "conditions": [ready], "containerStatuses": [container]})
+        json!({"phase": "Running", "podIPs": [{"ip": self.address}], "conditions": [ready], "containerStatuses": [container]})
     }
 }

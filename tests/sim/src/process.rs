@@ -22,8 +22,9 @@ use unwedge::{
     environment::{Clock, Environment, Node, Page, Terminal},
     observe::{
         bpf::{BpfError, Routes},
-        evidence::{Evidence, in_dispatcher_message},
+        evidence::Evidence,
         log_files::LogError,
+        log_lines::LogParser,
         sightings::Origin,
     },
 };
@@ -77,7 +78,12 @@ pub struct Process {
     /// How long the person takes to say yes. `None` without a terminal.
     thinks_for: Option<Duration>,
     started: Instant,
-    log_read: Cell<usize>,
+    /// The `--hold` of an agent.
+    hold: Duration,
+    reads_audit_log: bool,
+    parser: RefCell<LogParser>,
+    /// How much of the log and of the audit log it has read.
+    lines_read: [Cell<usize>; 2],
     skipped: Skipped,
     printed: RefCell<String>,
     writes: RefCell<Vec<(Duration, Call)>>,
@@ -105,7 +111,10 @@ impl Cluster {
             faults: RefCell::new(Box::new(|_| Fault::None)),
             thinks_for: None,
             started: Instant::now(),
-            log_read: Cell::default(),
+            hold: Duration::from_secs(30),
+            reads_audit_log: false,
+            parser: RefCell::default(),
+            lines_read: Default::default(),
             skipped: Skipped::default(),
             printed: RefCell::default(),
             writes: RefCell::default(),
@@ -148,7 +157,21 @@ impl Process {
         }
     }
 
-    pub fn agent(self, flags: &str) -> Running {
+    pub fn with_audit_log(self, reads_audit_log: bool) -> Self {
+        Self {
+            reads_audit_log,
+            ..self
+        }
+    }
+
+    pub fn agent(mut self, flags: &str) -> Running {
+        let hold = flags.split_whitespace().find_map(|flag| {
+            flag.strip_prefix("--hold=")?
+                .strip_suffix('s')?
+                .parse()
+                .ok()
+        });
+        self.hold = hold.map_or(self.hold, Duration::from_secs);
         let node = self.node.unwrap() + 1;
         self.start(&format!(
             "run --node-name=cp{node} --metrics-addr=:9772 {flags}"
@@ -395,13 +418,12 @@ impl Node for Process {
         let Address::Service { namespace, .. } = &target.address else {
             return Probe::Hangs;
         };
-        let scripted = self
-            .cluster
-            .backend(namespace)
-            .and_then(|backend| backend.probe.borrow().clone());
-        match scripted {
+        let backend = self.cluster.backend(namespace);
+        let connects = !self.cluster.nodes[node].is_cut_off.get()
+            && backend.as_ref().is_some_and(|one| one.takes_connections());
+        match backend.and_then(|backend| backend.probe.borrow().clone()) {
             Some(probe) => probe,
-            None if self.cluster.is_reachable(node, namespace) => Probe::Passed {
+            None if connects => Probe::Passed {
                 certificate_expiry: None,
             },
             None => Probe::Failed("connection refused".into()),
@@ -424,16 +446,21 @@ impl Node for Process {
 
     fn read_log(&self, mut visit: impl FnMut(Evidence, Origin, Tick)) -> bool {
         let Some(node) = self.node else { return false };
-        let log = self.cluster.nodes[node].log.borrow();
-        let unread = &log[self.log_read.replace(log.len())..];
-        for (at, message) in unread {
-            visit(
-                in_dispatcher_message(message).unwrap(),
-                Origin::Log,
-                self.now().tick.minus(at.elapsed()),
-            );
+        let node = &self.cluster.nodes[node];
+        let logs = [&node.log, &node.audit_log]
+            .into_iter()
+            .zip(&self.lines_read);
+        let mut has_read = false;
+        for (log, lines_read) in logs.take(1 + usize::from(self.reads_audit_log)) {
+            let log = log.borrow();
+            for (at, line) in &log[lines_read.replace(log.len())..] {
+                let at = self.now().tick.minus(at.elapsed());
+                let visit = |evidence, origin, _| visit(evidence, origin, at);
+                self.parser.borrow_mut().feed(line.as_bytes(), visit);
+                has_read = true;
+            }
         }
-        !unread.is_empty()
+        has_read
     }
 
     async fn serve_metrics(
@@ -458,6 +485,9 @@ impl Node for Process {
 
 impl Terminal for Process {
     fn write(&self, text: &str) -> io::Result<()> {
+        if let Some(node) = self.node {
+            self.cluster.truth.hear(text, node, self.hold);
+        }
         self.printed.borrow_mut().push_str(text);
         Ok(())
     }

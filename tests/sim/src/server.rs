@@ -175,6 +175,10 @@ impl Cluster {
         match call.verb {
             _ if request.path == "/readyz" => Ok("ok".into()),
             _ if request.path == "/version" => Ok(json!({"gitVersion": "v1.34.0"}).to_string()),
+            _ if request.path == "/api" => {
+                let own = json!([{"serverAddress": format!("{}:6443", self.address.get())}]);
+                Ok(json!({"serverAddressByClientCIDRs": own}).to_string())
+            }
             // Only the self-test's, which has a malformed selector, is sent as a single request.
             "watch" => Err(status(400, "unable to parse requirement")),
             "list" => Ok(self.page(&call)),
@@ -192,6 +196,10 @@ impl Cluster {
                 let mut preconditions = body["preconditions"].as_object().into_iter().flatten();
                 if preconditions.any(|(field, value)| meta[field] != *value) {
                     return Err(status(409, "Precondition failed"));
+                }
+                if call.is_write() && call.key.resource == "pods" && caller.rules.is_some() {
+                    let pod = format!("{}/{}", call.key.namespace, call.key.name);
+                    self.truth.note_deletion(&pod, self);
                 }
                 if call.is_write() {
                     self.store.borrow_mut().remove(&call.key);
@@ -258,6 +266,7 @@ impl Cluster {
                     operation,
                     resource: &call.resource(),
                     namespace: &call.key.namespace,
+                    by: "unwedge",
                 },
             )?;
         }

@@ -2,8 +2,10 @@
 
 use super::{
     admission::Admission,
-    needs::{Need, Requirement, State, Writes},
+    lacks::State,
+    needs::{Need, Requirement, Writes},
     rules::{self, Match, Place, Request},
+    start_up,
     writes::{self, Scope, Table, VitalWrite},
 };
 use crate::model::{Address, Labels, Namespace, Webhook, World};
@@ -15,6 +17,9 @@ pub struct Blockage {
     pub state: State,
     pub write: VitalWrite,
     pub certainty: Match,
+    pub is_control_planes: bool,
+    /// The status of the controller that makes the write names this webhook.
+    pub is_reported: bool,
     /// The namespace of the CNI that makes or awaits the write.
     pub cni: Option<Namespace>,
     /// Set where the need is that of another dead backend, which the webhook's own waits for.
@@ -22,15 +27,24 @@ pub struct Blockage {
 }
 
 impl Blockage {
-    /// A need that is at least this far from met, and whose write the webhook is called for.
-    pub fn is_cycle(&self, least: State) -> bool {
-        self.state >= least && self.certainty >= Match::Likely
+    pub fn of(need: Need, state: State, write: VitalWrite, certainty: Match) -> Self {
+        Self {
+            need,
+            state,
+            write,
+            certainty,
+            is_control_planes: false,
+            is_reported: false,
+            cni: None,
+            of: None,
+        }
     }
 }
 
 /// The write of a requirement that the webhook most certainly blocks; of equals, the first.
 pub fn find(webhook: &Webhook, requirement: &Requirement, world: &World) -> Option<Blockage> {
-    let place = match &requirement.scope {
+    let mut scope = &requirement.scope;
+    let place = match scope {
         Scope::Cluster => Place::Cluster,
         Scope::AnyNamespace => Place::AnyNamespace,
         Scope::In(namespace) => Place::In(world.labels_of(namespace)?),
@@ -38,7 +52,7 @@ pub fn find(webhook: &Webhook, requirement: &Requirement, world: &World) -> Opti
     let (request, certainty) = match requirement.writes {
         Writes::Listed(table) => listed(webhook, table, place, requirement)?,
         Writes::AnyKind => {
-            let request = any_kind(webhook, place)?;
+            let request = start_up::find(webhook, requirement.role_rules, place)?;
             // A rule's wildcard is no resource that a condition could be asked about.
             let is_concrete = !request.resource.contains('*') && request.group != "*";
             let certainty = match admission(request, requirement, None).certainty(webhook) {
@@ -46,21 +60,27 @@ pub fn find(webhook: &Webhook, requirement: &Requirement, world: &World) -> Opti
                 Match::No => Match::Unlikely,
                 certainty => certainty,
             };
+            if !writes::is_namespaced(request.resource) {
+                scope = &Scope::AnyNamespace;
+            }
             (request, certainty)
         }
     };
+    let write = VitalWrite {
+        operation: request.operation.to_owned(),
+        resource: request.resource.to_owned(),
+        scope: scope.clone(),
+    };
     Some(Blockage {
-        need: requirement.need,
-        state: requirement.state,
-        write: VitalWrite {
-            operation: request.operation.to_owned(),
-            resource: request.resource.to_owned(),
-            scope: requirement.scope.clone(),
-        },
-        certainty,
+        is_control_planes: requirement.is_control_planes,
+        is_reported: is_reported(webhook, requirement),
         cni: requirement.cni.clone(),
-        of: None,
+        ..Blockage::of(requirement.need, requirement.state, write, certainty)
     })
+}
+
+fn is_reported(webhook: &Webhook, requirement: &Requirement) -> bool {
+    requirement.refused_by.contains(&webhook.name.as_str())
 }
 
 pub fn all(webhook: &Webhook, requirements: &[Requirement], world: &World) -> Vec<Blockage> {
@@ -75,7 +95,7 @@ pub fn may_block(webhook: &Webhook, writes: Writes) -> bool {
     match writes {
         Writes::Listed(table) => writes::requests(table, Place::AnyNamespace)
             .any(|request| rules::may_match(webhook, &request)),
-        Writes::AnyKind => any_kind(webhook, Place::AnyNamespace).is_some(),
+        Writes::AnyKind => start_up::find(webhook, None, Place::AnyNamespace).is_some(),
     }
 }
 
@@ -115,7 +135,7 @@ fn listed<'a>(
 }
 
 fn certainty(webhook: &Webhook, request: &Request, requirement: &Requirement) -> Match {
-    if requirement.refused_by.contains(&webhook.name.as_str()) {
+    if is_reported(webhook, requirement) {
         return Match::Certain;
     }
     let on = |labels| admission(*request, requirement, labels).certainty(webhook);
@@ -149,29 +169,4 @@ fn admission<'a>(
         name,
         labels,
     }
-}
-
-/// A request, in the words of the webhook's own rules, for a kind that a backend may write as it starts.
-fn any_kind<'a>(webhook: &'a Webhook, place: Place<'a>) -> Option<Request<'a>> {
-    for rule in &webhook.rules {
-        for resource in rule
-            .resources
-            .iter()
-            .filter(|one| writes::may_be_start_up(one))
-        {
-            for operation in writes::SAVE {
-                let request = Request {
-                    operation,
-                    group: rule.api_groups.first().map_or("", String::as_str),
-                    version: None,
-                    resource,
-                    place,
-                };
-                if rules::may_match(webhook, &request) {
-                    return Some(request);
-                }
-            }
-        }
-    }
-    None
 }

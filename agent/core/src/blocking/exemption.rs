@@ -9,6 +9,7 @@ use super::{admission::Admission, rules::split, writes::infrastructure_resources
 use crate::model::{Namespace, User};
 
 pub const DROP: &str = "false";
+pub const API_SERVER_USER: &str = "system:apiserver";
 /// The user name in the agent's minted certificate.
 pub const AGENT_USER: &str = "unwedge";
 
@@ -99,8 +100,7 @@ impl Exemption {
         if request.operation == "CONNECT" {
             return false;
         }
-        if ["system:apiserver", POD_COLLECTOR].contains(&&*user.name) || is_within(&self.namespaces)
-        {
+        if [API_SERVER_USER, POD_COLLECTOR].contains(&&*user.name) || is_within(&self.namespaces) {
             return true;
         }
         if is_admin && (namespace.is_none() || resource == "namespaces") {

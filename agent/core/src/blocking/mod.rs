@@ -1,8 +1,10 @@
 //! What a backend needs, which of that a webhook blocks, and what an exemption lets past it.
 //!
-//! [`needs`] says what a backend needs in order to answer, whether it has it, and which of the [`writes`]
-//! would give it that. [`network`] proves where the CNI is. [`blockage`] holds a webhook against each need,
+//! [`needs`] says what a backend needs in order to answer, and which of the [`writes`] would give it that.
+//! [`lacks`] says what it is seen to be without, [`start_up`] what it may write itself, and [`network`]
+//! proves where the CNI is. [`blockage`] holds a webhook against each need,
 //! by the API server's [`rules`], and [`waiting`] follows dead backends that wait for each other.
+//! A [`grade`] says how well a blockage is shown.
 //! [`namespaces`] says where an [`exemption`] applies. [`risk`] asks the same of a backend that is still up,
 //! and [`fix`] says what would end that. Match conditions are judged by [`admission`].
 //!
@@ -14,12 +16,15 @@ pub mod blockage;
 pub mod cel;
 pub mod exemption;
 pub mod fix;
+pub mod grade;
+pub mod lacks;
 pub mod namespaces;
 pub mod needs;
 pub mod network;
 pub mod risk;
 pub mod rules;
 pub mod spelling;
+pub mod start_up;
 pub mod waiting;
 mod writers;
 pub mod writes;

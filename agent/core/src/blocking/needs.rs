@@ -1,26 +1,30 @@
 //! What a backend needs in order to answer, whether it has it, and the writes that would give it that.
 //!
 //! [`at_home`] is what it needs in its own namespace, and [`of_cluster`] what it needs of everything else.
-//! Both are in the order in which a cause is best named. What has not been read counts as met, and its
-//! labels as unknown.
+//! Both are in the order in which a cause is best named.
 
 use std::collections::BTreeSet;
 
 use super::{
+    lacks::{self, Lacks, State, Trouble},
     network::{self, Cni},
+    rules::Place,
+    start_up,
     writes::{self, Scope, Table},
 };
 use crate::model::{
-    Backend, Cluster, CoreService, Deployment, Labels, Namespace, PodSet, Workload, World,
+    Backend, Cluster, Deployment, Labels, Namespace, PodSet, RoleRule, Workload, World,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
-    /// Its endpoints, in the API and in this node's maps.
+    /// Its endpoints.
     Publication,
     Pods,
     /// What it writes as it starts.
     StartUp,
+    /// The Secret with its serving certificate.
+    Certificate,
     /// A controller manager and a scheduler that hold their leases.
     Controllers,
     Node,
@@ -35,48 +39,15 @@ pub enum Need {
     System,
 }
 
-impl Need {
-    /// It counts as unmet only because the backend is away, and so is the last cause to name.
-    pub fn is_presumed(self) -> bool {
-        matches!(self, Self::StartUp | Self::Controllers)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
-    Met,
-    /// Some of its pods are not ready, as is usual in a large cluster.
-    Short,
-    Missing,
-}
-
-impl State {
-    fn missing_if(condition: bool) -> Self {
-        if condition { Self::Missing } else { Self::Met }
-    }
-
-    pub fn of_workload(workload: &Workload) -> Self {
-        match workload.ready {
-            ready if ready >= workload.wanted || workload.fits_no_node => Self::Met,
-            0 => Self::Missing,
-            _ => Self::Short,
-        }
-    }
-
-    pub fn of_service(service: Option<&CoreService>) -> Self {
-        Self::missing_if(service.is_some_and(|service| service.ready == 0))
-    }
-}
-
-/// What is seen to be wrong with a backend itself.
+/// What is seen to be wrong with a backend.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Symptoms {
-    pub lacks_endpoints: bool,
-    /// It is down, and this node's maps have no backend for it.
-    pub is_unrouted: bool,
-    pub has_expired: bool,
+    pub is_failing: bool,
+    pub lacks: Lacks,
     /// We have scaled it to 0.
     pub is_stopped: bool,
+    /// The Lease of the controller manager or the scheduler has run out.
+    pub is_leaderless: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,8 +64,12 @@ pub struct Requirement<'a> {
     pub state: State,
     pub writes: Writes,
     pub scope: Scope,
+    /// The control plane makes these writes for its own sake, whatever any backend needs.
+    pub is_control_planes: bool,
     /// The labels of each object that would be written. `None` where they are unknown.
     pub objects: Option<Vec<&'a Labels>>,
+    /// What the writer may write, where that is known.
+    pub role_rules: Option<&'a [RoleRule]>,
     /// The webhooks that a controller has reported as failing these writes.
     pub refused_by: Vec<&'a str>,
     /// The namespace of the CNI that makes or awaits these writes.
@@ -108,7 +83,9 @@ impl<'a> Requirement<'a> {
             state,
             writes: Writes::Listed(table),
             scope,
+            is_control_planes: false,
             objects: None,
+            role_rules: None,
             refused_by: Vec::new(),
             cni: None,
         }
@@ -123,12 +100,38 @@ impl<'a> Requirement<'a> {
             return self;
         };
         let refusals = workloads.iter().filter_map(|one| one.refused_by.as_deref());
+        // A controller reports only on the pods that it creates.
+        let creates = self.writes == Writes::Listed(writes::NEW_PODS);
         Self {
             objects: Some(workloads.iter().map(|one| &one.pod_labels).collect()),
-            refused_by: refusals.collect(),
+            refused_by: refusals.filter(|_| creates).collect(),
             ..self
         }
     }
+
+    fn of_control_plane(self) -> Self {
+        Self {
+            is_control_planes: true,
+            ..self
+        }
+    }
+}
+
+/// The writes that take pods from their controller to ready, and the one that makes room for them.
+fn of_pods<'a>(
+    need: Need,
+    lacks: &Lacks,
+    scope: &Scope,
+    workloads: Option<&[&'a Workload]>,
+) -> [Requirement<'a>; 5] {
+    [
+        (lacks.pod, writes::NEW_PODS),
+        (lacks.binding, writes::BINDINGS),
+        (lacks.status, writes::POD_STATUS),
+        (lacks.token, writes::TOKENS),
+        (lacks.removal, writes::POD_DELETION),
+    ]
+    .map(|(state, table)| Requirement::new(need, state, table, scope.clone()).on_pods_of(workloads))
 }
 
 pub fn at_home<'a>(
@@ -137,29 +140,21 @@ pub fn at_home<'a>(
     symptoms: Symptoms,
     world: &'a World,
 ) -> Vec<Requirement<'a>> {
-    let here = |need, state, table| Requirement::new(need, state, table, Scope::In(home.clone()));
+    let scope = Scope::In(home.clone());
+    let here = |need, state, table| Requirement::new(need, state, table, scope.clone());
+    let lacks = &symptoms.lacks;
     let pods = backend.and_then(|backend| backend.pods.as_ref());
     let workloads = pods.and_then(|pods| active_makers_of(pods, world));
-    let is_short = |workload: &&Workload| State::of_workload(workload) != State::Met;
-    let pod_state = if symptoms.lacks_endpoints {
-        State::Missing
-    } else if workloads.iter().flatten().any(is_short) {
-        State::Short
-    } else {
-        State::Met
-    };
-    let publication = State::missing_if(symptoms.lacks_endpoints || symptoms.is_unrouted);
-    let start_up = State::missing_if(symptoms.lacks_endpoints || symptoms.has_expired);
 
     let mut requirements = vec![
-        here(Need::Publication, publication, writes::SLICES)
+        here(Need::Publication, lacks.slice, writes::SLICES)
             .on(backend.map(|backend| vec![&backend.slice_labels])),
-        here(Need::Pods, pod_state, writes::PODS).on_pods_of(workloads.as_deref()),
-        here(Need::Pods, pod_state, writes::POD_REMOVAL).on_pods_of(workloads.as_deref()),
     ];
+    requirements.extend(of_pods(Need::Pods, lacks, &scope, workloads.as_deref()));
     for deployment in pods.into_iter().flat_map(|pods| world.deployments_of(pods)) {
-        if awaits_replica_set(deployment, world) {
-            let state = pod_state.max(State::Short);
+        let state = replica_set(deployment, world);
+        if state != State::Met {
+            let state = state.when(symptoms.is_failing);
             // A ReplicaSet has the labels of its pods.
             let labels = Some(vec![&deployment.pod_labels]);
             requirements.push(here(Need::Pods, state, writes::REPLICA_SETS).on(labels));
@@ -170,96 +165,100 @@ pub fn at_home<'a>(
     if symptoms.is_stopped {
         requirements.push(here(Need::Pods, State::Missing, writes::SCALING));
     }
-    let known = here(Need::StartUp, start_up, writes::LEASES_AND_SECRETS);
-    let any_kind = Requirement {
+
+    let role_rules = pods.and_then(|pods| start_up::rules_of(pods, world));
+    for table in [writes::LEASES, writes::SECRETS] {
+        let mut requests = writes::requests(table, Place::AnyNamespace);
+        let may_write = requests.any(|request| start_up::allows(role_rules, &request));
+        requirements.push(here(Need::StartUp, lacks.start_up.when(may_write), table));
+    }
+    requirements.push(Requirement {
         writes: Writes::AnyKind,
-        ..known.clone()
-    };
-    requirements.extend([known, any_kind]);
+        role_rules,
+        ..here(Need::StartUp, lacks.start_up, &[])
+    });
+    if lacks.certificate != State::Met {
+        let table = writes::CERTIFICATES;
+        requirements.push(here(Need::Certificate, lacks.certificate, table));
+    }
     requirements
 }
 
-/// The workloads that want such pods. `None` if they have not been read, or something else makes them.
+/// The workloads that want such pods. `None` unless all are known, and something among them makes the pods.
 fn active_makers_of<'a>(pods: &PodSet, world: &'a World) -> Option<Vec<&'a Workload>> {
-    let mut workloads = world.makers_of(pods)?;
+    let mut workloads = world.makers_of(pods).complete()?;
     workloads.retain(|one| one.wanted > 0);
     (!workloads.is_empty()).then_some(workloads)
 }
 
-fn awaits_replica_set(deployment: &Deployment, world: &World) -> bool {
-    if world.workloads_in(&deployment.id.namespace).is_none() || deployment.replicas == 0 {
-        return false;
+fn replica_set(deployment: &Deployment, world: &World) -> State {
+    let sets = world.makers_of(&deployment.pods());
+    let wanted = sets.as_ref().each().map(|set| u64::from(set.wanted));
+    let is_short = wanted.sum::<u64>() < u64::from(deployment.replicas);
+    match (deployment.is_behind, is_short) {
+        _ if sets.is_unread() || deployment.replicas == 0 => State::Met,
+        (false, true) if !sets.is_complete() => State::MayBeMissing,
+        (false, false) => State::Met,
+        _ => State::Missing,
     }
-    let sets = active_makers_of(&deployment.pods(), world).unwrap_or_default();
-    let wanted = sets.iter().map(|set| u64::from(set.wanted)).sum::<u64>();
-    deployment.is_behind || wanted < u64::from(deployment.replicas)
 }
 
 pub fn of_cluster<'a>(
-    backend: Option<&Backend>,
     symptoms: Symptoms,
     trusted: &BTreeSet<Namespace>,
     world: &'a World,
 ) -> Vec<Requirement<'a>> {
     let cluster = world.cluster();
-    let absence = State::missing_if(symptoms.lacks_endpoints || symptoms.is_unrouted);
-    let node = State::missing_if(lacks_a_node(backend, symptoms, world));
-    let mut requirements = Vec::new();
-    let mut add = |need, state, table, scope: Option<Scope>| {
-        requirements.extend(scope.map(|scope| Requirement::new(need, state, table, scope)));
-    };
+    let lacks = &symptoms.lacks;
+    let controllers = State::Missing.when(symptoms.is_leaderless && lacks.awaits_controllers());
     let everywhere = || Some(Scope::Cluster);
     let system = || Scope::named("kube-system");
+    let node_leases = Scope::named("kube-node-lease");
 
-    add(Need::Controllers, absence, writes::LEASES, system());
-    add(Need::Node, node, writes::NODES, everywhere());
-    add(
-        Need::Node,
-        node,
-        writes::LEASES,
-        Scope::named("kube-node-lease"),
-    );
-    add(Need::Node, node, writes::JOINING, everywhere());
-    add(Need::Node, node, writes::SECRETS, system());
-    add(
-        Need::Node,
-        node,
-        writes::CONFIG_MAPS,
-        Scope::named("kube-public"),
-    );
+    let mut own = vec![
+        (Need::Controllers, controllers, writes::LEASES, system()),
+        (Need::Node, lacks.node, writes::NODES, everywhere()),
+        (Need::Node, lacks.node, writes::LEASES, node_leases),
+        (Need::Node, lacks.node, writes::JOINING, everywhere()),
+        (Need::Node, lacks.node, writes::SECRETS, system()),
+    ];
     if cluster.is_some_and(|cluster| !cluster.api_ready) {
-        add(Need::Server, absence, writes::SERVER_START, everywhere());
-        add(Need::Server, absence, writes::ROLES, system());
-        add(
-            Need::Server,
-            absence,
-            writes::SERVICES,
-            Scope::named("default"),
-        );
+        // Every server is unready for a moment as it starts, so this shows no write to be missing.
+        own.extend([
+            (Need::Server, State::Met, writes::SERVER_START, everywhere()),
+            (Need::Server, State::Met, writes::ROLES, system()),
+            (
+                Need::Server,
+                State::Met,
+                writes::SERVICES,
+                Scope::named("default"),
+            ),
+        ]);
     }
+    let mut requirements = Vec::new();
+    for (need, state, table, scope) in own {
+        let requirement = |scope| Requirement::new(need, state, table, scope).of_control_plane();
+        requirements.extend(scope.map(requirement));
+    }
+    let cluster_info = |scope| Requirement::new(Need::Node, lacks.node, writes::CONFIG_MAPS, scope);
+    requirements.extend(Scope::named("kube-public").map(cluster_info));
     if world.is_draining() {
-        requirements.extend(of_drain(absence));
+        requirements.extend(of_drain(lacks.node));
     }
     for cni in network::find(trusted, world) {
-        requirements.extend(of_network(&cni));
+        requirements.extend(of_network(&cni, symptoms.is_failing, world));
     }
     requirements.extend(of_api(cluster));
     requirements.extend(of_dns(world));
-
+    if lacks.trouble.is_some_and(Trouble::is_its_own) && !symptoms.is_stopped {
+        // The cluster still waits for these, but this backend would stay down with them too.
+        for requirement in &mut requirements {
+            requirement.is_control_planes |= requirement.state == State::Missing;
+            requirement.state = State::Met;
+        }
+    }
     requirements.extend(of_system(trusted, world));
     requirements
-}
-
-/// A node that has the backend's endpoints in the API but not in its maps has not finished joining.
-fn lacks_a_node(backend: Option<&Backend>, symptoms: Symptoms, world: &World) -> bool {
-    if !symptoms.lacks_endpoints {
-        return symptoms.is_unrouted;
-    }
-    let pods = backend.and_then(|backend| world.pods_of(backend.pods.as_ref()?));
-    pods.into_iter().flatten().any(|pod| pod.is_unschedulable)
-        || world
-            .cluster()
-            .is_some_and(|cluster| !cluster.nodes.any_ready)
 }
 
 pub fn of_drain<'a>(state: State) -> [Requirement<'a>; 2] {
@@ -267,28 +266,39 @@ pub fn of_drain<'a>(state: State) -> [Requirement<'a>; 2] {
         .map(|table| Requirement::new(Need::Drain, state, table, Scope::AnyNamespace))
 }
 
-pub fn of_network<'a>(cni: &Cni<'a>) -> Vec<Requirement<'a>> {
-    let state = State::of_workload(cni.daemon_set);
-    let needs = |table, scope| Requirement {
-        cni: Some(cni.namespace.clone()),
-        ..Requirement::new(Need::Network, state, table, scope)
-    };
-    let here = |table| needs(table, Scope::In(cni.namespace.clone()));
-    vec![
-        here(writes::PODS).on_pods_of(Some(&[cni.daemon_set])),
-        here(writes::POD_REMOVAL).on_pods_of(Some(&[cni.daemon_set])),
-        here(writes::SLICES),
-        here(writes::LEASES),
+/// Some node of a large cluster always lacks a ready CNI pod, which matters only to a backend that fails.
+pub fn of_network<'a>(cni: &Cni<'a>, is_failing: bool, world: &World) -> Vec<Requirement<'a>> {
+    let is_needed = cni.daemon_set.is_down() || is_failing && cni.daemon_set.is_short();
+    let mut lacks = Lacks::default();
+    if is_needed {
+        lacks = Lacks::of_pods(&cni.pods(), world);
+    }
+    let own_writes = State::MayBeMissing.when(is_needed);
+    let scope = Scope::In(cni.namespace.clone());
+    let needs = |table, scope| Requirement::new(Need::Network, own_writes, table, scope);
+    let pods = of_pods(Need::Network, &lacks, &scope, Some(&[cni.daemon_set]));
+    let others = [
+        needs(writes::SLICES, scope.clone()),
+        needs(writes::LEASES, scope),
         needs(writes::NODES, Scope::Cluster),
         needs(writes::NETWORK_KINDS, Scope::Cluster),
-    ]
+    ];
+    let for_it = |requirement| Requirement {
+        cni: Some(cni.namespace.clone()),
+        ..requirement
+    };
+    pods.into_iter().chain(others).map(for_it).collect()
 }
 
+/// Its slice may still list a server that is gone, which only a refusal would show.
 pub fn of_api(cluster: Option<&Cluster>) -> Option<Requirement<'_>> {
-    let api = cluster.map(|cluster| &cluster.api);
+    let state = match cluster {
+        Some(cluster) if !cluster.is_api_published() => State::Missing,
+        _ => State::Unknown,
+    };
     let scope = Scope::named("default")?;
-    let requirement = Requirement::new(Need::Api, State::of_service(api), writes::ENDPOINTS, scope);
-    Some(requirement.on(api.map(|api| vec![&api.slice_labels])))
+    let requirement = Requirement::new(Need::Api, state, writes::ENDPOINTS, scope);
+    Some(requirement.on(cluster.map(|cluster| vec![&cluster.api.slice_labels])))
 }
 
 pub fn of_dns(world: &World) -> Vec<Requirement<'_>> {
@@ -296,7 +306,8 @@ pub fn of_dns(world: &World) -> Vec<Requirement<'_>> {
         return Vec::new();
     };
     let dns = world.cluster().and_then(|cluster| cluster.dns.as_ref());
-    let here = |table| Requirement::new(Need::Dns, State::of_service(dns), table, scope.clone());
+    let down = dns.filter(|dns| !lacks::is_served(dns, world));
+    let lacks = down.map_or_else(Lacks::default, |dns| Lacks::of_service(dns, world));
     let workloads = match dns {
         Some(dns) => dns
             .pods
@@ -305,30 +316,35 @@ pub fn of_dns(world: &World) -> Vec<Requirement<'_>> {
         None => "kube-system"
             .parse()
             .ok()
-            .and_then(|name| world.workloads_in(&name)),
+            .and_then(|name| world.workloads_in(&name).complete()),
     };
-    vec![
-        here(writes::SLICES).on(dns.map(|dns| vec![&dns.slice_labels])),
-        here(writes::PODS).on_pods_of(workloads.as_deref()),
-    ]
+    let slices = Requirement::new(Need::Dns, lacks.slice, writes::SLICES, scope.clone());
+    let mut requirements = vec![slices.on(dns.map(|dns| vec![&dns.slice_labels]))];
+    requirements.extend(of_pods(Need::Dns, &lacks, &scope, workloads.as_deref()));
+    requirements
 }
 
 fn of_system<'a>(trusted: &BTreeSet<Namespace>, world: &'a World) -> Vec<Requirement<'a>> {
     let needs = |table, scope| Requirement::new(Need::System, State::Met, table, scope);
     let mut requirements = Vec::new();
     for namespace in trusted.iter().filter(|namespace| namespace.runs_pods()) {
-        let here = |table| needs(table, Scope::In(namespace.clone()));
-        let workloads = world.workloads_in(namespace);
-        requirements.extend([
-            here(writes::ENDPOINTS),
-            here(writes::PODS).on_pods_of(workloads.as_deref()),
-            here(writes::POD_REMOVAL).on_pods_of(workloads.as_deref()),
-            here(writes::LEASES_AND_SECRETS),
-            here(writes::SUPPORT),
-        ]);
+        let scope = Scope::In(namespace.clone());
+        let workloads = world.workloads_in(namespace).complete();
+        let pods = of_pods(
+            Need::System,
+            &Lacks::default(),
+            &scope,
+            workloads.as_deref(),
+        );
+        requirements.push(needs(writes::ENDPOINTS, scope.clone()));
+        requirements.extend(pods);
+        for table in [writes::LEASES_AND_SECRETS, writes::SUPPORT] {
+            requirements.push(needs(table, scope.clone()));
+        }
     }
     for table in [writes::INFRASTRUCTURE, writes::NETWORK_KINDS] {
         requirements.push(needs(table, Scope::Cluster));
     }
-    requirements
+    let all = requirements.into_iter();
+    all.map(Requirement::of_control_plane).collect()
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::namespaces;
 use crate::{
     gather::Gather,
-    model::{Namespace, Workload, WorkloadKind, World},
+    model::{Namespace, PodSet, Workload, WorkloadKind, World},
     policy::Policy,
 };
 
@@ -17,6 +17,15 @@ use crate::{
 pub struct Cni<'a> {
     pub namespace: Namespace,
     pub daemon_set: &'a Workload,
+}
+
+impl Cni<'_> {
+    pub fn pods(&self) -> PodSet {
+        PodSet {
+            namespace: self.namespace.clone(),
+            selector: self.daemon_set.pod_labels.clone(),
+        }
+    }
 }
 
 /// The only namespaces that can hold one. However many DaemonSets a tenant makes, none is read.
@@ -43,7 +52,7 @@ pub fn find<'a>(trusted: &BTreeSet<Namespace>, world: &'a World) -> Vec<Cni<'a>>
     let mut found = Vec::new();
     for namespace in places(trusted, world) {
         let daemon_sets = world.workloads_of(&namespace, WorkloadKind::DaemonSet);
-        for daemon_set in daemon_sets.into_iter().flatten() {
+        for daemon_set in daemon_sets.each() {
             let account = (namespace.clone(), daemon_set.account.clone());
             let is_bound = world
                 .grants()

@@ -12,8 +12,9 @@ use std::{
 use super::{
     blockage::{self, Blockage},
     fix::Fix,
+    lacks::{Lacks, State},
     namespaces,
-    needs::{self, Need, Requirement, State, Symptoms, Writes},
+    needs::{self, Need, Requirement, Symptoms, Writes},
     network::{self, Cni},
     rules::Match,
     waiting::{Dead, Groups},
@@ -26,10 +27,10 @@ use crate::{
 };
 
 const GONE: Symptoms = Symptoms {
-    lacks_endpoints: true,
-    is_unrouted: false,
-    has_expired: false,
+    is_failing: true,
+    lacks: Lacks::EVERYTHING,
     is_stopped: false,
+    is_leaderless: true,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -68,7 +69,7 @@ pub fn forecast(
     world: &World,
 ) -> BTreeMap<WebhookId, Forecast> {
     let trusted = namespaces::trusted(flagged, world);
-    let mut shared = needs::of_cluster(None, GONE, &trusted, world);
+    let mut shared = needs::of_cluster(GONE, &trusted, world);
     shared.retain(|one| !matches!(one.need, Need::Drain | Need::Server));
     let unproved = unproved_cnis(guessed, &shared, world);
     let everyone = backends(|_| true, world);
@@ -80,7 +81,7 @@ pub fn forecast(
 
     let mut forecasts = BTreeMap::new();
     for placed in world.webhooks() {
-        let (webhook, address) = (placed.webhook, &placed.webhook.target.address);
+        let (webhook, address) = (placed.webhook, placed.webhook.address());
         let mut forecast = Forecast::default();
         if !webhook.fails_closed() {
             forecast.cold_start = hanging(webhook, &shared, world).filter(|_| election_stalls);
@@ -148,14 +149,13 @@ fn unproved_cnis<'a>(
         .iter()
         .filter(|name| !proved.iter().any(|one| one.cni.as_ref() == Some(name)))
     {
-        let daemon_sets = world
-            .workloads_of(namespace, WorkloadKind::DaemonSet)
-            .unwrap_or_default();
-        for daemon_set in daemon_sets.iter().filter(|one| one.looks_like_cni) {
-            requirements.extend(needs::of_network(&Cni {
+        let daemon_sets = world.workloads_of(namespace, WorkloadKind::DaemonSet);
+        for daemon_set in daemon_sets.each().filter(|one| one.looks_like_cni) {
+            let cni = Cni {
                 namespace: namespace.clone(),
                 daemon_set,
-            }));
+            };
+            requirements.extend(needs::of_network(&cni, false, world));
         }
     }
     requirements
@@ -168,7 +168,7 @@ pub fn backends(is_gone: impl Fn(Placed) -> bool, world: &World) -> BTreeMap<Add
         .webhooks()
         .filter(|placed| placed.webhook.fails_closed() && is_gone(*placed))
     {
-        let address = world.service_of(&placed.webhook.target.address);
+        let address = world.service_of(placed.webhook.address());
         let Some(home) = address.namespace() else {
             continue;
         };
@@ -181,6 +181,7 @@ pub fn backends(is_gone: impl Fn(Placed) -> bool, world: &World) -> BTreeMap<Add
                 home,
                 requirements,
                 webhooks: Vec::new(),
+                least: State::Missing,
             }
         });
         backend.webhooks.push(placed.webhook);
@@ -210,7 +211,7 @@ impl<'a> Cycles<'a> {
     /// What a webhook blocks of the backends that its own waits for.
     fn blockages(&self, webhook: &Webhook, most: Match, world: &World) -> Vec<Blockage> {
         let mut blockages = Vec::new();
-        for other in self.awaited_by(&world.service_of(&webhook.target.address)) {
+        for other in self.awaited_by(&world.service_of(webhook.address())) {
             let requirements = self
                 .dead
                 .get(other)
@@ -252,7 +253,7 @@ fn hanging(webhook: &Webhook, shared: &[Requirement], world: &World) -> Option<R
 
 /// Evictions fail once a drain has taken the backend's last pod, or the pods that it took cannot be replaced.
 fn drains(world: &World) -> Vec<(WebhookId, Option<Risk>)> {
-    let node_of = |placed: Placed| sole_node(world.serving(&placed.webhook.target.address)?, world);
+    let node_of = |placed: Placed| sole_node(world.serving(placed.webhook.address())?, world);
     let nodes: BTreeSet<Option<&String>> = world.webhooks().map(node_of).gather();
     let mut risks = Vec::new();
     for node in nodes {
@@ -262,7 +263,7 @@ fn drains(world: &World) -> Vec<(WebhookId, Option<Risk>)> {
             .webhooks()
             .filter(|placed| placed.webhook.fails_closed() && node_of(*placed) == node)
         {
-            let (webhook, address) = (placed.webhook, &placed.webhook.target.address);
+            let (webhook, address) = (placed.webhook, placed.webhook.address());
             if node.is_none() && !world.serving(address).is_some_and(Backend::lacks_endpoints) {
                 continue;
             }
@@ -292,7 +293,7 @@ fn sole_node<'a>(backend: &'a Backend, world: &World) -> Option<&'a String> {
     let makers = backend
         .pods
         .as_ref()
-        .and_then(|pods| world.makers_of(pods))
+        .and_then(|pods| world.makers_of(pods).found())
         .unwrap_or_default();
     let stays = makers
         .iter()
@@ -314,7 +315,7 @@ pub fn suggestions(flagged: &[Namespace], world: &World, guessed: &[Namespace]) 
     exempted.extend(proved.into_iter().map(|cni| cni.namespace));
     let mut found = BTreeMap::new();
     for Placed { webhook, .. } in world.webhooks() {
-        let address = &webhook.target.address;
+        let address = webhook.address();
         let home = namespaces::home(flagged, world, address);
         for namespace in guessed.iter().cloned().chain(world.home_of(address)) {
             let is_exempted = exempted.contains(&namespace) || home.as_ref() == Some(&namespace);

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     blockage::{self, Blockage},
-    needs::{Requirement, State, Writes},
+    lacks::State,
+    needs::{Requirement, Writes},
     rules::Match,
 };
 use crate::model::{Address, Namespace, Webhook, World};
@@ -15,13 +16,15 @@ pub struct Dead<'a> {
     /// What it needs there.
     pub requirements: Vec<Requirement<'a>>,
     pub webhooks: Vec<&'a Webhook>,
+    /// It waits for the needs that are at least this far from met.
+    pub least: State,
 }
 
 impl Dead<'_> {
     /// That a backend writes "any kind" is a guess, on which no namespace may be exempted.
     fn waits_for(&self, other: &Self, least: Match, world: &World) -> bool {
         let mut unmet = self.requirements.iter().filter(|requirement| {
-            requirement.state != State::Met && matches!(requirement.writes, Writes::Listed(_))
+            requirement.state >= self.least && matches!(requirement.writes, Writes::Listed(_))
         });
         unmet.any(|requirement| {
             other
@@ -128,7 +131,7 @@ impl<'a> GroupNeeds<'a> {
                 if certainty == Some(Match::Certain) {
                     break;
                 }
-                if **address != webhook.target.address
+                if *address != webhook.address()
                     && let Some(found) = blockage::find(webhook, requirement, world)
                     && Some(found.certainty) > certainty
                 {

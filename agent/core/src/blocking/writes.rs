@@ -15,13 +15,12 @@ pub const SAVE: &[&str] = &["CREATE", "UPDATE"];
 
 pub const SLICES: &Table = &[(SAVE, "discovery.k8s.io", "endpointslices")];
 pub const ENDPOINTS: &Table = &[SLICES[0], (SAVE, "", "endpoints")];
-pub const PODS: &Table = &[
-    (CREATE, "", "pods"),
-    (CREATE, "", "pods/binding"),
-    (UPDATE, "", "pods/status"),
-    (CREATE, "", "serviceaccounts/token"),
-];
-pub const POD_REMOVAL: &Table = &[(DELETE, "", "pods"), (UPDATE, "", "pods/status")];
+pub const NEW_PODS: &Table = &[(CREATE, "", "pods")];
+pub const BINDINGS: &Table = &[(CREATE, "", "pods/binding")];
+pub const POD_STATUS: &Table = &[(UPDATE, "", "pods/status")];
+pub const TOKENS: &Table = &[(CREATE, "", "serviceaccounts/token")];
+pub const POD_DELETION: &Table = &[(DELETE, "", "pods")];
+pub const POD_REMOVAL: &Table = &[POD_DELETION[0], POD_STATUS[0]];
 pub const EVICTIONS: &Table = &[(CREATE, "", "pods/eviction")];
 pub const REPLICA_SETS: &Table = &[(SAVE, "apps", "replicasets")];
 pub const DEPLOYMENT_STATUS: &Table = &[(UPDATE, "apps", "deployments/status")];
@@ -29,11 +28,17 @@ pub const SCALING: &Table = &[(UPDATE, "apps", "deployments"), REPLICA_SETS[0]];
 pub const LEASES: &Table = &[(SAVE, "coordination.k8s.io", "leases")];
 pub const SECRETS: &Table = &[(SAVE, "", "secrets")];
 pub const LEASES_AND_SECRETS: &Table = &[LEASES[0], SECRETS[0]];
+pub const CERTIFICATES: &Table = &[
+    SECRETS[0],
+    (SAVE, "cert-manager.io", "certificates"),
+    (UPDATE, "cert-manager.io", "certificates/status"),
+    (SAVE, "cert-manager.io", "certificaterequests"),
+    (UPDATE, "cert-manager.io", "certificaterequests/status"),
+];
 pub const CONFIG_MAPS: &Table = &[(SAVE, "", "configmaps")];
 pub const SUPPORT: &Table = &[
     CONFIG_MAPS[0],
     (CREATE, "", "serviceaccounts"),
-    (SAVE, "", "namespaces"),
     (SAVE, "cilium.io", "ciliumendpoints"),
 ];
 pub const NODES: &Table = &[(SAVE, "", "nodes"), (UPDATE, "", "nodes/status")];
@@ -161,6 +166,7 @@ pub fn has_no_labels(resource: &str) -> bool {
 pub fn may_be_start_up(pattern: &str) -> bool {
     let (resource, _) = split(pattern);
     !NOT_START_UP.contains(&resource)
+        && !resource.starts_with("selfsubject")
         && !is_among(
             &[NODES, JOINING, INFRASTRUCTURE, NETWORK_KINDS, SERVER_START],
             resource,
@@ -170,11 +176,17 @@ pub fn may_be_start_up(pattern: &str) -> bool {
 /// Whether the needs account for this resource. Any other may be a custom one.
 pub fn is_known(pattern: &str) -> bool {
     let (resource, _) = split(pattern);
-    !may_be_start_up(resource)
-        || is_among(
-            &[ENDPOINTS, LEASES_AND_SECRETS, SUPPORT, ROLES, SERVICES],
-            resource,
-        )
+    !may_be_start_up(resource) || is_namespaced(resource) || resource == "namespaces"
+}
+
+/// Whether this resource is known to have namespaces. A custom one may or may not.
+pub fn is_namespaced(pattern: &str) -> bool {
+    let tables = [ENDPOINTS, LEASES_AND_SECRETS, SUPPORT, ROLES, SERVICES];
+    is_among(&tables, split(pattern).0)
+}
+
+pub fn publishes_endpoints(resource: &str) -> bool {
+    is_among(&[ENDPOINTS], resource)
 }
 
 fn is_among(tables: &[&Table], resource: &str) -> bool {
@@ -214,13 +226,5 @@ pub enum Scope {
 impl Scope {
     pub fn named(namespace: &str) -> Option<Self> {
         namespace.parse().ok().map(Self::In)
-    }
-}
-
-impl VitalWrite {
-    pub fn publishes_endpoints(&self) -> bool {
-        ENDPOINTS
-            .iter()
-            .any(|(_, _, resource)| *resource == self.resource)
     }
 }

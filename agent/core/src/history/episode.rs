@@ -177,7 +177,7 @@ impl From<CloseReason> for Ending {
             CloseReason::TimeUp => Self::TimeUp,
             CloseReason::Requested => Self::Requested,
             CloseReason::WithNeighbour => Self::WithNeighbour,
-            CloseReason::Elsewhere => Self::Elsewhere,
+            CloseReason::Elsewhere | CloseReason::Reverted => Self::Elsewhere,
             CloseReason::Removed => Self::Removed,
         }
     }

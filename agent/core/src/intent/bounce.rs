@@ -9,12 +9,12 @@ use super::{
 use crate::{
     blocking::{
         blockage, namespaces,
-        needs::{self, Need, State, Symptoms},
+        needs::{self, Need, Symptoms},
         network,
     },
     causes,
     gather::Gather,
-    model::{Address, Namespace, Pod, PodId, PodSet, Source, World, picks},
+    model::{Address, Namespace, Pod, PodId, PodSet, Source, WorkloadKind, World, picks},
     policy::Policy,
     proof,
 };
@@ -37,7 +37,7 @@ pub fn sources(request: &Request, policy: &Policy, world: &World) -> BTreeSet<So
     sources.insert(Source::Cluster);
     // Its pods may serve other webhooks too.
     for placed in world.webhooks() {
-        let address = &placed.webhook.target.address;
+        let address = placed.webhook.address();
         sources.insert(Source::Backend(address.clone()));
         sources.extend(causes::ties(address, world));
         if request.names(placed) {
@@ -57,19 +57,20 @@ pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selec
     require_matches(request.names, world, &proof::proven_stops(policy, world))?;
     let mut chosen: BTreeMap<&PodSet, &[Pod]> = BTreeMap::new();
     for placed in world.webhooks().filter(|placed| request.names(*placed)) {
-        let address = &placed.webhook.target.address;
+        let address = placed.webhook.address();
         let service = Source::Backend(world.service_of(address));
         if !world.has_read(&service) {
             return Err(SelectError::Unread(service));
         }
         let pods =
             pods_behind(address, world).ok_or_else(|| SelectError::NoPods(address.clone()))?;
-        let mut needed = causes::workloads_in(&pods.namespace).to_vec();
-        needed.push(Source::Pods(pods.clone()));
-        if let Some(unread) = needed.into_iter().find(|source| !world.has_read(source)) {
-            return Err(SelectError::Unread(unread));
+        for kind in WorkloadKind::ALL {
+            let unread = || SelectError::Unread(Source::Workloads(pods.namespace.clone(), kind));
+            let workloads = world.workloads_of(&pods.namespace, kind);
+            workloads.found().ok_or_else(unread)?;
         }
-        chosen.insert(pods, world.pods_of(pods).unwrap_or_default());
+        let unread = || SelectError::Unread(Source::Pods(pods.clone()));
+        chosen.insert(pods, world.pods_of(pods).found().ok_or_else(unread)?);
     }
     let is_restarted = |address: &Address| {
         Ok(pods_behind(address, world).is_some_and(|set| {
@@ -103,7 +104,7 @@ pub fn hindrances(selection: &Selection, policy: &Policy, world: &World) -> BTre
     }
     let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
     for cni in network::find(&trusted, world) {
-        if State::of_workload(cni.daemon_set) == State::Missing {
+        if cni.daemon_set.is_down() {
             found.insert(Hindrance::NoNetwork(cni.namespace));
         }
     }
@@ -115,13 +116,13 @@ pub fn hindrances(selection: &Selection, policy: &Policy, world: &World) -> BTre
     if nodes.is_draining() || nodes.any_schedulable && !nodes.any_ready {
         found.insert(Hindrance::NoNode);
     }
-    let requirements = needs::of_cluster(None, Symptoms::default(), &trusted, world);
+    let requirements = needs::of_cluster(Symptoms::default(), &trusted, world);
     let blocks_api = world
         .webhooks()
         .filter(|placed| selection.webhooks.contains(&placed.id()))
         .flat_map(|placed| blockage::all(placed.webhook, &requirements, world))
         .any(|blockage| blockage.need == Need::Api);
-    if cluster.api.ready == 0 && !blocks_api {
+    if !cluster.is_api_published() && !blocks_api {
         found.insert(Hindrance::NoApi);
     }
     found

@@ -161,7 +161,7 @@ fn only_claim_to(glob: &Glob, proven: &[Stop], world: &World) -> Vec<Stop> {
     let could_be_its_backend = |stop: &Stop| {
         let mut namespaces = named
             .iter()
-            .filter_map(|placed| placed.webhook.target.address.namespace());
+            .filter_map(|placed| placed.webhook.address().namespace());
         named.is_empty() || namespaces.any(|namespace| namespace == stop.deployment.namespace)
     };
     let claims: Vec<Stop> = labelled

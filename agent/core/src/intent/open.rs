@@ -61,7 +61,7 @@ impl Selection {
     /// The pods to be restarted, as far as they are seen to exist.
     pub fn pods_in<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Pod> {
         self.pods.iter().flat_map(|(pods, chosen)| {
-            let all = world.pods_of(pods).into_iter().flatten();
+            let all = world.pods_of(pods).each();
             all.filter(|pod| chosen.contains(&pod.uid))
         })
     }
@@ -70,7 +70,8 @@ impl Selection {
     pub fn old_pods(&self, world: &World) -> Vec<&PodSet> {
         let has_old = |(pods, chosen): &(&PodSet, &BTreeSet<String>)| {
             let is_old = |pod: &Pod| chosen.contains(&pod.uid);
-            world.pods_of(pods).is_none_or(|all| all.iter().any(is_old))
+            let listed = world.pods_of(pods).found();
+            listed.is_none_or(|all| all.iter().any(is_old))
         };
         self.pods
             .iter()
@@ -110,12 +111,12 @@ pub fn sources(request: &Request, policy: &Policy, world: &World) -> BTreeSet<So
     let named = world.webhooks().filter(|placed| request.names(*placed));
     sources.extend(
         named
-            .filter_map(|placed| placed.webhook.target.address.namespace())
+            .filter_map(|placed| placed.webhook.address().namespace())
             .map(Source::Deployments),
     );
     // A Deployment may serve other webhooks of its namespace too.
     for placed in world.webhooks() {
-        let address = &placed.webhook.target.address;
+        let address = placed.webhook.address();
         if address
             .namespace()
             .is_some_and(|namespace| sources.contains(&Source::Deployments(namespace)))
@@ -143,7 +144,7 @@ pub fn select(request: &Request, policy: &Policy, world: &World) -> Result<Selec
         }
         for placed in world.webhooks().filter(|placed| request.names(*placed)) {
             deployments.extend(deployments_of(
-                &placed.webhook.target.address,
+                placed.webhook.address(),
                 request.stopping,
                 world,
             )?);
@@ -175,7 +176,7 @@ pub(super) fn webhooks(
 ) -> Result<BTreeSet<WebhookId>, SelectError> {
     let mut webhooks = BTreeSet::new();
     for placed in world.webhooks() {
-        if !request.names(placed) && !is_taken_down(&placed.webhook.target.address)? {
+        if !request.names(placed) && !is_taken_down(placed.webhook.address())? {
             continue;
         }
         if placed.config.forbids_opening {
@@ -204,8 +205,7 @@ fn deployments_of<'a>(
     if whole && (namespace.is_default() || namespace.as_str() == "kube-system") {
         return Err(SelectError::SharedNamespace(namespace));
     }
-    require_deployments(world, &namespace)?;
-    let all = world.deployments_in(&namespace);
+    let all = require_deployments(world, &namespace)?;
     let mut serving = Vec::new();
     for deployment in all {
         if is_served_by(address, &[deployment], world)? {

@@ -1,6 +1,8 @@
 //! What the commands share in resolving names.
 
-use crate::model::{Address, ConfigurationId, DeploymentId, Glob, Namespace, Source, Stop, World};
+use crate::model::{
+    Address, ConfigurationId, Deployment, DeploymentId, Glob, Namespace, Source, Stop, World,
+};
 
 #[derive(Debug)]
 pub enum SelectError {
@@ -35,10 +37,10 @@ pub fn require_matches(globs: &[Glob], world: &World, stops: &[Stop]) -> Result<
     Ok(())
 }
 
-pub fn require_deployments(world: &World, namespace: &Namespace) -> Result<(), SelectError> {
-    if world.deployments.contains_key(namespace) {
-        Ok(())
-    } else {
-        Err(SelectError::Unread(Source::Deployments(namespace.clone())))
-    }
+pub fn require_deployments<'a>(
+    world: &'a World,
+    namespace: &Namespace,
+) -> Result<&'a Vec<Deployment>, SelectError> {
+    let unread = || SelectError::Unread(Source::Deployments(namespace.clone()));
+    world.deployments_in(namespace).found().ok_or_else(unread)
 }

@@ -2,9 +2,10 @@
 
 use super::{Next, extended};
 use crate::{
+    blocking::lacks,
     diagnose::Diagnosis,
     event::Restraint,
-    model::{Attribution, Placed, Remedy, Stored, Wiring},
+    model::{Attribution, Placed, Remedy, Source, Stored, Wiring},
     phase::{Extent, Holder, Opening, Phase},
     situation::Situation,
     stops::StopPhase,
@@ -45,8 +46,7 @@ fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
     if diagnosis.streak.is_none() {
         return Some(Restraint::Unobserved);
     }
-    let is_in_cycle = diagnosis.cycle.is_some() && diagnosis.is_nominated();
-    if !diagnosis.is(Health::Down) && !diagnosis.is_stuck && !is_in_cycle {
+    if !diagnosis.is(Health::Down) && diagnosis.deadlock().is_none() {
         return Some(Restraint::Answers);
     }
     if !diagnosis.is_nominated() {
@@ -55,10 +55,10 @@ fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
     if !diagnosis.obstructs(now) {
         return Some(Restraint::FailsOpen);
     }
-    if diagnosis.blocks.is_none() && !diagnosis.is_explained {
+    if diagnosis.blocked.is_empty() && !diagnosis.is_explained {
         return Some(Restraint::Unobserved);
     }
-    if diagnosis.blocks.is_none() {
+    if diagnosis.blocked.is_empty() {
         return Some(Restraint::NothingVital);
     }
     if policy.protects(diagnosis.placed) {
@@ -67,7 +67,7 @@ fn restraint(diagnosis: &Diagnosis, situation: Situation) -> Option<Restraint> {
     if is_just_closed(diagnosis, situation) {
         return Some(Restraint::JustClosed);
     }
-    if !diagnosis.is_stuck {
+    if !diagnosis.is_stuck() {
         return Some(Restraint::NotYetStuck);
     }
     if policy.remedy == Remedy::None {
@@ -103,13 +103,18 @@ fn is_just_closed(diagnosis: &Diagnosis, situation: Situation) -> bool {
         return false;
     };
     let world = situation.world;
-    let Some(read) = world.backends.get(&world.service_of(diagnosis.address())) else {
-        return true;
-    };
-    if read.at < closed {
+    let backend = Source::Backend(world.service_of(diagnosis.address()));
+    let pods = diagnosis.serving.and_then(|backend| backend.pods.clone());
+    let mut sources = [backend, Source::Cluster]
+        .into_iter()
+        .chain(pods.map(Source::Pods));
+    if sources.any(|source| world.read_at(&source).is_some_and(|at| at < closed)) {
         return true;
     }
-    !read.value.lacks_endpoints() && situation.now.since(closed) < SETTLE
+    let is_served = diagnosis
+        .serving
+        .is_some_and(|one| lacks::is_served(one, world));
+    is_served && situation.now.since(closed) < SETTLE
 }
 
 /// The webhooks that a configuration was deleted for decide when it returns; all, if the record is lost.
@@ -200,7 +205,8 @@ fn reason_to_close(
     if policy.protects(diagnosis.placed) {
         return Some(CloseReason::Protected);
     }
-    if opening.is_manual() && (diagnosis.is(Health::Up) || diagnosis.blocks.is_none()) {
+    let is_needless = diagnosis.blocked.is_empty() && diagnosis.unmet.is_empty();
+    if opening.is_manual() && (diagnosis.is(Health::Up) || is_needless) {
         return Some(CloseReason::TimeUp);
     }
     if diagnosis.answers(now) && !diagnosis.lacks_endpoints() {
@@ -208,12 +214,13 @@ fn reason_to_close(
         let has_waited = diagnosis
             .streak
             .is_some_and(|streak| streak.length() >= PATIENCE)
-            && !(diagnosis.missing().is_some() && diagnosis.failed_within(PATIENCE, now));
+            && !(diagnosis.missing().is_some() && diagnosis.calls_fail);
         match diagnosis.unmet.first() {
+            _ if diagnosis.calls_fail => return has_waited.then_some(CloseReason::NothingVital),
             None if diagnosis.is_explained || has_waited => {
                 return Some(CloseReason::BackendAnswers);
             }
-            Some((need, _)) if has_waited => return Some(CloseReason::NeedStaysUnmet(*need)),
+            Some(need) if has_waited => return Some(CloseReason::NeedStaysUnmet(*need)),
             _ => {}
         }
     }

@@ -69,7 +69,7 @@ pub fn is_installed(placed: Placed, world: &World) -> bool {
         .config
         .webhooks
         .iter()
-        .filter_map(|webhook| world.backend(&webhook.target.address));
+        .filter_map(|webhook| world.backend(webhook.address()));
     backends.any(|backend| !backend.is_gone())
 }
 

@@ -131,7 +131,8 @@ pub fn close(diagnosis: &Diagnosis, intent: &CloseIntent, situation: Situation) 
 fn blocks_its_own_start(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
     let is_starting = matches!(diagnosis.stop, Some(StopPhase::Due | StopPhase::Starting));
     (is_starting || is_brought_back(diagnosis, intent) && diagnosis.lacks_endpoints())
-        && diagnosis.cycle.is_some()
+        && diagnosis.is(Health::Down)
+        && diagnosis.missing().is_some()
         && diagnosis.placed.webhook.fails_closed()
         && !diagnosis.placed.webhook.is_full()
         && may_open(diagnosis)

@@ -1,6 +1,6 @@
-//! What serves a webhook, as the API and a probe see it.
+//! What serves a webhook, the API or DNS, as the API and a probe see it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::{names::Labels, workload::PodSet};
 
@@ -9,10 +9,19 @@ pub struct Backend {
     pub wiring: Wiring,
     /// `None` without a Service that selects pods.
     pub pods: Option<PodSet>,
-    /// The node of each ready endpoint.
-    pub ready: Vec<String>,
+    pub ready: Vec<Endpoint>,
+    /// A complete listing has shown no EndpointSlice of it, not even an empty one.
+    pub lacks_slice: bool,
     /// The labels that its EndpointSlices get.
     pub slice_labels: Labels,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Endpoint {
+    pub node: String,
+    pub address: Option<IpAddr>,
+    /// Its slice says that it is a pod's.
+    pub is_pod: bool,
 }
 
 impl Backend {
@@ -29,9 +38,13 @@ impl Backend {
 
     /// The node that all its ready endpoints are on.
     pub fn shared_node(&self) -> Option<&String> {
-        self.ready
-            .first()
-            .filter(|first| self.ready.iter().all(|node| node == *first))
+        let first = &self.ready.first()?.node;
+        let is_shared = self.ready.iter().all(|endpoint| endpoint.node == *first);
+        is_shared.then_some(first)
+    }
+
+    pub fn lists(&self, address: IpAddr) -> bool {
+        self.ready.iter().any(|one| one.address == Some(address))
     }
 
     pub fn is_gone(&self) -> bool {
@@ -75,6 +88,8 @@ pub enum Probe {
     Hangs,
     BadCertificate(String),
     ExpiredCertificate(String),
+    /// It speaks TLS, and has no certificate to offer.
+    NoCertificate(String),
     WantsClientCertificate,
     /// The fault may be on our side.
     Inconclusive(String),

@@ -1,8 +1,8 @@
 //! The control plane, its core Services and the nodes.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
-use super::{names::Labels, workload::PodSet};
+use super::backend::Backend;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
@@ -10,19 +10,26 @@ pub struct Cluster {
     /// The server is known to keep match conditions, as it does from 1.28.
     pub keeps_conditions: bool,
     /// `default/kubernetes`.
-    pub api: CoreService,
+    pub api: Backend,
+    /// The address that this API server advertises, if it says.
+    pub api_address: Option<IpAddr>,
     /// `None` in a cluster without a DNS Service.
-    pub dns: Option<CoreService>,
+    pub dns: Option<Backend>,
     pub nodes: Nodes,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct CoreService {
-    pub address: Option<SocketAddr>,
-    pub ready: usize,
-    pub pods: Option<PodSet>,
-    /// The labels that its EndpointSlices get.
-    pub slice_labels: Labels,
+impl Cluster {
+    /// Whether `default/kubernetes` leads to the API server that we ask. A restored one may list only others.
+    pub fn is_api_published(&self) -> bool {
+        !self.api.ready.is_empty() && self.api_address.is_none_or(|own| self.api.lists(own))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeState {
+    Unregistered,
+    NotReady,
+    Ready,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -21,8 +21,6 @@ pub struct GuardRecord {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Guard {
-    /// The credential may not read it.
-    pub is_forbidden: bool,
     pub policy: Option<GuardPolicy>,
     /// The binding exists. Neither does anything without the other.
     pub is_bound: bool,
@@ -52,6 +50,6 @@ impl Guard {
 
     pub fn is_writable(&self) -> bool {
         let is_later = |policy: &GuardPolicy| policy.record == Stored::Newer;
-        !self.is_forbidden && !self.policy.as_ref().is_some_and(is_later)
+        !self.policy.as_ref().is_some_and(is_later)
     }
 }

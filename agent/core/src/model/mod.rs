@@ -1,7 +1,7 @@
 //! Plain data: what is in a cluster, what we store there, and what has been observed of it.
 //!
-//! The observers fill a [`World`], and nothing else in the core changes it. What has not been read is
-//! absent, never assumed, and every observation carries its time.
+//! The observers fill a [`World`]. The core only takes the failed calls out of it. A [`Listing`] says how much
+//! of each list has been read, and every observation carries its time.
 
 mod backend;
 mod cluster;
@@ -12,6 +12,7 @@ mod grants;
 mod guard;
 mod heartbeat;
 mod host;
+mod listing;
 mod names;
 mod stored;
 mod time;
@@ -29,6 +30,7 @@ pub use grants::*;
 pub use guard::*;
 pub use heartbeat::*;
 pub use host::*;
+pub use listing::*;
 pub use names::*;
 pub use stored::*;
 pub use time::*;

@@ -168,7 +168,7 @@ pub struct Ledger {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stops: Vec<Stop>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub outages: Vec<Outage>,
+    pub outages: Vec<LedgerOutage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
 }
@@ -189,7 +189,7 @@ impl Ledger {
         self.pause.as_ref().filter(|pause| unix < pause.until)
     }
 
-    pub fn outage(&self, webhook: &WebhookId) -> Option<&Outage> {
+    pub fn outage(&self, webhook: &WebhookId) -> Option<&LedgerOutage> {
         self.outages
             .iter()
             .find(|outage| outage.webhook == *webhook)
@@ -219,7 +219,7 @@ pub struct Stop {
 /// Says that an agent has already opened a webhook in its present outage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outage {
+pub struct LedgerOutage {
     #[serde(flatten)]
     pub webhook: WebhookId,
     pub holder: String,

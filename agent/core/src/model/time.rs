@@ -7,6 +7,8 @@ use std::time::Duration;
 pub struct Tick(pub i64);
 
 impl Tick {
+    pub const MIN: Self = Self(i64::MIN);
+
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(millis(duration)))
     }

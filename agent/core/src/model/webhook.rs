@@ -14,7 +14,7 @@ pub const OPEN: &str = "unwedge/open";
 pub struct Webhook {
     pub name: String,
     #[serde(rename = "clientConfig")]
-    pub target: Target,
+    pub client: Client,
     pub rules: Vec<Rule>,
     pub failure_policy: String,
     pub match_policy: String,
@@ -27,6 +27,28 @@ pub struct Webhook {
 impl Webhook {
     pub fn fails_closed(&self) -> bool {
         self.failure_policy != "Ignore"
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.client.target
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.client.target.address
+    }
+
+    /// As the API server names it in an error, without the scheme and the query.
+    pub fn url(&self) -> String {
+        let host = match self.address() {
+            Address::Service {
+                namespace,
+                name,
+                port,
+            } => format!("{name}.{namespace}.svc:{port}"),
+            Address::Url(authority) => authority.clone(),
+        };
+        let url = format!("{host}/{}", self.client.path.trim_start_matches('/'));
+        url.trim_end_matches('/').to_owned()
     }
 
     pub fn timeout(&self) -> Duration {
@@ -105,9 +127,15 @@ pub struct Requirement {
 /// Base64 of PEM, as the API holds it.
 pub type CaBundle = Rc<str>;
 
-/// What the API server dials, and what it trusts there.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "ClientConfig")]
+pub struct Client {
+    pub target: Target,
+    path: String,
+}
+
+/// What the API server dials, and what it trusts there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
     pub address: Address,
     pub ca_bundle: CaBundle,
@@ -164,25 +192,30 @@ struct ServiceReference {
     namespace: String,
     name: String,
     port: Option<u16>,
+    path: Option<String>,
 }
 
-impl From<ClientConfig> for Target {
+impl From<ClientConfig> for Client {
     fn from(config: ClientConfig) -> Self {
-        let address = match config.service {
-            Some(ServiceReference {
-                namespace,
-                name,
-                port,
-            }) => Address::Service {
-                namespace,
-                name,
-                port: port.unwrap_or(443),
-            },
-            None => Address::Url(config.url.split('/').nth(2).unwrap_or_default().to_owned()),
+        let (address, path) = match config.service {
+            Some(service) => {
+                let address = Address::Service {
+                    namespace: service.namespace,
+                    name: service.name,
+                    port: service.port.unwrap_or(443),
+                };
+                (address, service.path.unwrap_or_default())
+            }
+            None => {
+                let mut parts = config.url.splitn(4, '/').skip(2).map(String::from);
+                let authority = parts.next().unwrap_or_default();
+                (Address::Url(authority), parts.next().unwrap_or_default())
+            }
         };
-        Self {
+        let target = Target {
             address,
             ca_bundle: config.ca_bundle,
-        }
+        };
+        Self { target, path }
     }
 }

@@ -1,6 +1,6 @@
 //! The controllers that make pods, and the pods themselves.
 
-use std::fmt;
+use std::{fmt, net::IpAddr};
 
 use super::names::{Labels, Namespace};
 
@@ -32,6 +32,17 @@ pub struct Workload {
     pub looks_like_cni: bool,
     /// The webhook whose failed call its controller last reported in its status.
     pub refused_by: Option<String>,
+}
+
+impl Workload {
+    /// By its status, some of its pods are not ready.
+    pub fn is_short(&self) -> bool {
+        self.ready < self.wanted && !self.fits_no_node
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.is_short() && self.ready == 0
+    }
 }
 
 /// The pods of one namespace that have these labels.
@@ -74,10 +85,19 @@ pub struct Pod {
     /// It has been deleted, and is shutting down.
     pub is_ending: bool,
     pub is_unschedulable: bool,
+    /// `None` until it is bound.
+    pub node: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub account: String,
+    pub mounts_secret: bool,
+    pub cannot_pull: bool,
+    /// One of its containers runs, or has run.
+    pub has_started: bool,
     /// One of its containers is in CrashLoopBackOff.
     pub is_backing_off: bool,
     /// How often its containers have exited.
     pub exits: u32,
-    /// When the last run that exited began, by its node's clock.
-    pub last_try: Option<i64>,
+    /// When its latest run began, by its node's clock. Of a pod that is backing off, the run that exited.
+    pub last_start: Option<i64>,
+    pub last_exit: Option<i64>,
 }

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, net::SocketAddr, rc::Rc};
 
 use super::{
     backend::{Backend, Probe, Route, Wiring},
-    cluster::Cluster,
+    cluster::{Cluster, NodeState},
     configuration::{Backup, Configuration, ConfigurationId, LedgerObject, Placed},
     deployment::{Deployment, Labelled},
-    evidence::{Denials, Failure, Lookalike, Sighting},
-    grants::Grants,
+    evidence::{Callee, Denials, Failure, Lookalike, Sighting},
+    grants::{Grants, RoleRule},
     guard::Guard,
     host::Claim,
+    listing::Listing,
     names::{Labels, Namespace, picks},
     stored::{DeploymentId, Ledger, Stored, WebhookId},
     time::{Observed, Tick},
@@ -33,6 +34,17 @@ pub enum Source {
     Host(String),
     Grants,
     Guard,
+    Node(String),
+    /// What a ServiceAccount may do.
+    Rules(Namespace, String),
+    /// The Leases of the controller manager and the scheduler.
+    Leaders,
+}
+
+type Listed<T> = Observed<Listing<Vec<T>>>;
+
+fn listing<T>(read: Option<&Observed<Listing<T>>>) -> Listing<&T> {
+    read.map_or(Listing::Unread, |read| read.value.as_ref())
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,8 +56,8 @@ pub struct World {
     pub listed: Tick,
     pub labelled: Option<Observed<Labelled>>,
 
-    /// Failed calls, by webhook name.
-    pub failures: BTreeMap<String, Failure>,
+    /// Failed calls that no outage has taken yet.
+    pub failures: BTreeMap<Callee, Failure>,
     /// Denials, by webhook name.
     pub denials: BTreeMap<String, Denials>,
     pub lookalikes: BTreeMap<Lookalike, Sighting>,
@@ -57,12 +69,16 @@ pub struct World {
     pub namespaces: BTreeMap<Namespace, Observed<Option<Labels>>>,
     /// This node's BPF maps. Empty where there are none.
     pub routes: BTreeMap<SocketAddr, Observed<Route>>,
-    pub deployments: BTreeMap<Namespace, Observed<Vec<Deployment>>>,
-    pub workloads: BTreeMap<(Namespace, WorkloadKind), Observed<Vec<Workload>>>,
-    pub pods: BTreeMap<PodSet, Observed<Vec<Pod>>>,
-    pub hosts: BTreeMap<String, Observed<Vec<Claim>>>,
-    pub grants: Option<Observed<Grants>>,
-    pub guard: Option<Observed<Guard>>,
+    pub deployments: BTreeMap<Namespace, Listed<Deployment>>,
+    pub workloads: BTreeMap<(Namespace, WorkloadKind), Listed<Workload>>,
+    pub pods: BTreeMap<PodSet, Listed<Pod>>,
+    pub hosts: BTreeMap<String, Listed<Claim>>,
+    pub grants: Option<Observed<Listing<Grants>>>,
+    pub guard: Option<Observed<Listing<Guard>>>,
+    pub nodes: BTreeMap<String, Observed<NodeState>>,
+    pub rules: BTreeMap<(Namespace, String), Listed<RoleRule>>,
+    /// When each Lease that exists runs out, in Unix seconds.
+    pub leaders: Option<Listed<i64>>,
 }
 
 impl World {
@@ -116,7 +132,7 @@ impl World {
         self.webhooks().any(|placed| placed.webhook.name == name)
     }
 
-    /// Empty if there is none, or none that this release can read.
+    /// What is known to be in it. See also [`Self::unreadable_ledger`].
     pub fn ledger(&self) -> &Ledger {
         static EMPTY: Ledger = Ledger::EMPTY;
         let stored = self
@@ -126,10 +142,10 @@ impl World {
         stored.unwrap_or(&EMPTY)
     }
 
-    pub fn has_later_ledger(&self) -> bool {
-        self.ledger
-            .as_ref()
-            .is_some_and(|ledger| ledger.contents == Stored::Newer)
+    /// Such a ledger is never written to.
+    pub fn unreadable_ledger(&self) -> Option<&Stored<Ledger>> {
+        let contents = &self.ledger.as_ref()?.contents;
+        matches!(contents, Stored::Newer | Stored::Damaged).then_some(contents)
     }
 
     pub fn is_draining(&self) -> bool {
@@ -147,11 +163,7 @@ impl World {
 
     /// The Services that answer to a host.
     pub fn claims_to(&self, host: &str) -> Vec<Claim> {
-        let listed = self
-            .hosts
-            .get(host)
-            .into_iter()
-            .flat_map(|read| &read.value);
+        let listed = listing(self.hosts.get(host)).each();
         Claim::of_name(host)
             .into_iter()
             .chain(listed.cloned())
@@ -186,8 +198,9 @@ impl World {
         self.service_of(address).namespace()
     }
 
+    /// Those that are proved. One that is not among them may exist all the same.
     pub fn grants(&self) -> Option<&Grants> {
-        Some(&self.grants.as_ref()?.value)
+        listing(self.grants.as_ref()).found()
     }
 
     pub fn is_privileged(&self, namespace: &Namespace) -> bool {
@@ -195,8 +208,21 @@ impl World {
             .is_some_and(|grants| grants.privileged.contains(namespace))
     }
 
+    /// `None` while it is unknown whether there is one.
     pub fn guard(&self) -> Option<&Guard> {
-        Some(&self.guard.as_ref()?.value)
+        listing(self.guard.as_ref()).complete()
+    }
+
+    pub fn node(&self, name: &str) -> Option<NodeState> {
+        Some(self.nodes.get(name)?.value)
+    }
+
+    pub fn rules_of(&self, namespace: &Namespace, account: &str) -> Listing<&Vec<RoleRule>> {
+        listing(self.rules.get(&(namespace.clone(), account.to_owned())))
+    }
+
+    pub fn leaders(&self) -> Listing<&Vec<i64>> {
+        listing(self.leaders.as_ref())
     }
 
     /// `None` if it has not been read, or does not exist.
@@ -208,86 +234,102 @@ impl World {
         Some(self.routes.get(&address?)?.value)
     }
 
-    pub fn deployments_in(&self, namespace: &Namespace) -> &[Deployment] {
-        self.deployments
-            .get(namespace)
-            .map_or(&[], |read| &read.value)
+    pub fn deployments_in(&self, namespace: &Namespace) -> Listing<&Vec<Deployment>> {
+        listing(self.deployments.get(namespace))
     }
 
     pub fn deployment(&self, id: &DeploymentId) -> Option<&Deployment> {
-        self.deployments_in(&id.namespace)
-            .iter()
-            .find(|deployment| deployment.id == *id)
+        let mut all = self.deployments_in(&id.namespace).each();
+        all.find(|deployment| deployment.id == *id)
     }
 
     pub fn deployments_of(&self, pods: &PodSet) -> impl Iterator<Item = &Deployment> {
-        let all = self.deployments_in(&pods.namespace).iter();
+        let all = self.deployments_in(&pods.namespace).each();
         all.filter(|deployment| picks(&pods.selector, &deployment.pod_labels))
     }
 
-    pub fn workloads_of(&self, namespace: &Namespace, kind: WorkloadKind) -> Option<&[Workload]> {
-        Some(&self.workloads.get(&(namespace.clone(), kind))?.value)
+    pub fn workloads_of(
+        &self,
+        namespace: &Namespace,
+        kind: WorkloadKind,
+    ) -> Listing<&Vec<Workload>> {
+        listing(self.workloads.get(&(namespace.clone(), kind)))
     }
 
-    /// `None` until every kind has been read.
-    pub fn workloads_in(&self, namespace: &Namespace) -> Option<Vec<&Workload>> {
-        let mut all = Vec::new();
-        for kind in WorkloadKind::ALL {
-            all.extend(self.workloads_of(namespace, kind)?);
+    /// Unread until every kind has been read.
+    pub fn workloads_in(&self, namespace: &Namespace) -> Listing<Vec<&Workload>> {
+        let kinds = WorkloadKind::ALL.map(|kind| self.workloads_of(namespace, kind));
+        if kinds.iter().any(Listing::is_unread) {
+            return Listing::Unread;
         }
-        Some(all)
+        let all = kinds.into_iter().flat_map(Listing::each).collect();
+        Listing::of(all, kinds.iter().all(Listing::is_complete))
     }
 
-    /// The workloads whose pods would be among these. `None` until every kind has been read.
-    pub fn makers_of(&self, pods: &PodSet) -> Option<Vec<&Workload>> {
-        let mut workloads = self.workloads_in(&pods.namespace)?;
-        workloads.retain(|workload| picks(&pods.selector, &workload.pod_labels));
-        Some(workloads)
+    /// The workloads whose pods would be among these.
+    pub fn makers_of(&self, pods: &PodSet) -> Listing<Vec<&Workload>> {
+        self.workloads_in(&pods.namespace).map(|mut workloads| {
+            workloads.retain(|workload| picks(&pods.selector, &workload.pod_labels));
+            workloads
+        })
     }
 
     /// The workload that will replace a pod.
     pub fn controller_of(&self, pod: &Pod) -> Option<&Workload> {
         WorkloadKind::ALL
             .into_iter()
-            .filter_map(|kind| self.workloads_of(&pod.id.namespace, kind))
-            .flatten()
+            .flat_map(|kind| self.workloads_of(&pod.id.namespace, kind).each())
             .find(|workload| pod.controller.as_ref() == Some(&workload.uid))
     }
 
     /// The most pods that a workload behind a backend asks for, if that is known.
     pub fn replicas_of(&self, backend: &Backend) -> Option<u32> {
         let pods = backend.pods.as_ref()?;
-        let workloads = self.makers_of(pods)?;
+        let makers = self.makers_of(pods);
+        let is_complete =
+            makers.is_complete() && self.deployments_in(&pods.namespace).is_complete();
         let by_deployments = self.deployments_of(pods).map(|one| one.replicas);
-        workloads
-            .iter()
-            .map(|one| one.wanted)
-            .chain(by_deployments)
-            .max()
+        let most = makers.each().map(|one| one.wanted).chain(by_deployments);
+        most.max().filter(|most| *most > 0 || is_complete)
     }
 
-    pub fn pods_of(&self, pods: &PodSet) -> Option<&[Pod]> {
-        Some(&self.pods.get(pods)?.value)
+    pub fn pods_of(&self, pods: &PodSet) -> Listing<&Vec<Pod>> {
+        listing(self.pods.get(pods))
     }
 
+    /// `None` if that cannot be told.
     pub fn has_pods(&self, pods: &PodSet, phase: PodPhase) -> Option<bool> {
-        Some(self.pods_of(pods)?.iter().any(|pod| pod.phase == phase))
+        let listed = self.pods_of(pods);
+        let has_one = listed.each().any(|pod| pod.phase == phase);
+        (has_one || listed.is_complete()).then_some(has_one)
+    }
+
+    /// When the server last answered for a source, if only to forbid it.
+    pub fn read_at(&self, source: &Source) -> Option<Tick> {
+        Some(match source {
+            Source::Cluster => self.cluster.as_ref()?.at,
+            Source::Backend(address) => self.backends.get(address)?.at,
+            Source::Probe(target) => self.probes.get(target)?.at,
+            Source::Namespace(name) => self.namespaces.get(name)?.at,
+            Source::Route(address) => self.routes.get(address)?.at,
+            Source::Deployments(namespace) => self.deployments.get(namespace)?.at,
+            Source::Workloads(namespace, kind) => {
+                self.workloads.get(&(namespace.clone(), *kind))?.at
+            }
+            Source::Pods(pods) => self.pods.get(pods)?.at,
+            Source::Host(host) => self.hosts.get(host)?.at,
+            Source::Grants => self.grants.as_ref()?.at,
+            Source::Guard => self.guard.as_ref()?.at,
+            Source::Node(name) => self.nodes.get(name)?.at,
+            Source::Rules(namespace, account) => {
+                self.rules.get(&(namespace.clone(), account.clone()))?.at
+            }
+            Source::Leaders => self.leaders.as_ref()?.at,
+        })
     }
 
     pub fn has_read(&self, source: &Source) -> bool {
-        match source {
-            Source::Cluster => self.cluster.is_some(),
-            Source::Backend(address) => self.backends.contains_key(address),
-            Source::Probe(target) => self.probes.contains_key(target),
-            Source::Namespace(name) => self.namespaces.contains_key(name),
-            Source::Route(address) => self.routes.contains_key(address),
-            Source::Deployments(namespace) => self.deployments.contains_key(namespace),
-            Source::Workloads(namespace, kind) => self.workloads_of(namespace, *kind).is_some(),
-            Source::Pods(pods) => self.pods.contains_key(pods),
-            Source::Host(host) => self.hosts.contains_key(host),
-            Source::Grants => self.grants.is_some(),
-            Source::Guard => self.guard.is_some(),
-        }
+        self.read_at(source).is_some()
     }
 
     /// Drops what came from a source that is no longer read.
@@ -306,6 +348,11 @@ impl World {
             Source::Host(host) => _ = self.hosts.remove(host),
             Source::Grants => self.grants = None,
             Source::Guard => self.guard = None,
+            Source::Node(name) => _ = self.nodes.remove(name),
+            Source::Rules(namespace, account) => {
+                self.rules.remove(&(namespace.clone(), account.clone()));
+            }
+            Source::Leaders => self.leaders = None,
         }
     }
 }

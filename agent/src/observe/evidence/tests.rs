@@ -4,11 +4,15 @@ use super::*;
 
 const NAME: &str = "validate.kyverno.svc-fail";
 
-fn failed(cause: &str) -> Option<Evidence> {
-    Some(Evidence::FailedCall {
-        webhook: NAME.into(),
-        cause: cause.into(),
-    })
+fn failed(cause: &str) -> Option<(String, String)> {
+    Some((NAME.into(), cause.into()))
+}
+
+fn name_and_cause(evidence: Option<Evidence>) -> Option<(String, String)> {
+    match evidence? {
+        Evidence::FailedCall { callee, cause } => Some((callee.webhook, cause)),
+        _ => None,
+    }
 }
 
 #[test]
@@ -70,16 +74,16 @@ fn every_envelope_yields_the_name_and_every_cause_survives() {
     {
         for envelope in &envelopes {
             assert_eq!(
-                in_client_error(&format!(
+                name_and_cause(in_client_error(&format!(
                     "Error creating: Internal error occurred: {envelope}{cause}"
-                )),
+                ))),
                 failed(shown)
             );
             for policy in ["closed", "open"] {
                 assert_eq!(
-                    in_dispatcher_message(&format!(
+                    name_and_cause(in_dispatcher_message(&format!(
                         "Failed calling webhook, failing {policy} {NAME}: {envelope}{cause}"
-                    )),
+                    ))),
                     failed(shown)
                 );
             }
@@ -98,22 +102,24 @@ fn failures_without_a_request_and_nested_quotes() {
     ] {
         for quote in ["\"", "\\\"", "\\\\\\\"", "\"\""] {
             assert_eq!(
-                in_client_error(&format!(
+                name_and_cause(in_client_error(&format!(
                     "outer: failed calling webhook {quote}{NAME}{quote}: {cause}"
-                )),
+                ))),
                 failed(cause)
             );
         }
     }
     assert_eq!(
-        in_client_error(&format!(
+        name_and_cause(in_client_error(&format!(
             r#"failed calling webhook "{NAME}"; no further details available"#
-        )),
+        ))),
         failed("no further details available")
     );
     for spelling in ["Canceled", "canceled"] {
         assert_eq!(
-            in_dispatcher_message(&format!("Context {spelling} when calling webhook {NAME}")),
+            name_and_cause(in_dispatcher_message(&format!(
+                "Context {spelling} when calling webhook {NAME}"
+            ))),
             failed("context canceled")
         );
     }
@@ -193,4 +199,46 @@ fn the_rejection_metric_tells_denials_from_failed_calls() {
         in_metric(&line("calling_webhook_error")),
         Some(("a.b.c", Counted::FailedCalls, 1_200_000))
     );
+}
+
+#[test]
+fn a_failed_call_tells_where_it_went_and_how_long_it_was_given() {
+    let callee = |request: &str| {
+        let text = format!(r#"failed calling webhook "{NAME}": {request}"#);
+        match in_client_error(&text) {
+            Some(Evidence::FailedCall { callee, .. }) => {
+                (callee.url, callee.timeout.map(|time| time.as_secs()))
+            }
+            other => panic!("{other:?}"),
+        }
+    };
+    let url = Some("s.n.svc:443/v".to_owned());
+    for (request, expected) in [
+        (
+            r#"Post "https://s.n.svc:443/v?timeout=7s": EOF"#,
+            (url.clone(), Some(7)),
+        ),
+        (
+            r#"Post \"https://s.n.svc:443/v/?timeout=7s\": EOF"#,
+            (url.clone(), Some(7)),
+        ),
+        ("Post https://s.n.svc:443/v: EOF", (url.clone(), None)),
+        (
+            r#"Post "https://s.n.svc:443/v?timeout=7s": context canceled"#,
+            (url, None),
+        ),
+        ("could not get REST client", (None, None)),
+    ] {
+        assert_eq!(callee(request), expected, "{request}");
+    }
+}
+
+#[test]
+fn the_api_servers_failure_to_publish_itself_counts_only_at_the_start() {
+    let error =
+        format!(r#"{OWN_ENDPOINTS}Internal error occurred: failed calling webhook "{NAME}": EOF"#);
+    let (evidence, refused) = in_own_endpoints_error(&error).unwrap();
+    assert_eq!(name_and_cause(Some(evidence)), failed("EOF"));
+    assert_eq!(refused.name.as_deref(), Some("kubernetes"));
+    assert_eq!(in_own_endpoints_error(&format!("denied: {error}")), None);
 }

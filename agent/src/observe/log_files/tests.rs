@@ -62,7 +62,11 @@ fn nominated(files: &mut LogFiles) -> Vec<String> {
     while files.read(now, |seen, origin, at| {
         _ = sightings::note(&mut world, seen, origin, at, now)
     }) {}
-    world.failures.into_keys().collect()
+    world
+        .failures
+        .into_keys()
+        .map(|callee| callee.webhook)
+        .collect()
 }
 
 fn append(path: &Path, text: &str) {

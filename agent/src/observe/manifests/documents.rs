@@ -209,7 +209,7 @@ fn flaw(webhook: &Webhook) -> Option<&'static str> {
     };
     if webhook.name.is_empty() {
         Some("has no name")
-    } else if webhook.target.address == Address::default() {
+    } else if *webhook.address() == Address::default() {
         Some("has neither a service nor a url")
     } else if !["Fail", "Ignore"].contains(&&*webhook.failure_policy) {
         Some("has a failurePolicy that is neither Fail nor Ignore")

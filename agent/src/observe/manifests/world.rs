@@ -7,8 +7,8 @@ use unwedge_core::{
     blocking::namespaces,
     gather::Gather,
     model::{
-        Address, Cluster, CoreService, Grants, Labels, NAME_LABEL, Namespace, Observed, Tick,
-        Wiring, WorkloadKind, World,
+        Address, Backend, Cluster, Endpoint, Grants, Labels, Listing, NAME_LABEL, Namespace,
+        Observed, Tick, Wiring, WorkloadKind, World,
     },
 };
 
@@ -45,7 +45,7 @@ impl Manifests {
         world.cluster = Some(observed(self.usual_cluster()));
         let addresses: BTreeSet<Address> = world
             .webhooks()
-            .map(|placed| placed.webhook.target.address.clone())
+            .map(|placed| placed.webhook.address().clone())
             .gather();
         let mut homes: Vec<Namespace> = fallback.into_iter().cloned().collect();
         for address in addresses.iter().filter(|_| fallback.is_none()) {
@@ -102,10 +102,10 @@ impl Manifests {
                     .extend(cnis.map(|cni| (name.clone(), cni.account.clone())));
                 world
                     .workloads
-                    .insert((name.clone(), kind), observed(found));
+                    .insert((name.clone(), kind), observed(Listing::Complete(found)));
             }
         }
-        world.grants = Some(observed(grants));
+        world.grants = Some(observed(Listing::Complete(grants)));
         place_replicas(&mut world);
         Ok(world)
     }
@@ -126,7 +126,7 @@ impl Manifests {
                     return;
                 };
                 service.metadata.namespace = namespace.to_string();
-                let mut backend = backend::of_service(&service, *port, Vec::new());
+                let mut backend = backend::of_service(&service, *port);
                 // The server has not given it an address yet.
                 if !matches!(backend.wiring, Wiring::Host { .. }) {
                     backend.wiring = Wiring::ClusterIp(SocketAddr::from(([0; 4], *port)));
@@ -146,11 +146,9 @@ impl Manifests {
             let mut service = Service::default();
             (service.metadata.namespace, service.metadata.name) = (namespace.into(), name.into());
             (service.metadata.labels, service.spec.selector) = (labels, selector);
-            CoreService {
-                address: None,
-                ready: 1,
-                pods: service.pods(),
-                slice_labels: service.slice_labels(),
+            Backend {
+                ready: vec![Endpoint::default()],
+                ..backend::of_service(&service, 0)
             }
         };
         let dns = labels("k8s-app", "kube-dns");
@@ -162,6 +160,7 @@ impl Manifests {
             api_ready: true,
             keeps_conditions: true,
             api: core("default", "kubernetes", Labels::new(), Labels::new()),
+            api_address: None,
             dns: Some(core("kube-system", "kube-dns", dns.clone(), dns)),
             nodes: Default::default(),
         }
@@ -175,10 +174,14 @@ fn is_named(service: &Service, address: &Address) -> bool {
 /// Single replicas may all land on one node. More are taken to be spread.
 fn place_replicas(world: &mut World) {
     let known = world.clone();
+    let on = |node: &str| Endpoint {
+        node: node.into(),
+        ..Endpoint::default()
+    };
     for backend in world.backends.values_mut() {
-        backend.value.ready = vec!["one".into()];
+        backend.value.ready = vec![on("one")];
         if known.replicas_of(&backend.value) != Some(1) {
-            backend.value.ready.push("another".into());
+            backend.value.ready.push(on("another"));
         }
     }
 }

@@ -3,12 +3,13 @@
 use serde::Serialize;
 use serde_json::Value;
 use unwedge_core::{
+    Health,
     blocking::risk::{self, Doubt, Forecast, Suggestion},
     denials::{self, Concern},
     examined::{Examined, Tried},
     finding::{Finding, State},
     lifecycle::Next,
-    model::{Entry, Namespace, Now, Placed, Probe, WebhookId, Wiring, seconds_between},
+    model::{Entry, Namespace, Now, Placed, Probe, Sighting, WebhookId, Wiring, seconds_between},
     policy::Policy,
     timing::{EXPIRES_SOON, RECENT},
     write::CloseReason,
@@ -38,7 +39,7 @@ pub struct Row {
     pub state: State,
     pub reason: String,
     pub cause: Option<String>,
-    /// The API server's own words.
+    /// The API server's own words, or else an Event's, marked as that.
     pub error: Option<String>,
     pub refused: Option<String>,
     pub next: Option<String>,
@@ -155,7 +156,7 @@ impl Row {
         let webhook = placed.webhook;
         // During a rotation a bundle holds the old CA and the new, and the later one counts.
         let authorities =
-            tls::certificates(&from_base64(&webhook.target.ca_bundle).unwrap_or_default());
+            tls::certificates(&from_base64(&webhook.target().ca_bundle).unwrap_or_default());
         let bundle = authorities.iter().filter_map(tls::expiry).max();
         let mut row = Self {
             id: placed.id(),
@@ -166,7 +167,7 @@ impl Row {
             refused: None,
             next: None,
             failure_policy: webhook.failure_policy.clone(),
-            backend: webhook.target.address.to_string(),
+            backend: webhook.address().to_string(),
             protected: policy.protects(placed),
             ignored: false,
             agent_would: None,
@@ -225,11 +226,13 @@ impl Row {
             _ => None,
         };
         if let Next::Open(_) = finding.next {
-            self.hold_seconds = Some(if finding.cycle.is_some() {
-                0
-            } else {
-                policy.hold.as_secs()
-            });
+            self.hold_seconds = Some(
+                if finding.deadlock().is_some() && finding.health == Some(Health::Down) {
+                    0
+                } else {
+                    policy.hold.as_secs()
+                },
+            );
         }
         if let Some(Probe::Passed { certificate_expiry }) = finding.probe {
             self.certificate_expiry = certificate_expiry.map(rfc3339);
@@ -245,15 +248,10 @@ impl Row {
         }
         if self.state.is_trouble() && (finding.fault.is_some() || finding.opening.is_none()) {
             self.cause = Some(advice::meaning(finding.fault.unwrap_or_default()));
-            self.error = finding
-                .failure
-                .as_ref()
-                .map(|failure| failure.calls.text.clone());
-            self.refused = finding
-                .failure
-                .as_ref()
-                .and_then(|failure| failure.refused.as_ref())
-                .map(advice::refused);
+            let failure = finding.failure.as_deref();
+            let latest = failure.and_then(|failure| failure.latest());
+            self.error = latest.map(|calls| error(&calls.seen));
+            self.refused = failure.and_then(advice::last_refused);
             self.next = Some(advice::next_step(finding));
         }
         if examined.tried.get(&self.id) == Some(&Tried::Untried { has_failed: true }) {
@@ -278,7 +276,7 @@ impl Row {
         };
         let mut denials = Denials {
             count,
-            latest: seen.map(|seen| seen.all.text.clone()),
+            latest: seen.map(|seen| error(&seen.all)),
             stopped: None,
         };
         if let Some((concern, shown)) = seen.and_then(|seen| denials::concern(seen, policy, world))
@@ -286,21 +284,20 @@ impl Row {
             let age = now.since(shown.last);
             if concern == Concern::Broken && examined.tried.get(&self.id) == Some(&Tried::Answers) {
                 denials.stopped = Some(format!(
-                    "it denied with an internal error ({}), and a dry run now meets none",
-                    shown.text
+                    "{}, and a dry run now meets none",
+                    advice::by_report("it denied with an internal error", shown)
                 ));
             } else if age >= RECENT {
                 denials.stopped = Some(format!(
-                    "until {} ago {} ({})",
+                    "until {} ago {}",
                     span(age),
-                    advice::concern(&concern),
-                    shown.text
+                    advice::by_report(&advice::concern(&concern), shown)
                 ));
             } else if !self.state.is_trouble() {
                 self.state = State::Failing;
-                self.reason = format!("{} ({})", advice::concern(&concern), shown.text);
+                self.reason = advice::by_report(&advice::concern(&concern), shown);
                 self.cause = Some(advice::concern(&concern));
-                self.error = Some(shown.text.clone());
+                self.error = Some(error(shown));
                 self.next = Some(self.after_denials(&concern, examined));
             }
         }
@@ -323,6 +320,13 @@ impl Row {
             }
             (Concern::Broken, None) => "read its log".into(),
         }
+    }
+}
+
+fn error(seen: &Sighting) -> String {
+    match seen.namespace {
+        Some(_) => advice::quote(seen),
+        None => seen.text.clone(),
     }
 }
 

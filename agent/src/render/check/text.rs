@@ -4,11 +4,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use unwedge_core::{
+    blocking::lacks::Trouble,
     event::Restraint,
     examined::Examined,
     finding::{Finding, State},
     lifecycle::Next,
-    model::Fault,
+    model::{Fault, World},
     triage::{Case, triage},
 };
 
@@ -18,7 +19,7 @@ use super::{
     table,
 };
 use crate::render::{
-    conditions, findings, names,
+    findings, names, story,
     text::{plural, shell_word, some_of, span},
 };
 
@@ -46,7 +47,7 @@ pub fn page(report: &Report, examined: &Examined, view: View) -> String {
 
     verdict(&mut page, report, &rows, &cases, view);
     for case in &cases {
-        trouble(&mut page, case, &cases, &rows);
+        trouble(&mut page, case, &cases, &rows, &examined.world);
     }
     let mut others = Vec::new();
     for (backend, rows) in by_backend(&rows) {
@@ -115,7 +116,7 @@ fn verdict(page: &mut Page, report: &Report, rows: &[&Row], cases: &[Case], view
     }
 }
 
-fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row]) {
+fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row], world: &World) {
     let row_of = |finding: &Finding| rows.iter().find(|row| row.id == finding.id);
     let Some((finding, row)) = case
         .findings
@@ -124,8 +125,7 @@ fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row]) {
     else {
         return;
     };
-    let is_deadlocked =
-        row.state == State::Failing && (case.cycle().is_some() || !case.partners.is_empty());
+    let is_deadlocked = row.state == State::Failing && case.is_deadlocked();
     page.heading(
         BAD,
         &format!(
@@ -144,8 +144,8 @@ fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row]) {
             format!("{}. {}", findings::open(opening), names::UNDO),
         );
     }
-    let cycle = finding.cycle.as_ref().filter(|_| finding.opening.is_none());
-    let cycle = cycle.map(|cycle| conditions::deadlock(case.backend, cycle));
+    let cycle = finding.deadlock().filter(|_| finding.opening.is_none());
+    let cycle = cycle.map(|cycle| story::deadlock(case.backend, cycle, world));
     let partners = some_of(case.partners.iter().map(ToString::to_string));
     let mutual = (!partners.is_empty()).then(|| format!("it and {partners} wait for each other"));
     let cycle = mutual.or(cycle);
@@ -154,12 +154,16 @@ fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row]) {
         .cause
         .clone()
         .filter(|_| cycle.is_none() || finding.fault != Some(Fault::NoEndpoints));
-    let causes: Vec<String> = fault.into_iter().chain(cycle).collect();
+    let trouble = finding
+        .trouble
+        .filter(|one| cycle.is_none() && *one != Trouble::NoService);
+    let trouble = trouble.map(|trouble| names::trouble(trouble).to_owned());
+    let causes: Vec<String> = fault.into_iter().chain(trouble).chain(cycle).collect();
     if !causes.is_empty() {
         page.field("Cause", causes.join("; "));
     }
     let opening = opening_command(case, cases)
-        .filter(|_| finding.opening.is_none() && (is_deadlocked || finding.cycle.is_some()));
+        .filter(|_| finding.opening.is_none() && (is_deadlocked || finding.deadlock().is_some()));
     match (findings::obstacle(finding), opening, &row.next) {
         (Some(obstacle), ..) => page.field("Needs you", obstacle),
         (None, Some(command), _) if !row.protected => page.field("Next", command),
@@ -196,7 +200,7 @@ fn opening_command(case: &Case, cases: &[Case]) -> Option<String> {
         .filter(|other| other.backend == case.backend || case.partners.contains(&other.backend));
     let blocking = involved
         .flat_map(|other| &other.findings)
-        .filter(|finding| finding.blocks.is_some() || !case.partners.is_empty());
+        .filter(|finding| finding.blocked.is_some() || !case.partners.is_empty());
     let mut names: Vec<&str> = Vec::new();
     for name in blocking.map(|finding| finding.id.configuration.as_str()) {
         if !names.contains(&name) {

@@ -1,7 +1,8 @@
 //! Three agents and a person, against an owner, a tenant and every fault that the cluster can have.
 //!
 //! Each seed runs ten faulty minutes. At every moment no configuration is lost or altered, nothing is opened
-//! wider than the flags allow, and writes stay within their bounds. Then it must return to what it was.
+//! wider than the flags allow, all that an agent does and calls recovered is justified, and writes stay
+//! within their bounds. Then it must return to what it was.
 
 use std::{
     cell::RefCell,
@@ -90,6 +91,7 @@ fn owners_configuration(index: usize, revision: u32) -> Value {
 
 impl Run {
     async fn new(cluster: Rc<Cluster>, setting: &'static Setting, seed: u64) -> Self {
+        cluster.truth.is_checked.set(true);
         cluster.put(objects::namespace("cilium"));
         let backends = vec![
             cluster.deploy(BACKENDS[0]).await,
@@ -383,13 +385,16 @@ fn assert_story_is_whole(agent: &Running) {
         let mut words = line
             .split_whitespace()
             .skip(1)
-            .map(|word| word.trim_end_matches(':'));
-        match (words.next(), words.next()) {
-            (Some("open" | "opened"), Some(name)) => _ = is_open.insert(name, true),
-            (Some("closed"), Some(name)) => {
-                assert_eq!(is_open.insert(name, false), Some(true), "{line}")
+            .map(|word| word.trim_end_matches([':', ',']));
+        let verb = words.next();
+        for name in words.take_while(|word| word.ends_with(".test")) {
+            match verb {
+                Some("open" | "opened") => _ = is_open.insert(name, true),
+                Some("closed" | "reverted") => {
+                    assert_eq!(is_open.insert(name, false), Some(true), "{line}")
+                }
+                _ => {}
             }
-            _ => {}
         }
     }
 }

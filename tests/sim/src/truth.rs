@@ -1,0 +1,141 @@
+//! Holds each opening, deletion and "recovered" of an agent against what is really so in the simulation.
+//!
+//! It shares no code with the agent's diagnosis. An agent acts on what it has read, so whatever was true
+//! within [`LAG`] counts.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    time::Duration,
+};
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{
+    admission::{Write, covers},
+    cluster::{Cluster, NODES},
+    objects::{items, text},
+};
+
+/// A request that is lost takes 10 s, and the agent reads at least every 15 s.
+const LAG: Duration = Duration::from_secs(30);
+/// The time between two samples, and between two probes.
+const GRAIN: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Truth {
+    /// It costs time in proportion to webhooks times backends, so a test asks for it.
+    pub is_checked: Cell<bool>,
+    pub violations: RefCell<Vec<String>>,
+    /// How many openings, deletions and recoveries it has checked.
+    pub checked: Cell<[usize; 3]>,
+    /// By webhook name.
+    webhooks: RefCell<BTreeMap<String, Webhook>>,
+    /// When each backend last answered each node.
+    answered: RefCell<BTreeMap<(String, usize), Instant>>,
+}
+
+#[derive(Default)]
+struct Webhook {
+    /// When it last blocked a write that a backend in trouble was waiting for.
+    blocked_a_need: Option<Instant>,
+    covers_the_control_plane: bool,
+    /// The start and the end of the last time in which each node could not reach it.
+    down: [Option<(Instant, Instant)>; NODES],
+}
+
+impl Truth {
+    pub fn sample(&self, cluster: &Cluster) {
+        if !self.is_checked.get() {
+            return;
+        }
+        let (now, backends) = (Instant::now(), cluster.backends());
+        for (backend, node) in backends
+            .iter()
+            .flat_map(|one| (0..NODES).map(move |node| (one, node)))
+        {
+            if cluster.is_reachable(node, &backend.namespace) {
+                let key = (backend.namespace.clone(), node);
+                self.answered.borrow_mut().insert(key, now);
+            }
+        }
+        let mut needs: Vec<Write> = backends.iter().flat_map(|one| one.needs(cluster)).collect();
+        needs.extend((!cluster.has_api()).then_some(Write::API_ENDPOINTS));
+        for configuration in cluster.configurations() {
+            for webhook in items(&configuration.value["webhooks"]) {
+                self.sample_webhook(webhook, &needs, cluster);
+            }
+        }
+    }
+
+    fn sample_webhook(&self, webhook: &Value, needs: &[Write], cluster: &Cluster) {
+        let (now, mut all) = (Instant::now(), self.webhooks.borrow_mut());
+        let known = all.entry(text(webhook, "/name").into()).or_default();
+        if needs.iter().any(|write| covers(webhook, write)) {
+            known.blocked_a_need = Some(now);
+        }
+        known.covers_the_control_plane = ["pods", "endpointslices", "leases", "secrets"]
+            .into_iter()
+            .any(|resource| covers(webhook, &Write::create(resource, "kube-system")));
+        let backend = text(webhook, "/clientConfig/service/namespace");
+        for (node, down) in known.down.iter_mut().enumerate() {
+            if !cluster.is_reachable(node, backend) {
+                // A probe may miss a short return.
+                let goes_on = down.filter(|(_, end)| now - *end <= LAG);
+                *down = Some((goes_on.map_or(now, |(start, _)| start), now));
+            }
+        }
+    }
+
+    /// Takes a line of the log of the agent on this node.
+    pub fn hear(&self, line: &str, node: usize, hold: Duration) {
+        if let Some(rest) = line.strip_prefix("WARN  opened ") {
+            let names = rest.split(" for ").next().unwrap().split(" by ").next();
+            for name in names.unwrap().split(", ") {
+                self.check(0, self.may_open(name, node, hold), line);
+            }
+        }
+        if let Some(rest) = line.strip_prefix("INFO  recovered in ") {
+            let is_named = |backend: &str| rest.contains(&format!("{backend}-svc"));
+            let answered = self.answered.borrow();
+            let is_true = answered.iter().any(|((backend, from), at)| {
+                is_named(backend) && *from == node && at.elapsed() <= LAG
+            });
+            self.check(1, is_true, line);
+        }
+    }
+
+    fn may_open(&self, name: &str, node: usize, hold: Duration) -> bool {
+        let webhooks = self.webhooks.borrow();
+        let Some(webhook) = webhooks.get(name) else {
+            return false;
+        };
+        webhook.down[node].is_some_and(|(start, end)| {
+            let is_deadlock = webhook.blocked_a_need.is_some_and(|at| at.elapsed() <= LAG);
+            let has_lasted = webhook.covers_the_control_plane && end - start + GRAIN >= hold;
+            end.elapsed() <= LAG && (is_deadlock || has_lasted)
+        })
+    }
+
+    /// An agent has deleted the pod of this name, as `NAMESPACE/NAME`.
+    pub fn note_deletion(&self, pod: &str, cluster: &Cluster) {
+        let (namespace, _) = pod.split_once('/').unwrap();
+        let backend = cluster.backend(namespace).unwrap();
+        let is_admitted = cluster.would_admit(&Write::create("pods", namespace));
+        let is_mended = backend.pods.crashed_without_the_api(pod) && cluster.has_api();
+        self.check(2, is_mended && is_admitted, &format!("deleting {pod}"));
+    }
+
+    fn check(&self, kind: usize, is_justified: bool, what: &str) {
+        if !self.is_checked.get() {
+            return;
+        }
+        let mut checked = self.checked.get();
+        checked[kind] += 1;
+        self.checked.set(checked);
+        if !is_justified {
+            self.violations.borrow_mut().push(what.to_owned());
+        }
+    }
+}
