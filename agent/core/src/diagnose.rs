@@ -180,7 +180,12 @@ fn examine<'a>(
     if facts.obstructs(now) {
         blocked = grading::all(&blockages, &facts, world, now);
     }
-    let is_unmet = |one: &&Blockage| matches!(one.state, State::Pending | State::Missing);
+    let is_unmet = |one: &&Blockage| match one.state {
+        State::Met | State::Unknown => false,
+        State::Pending | State::Missing => true,
+        // These are seen not to work, whichever write they wait for.
+        State::MayBeMissing => matches!(one.need, Need::Network | Need::Dns),
+    };
     let unmet = blockages.iter().filter(is_unmet).map(|one| one.need);
     let sources = causes::needs(facts.placed.webhook, policy, world);
     let is_explained = sources.iter().all(|source| world.has_read(source));

@@ -216,7 +216,7 @@ impl<'a> Facts<'a> {
         Symptoms {
             is_failing,
             lacks,
-            is_stopped: self.stop.is_some(),
+            is_stopped: self.stop.is_some_and(|stop| stop != StopPhase::Unread),
             is_leaderless: world.leaders().each().any(|end| *end < now.unix),
         }
     }

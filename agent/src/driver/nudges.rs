@@ -78,15 +78,22 @@ impl Queue {
         }
     }
 
-    /// Backends' own Services go first, and again between any two namespaces.
+    /// Backends' own Services go first. Those that are asked for again take turns with the namespaces.
     async fn recover(&self, env: &impl Environment) -> Result<(), ApiError> {
         let (mut woken, mut result) = (BTreeSet::new(), Ok(()));
         loop {
-            let services = self.services.take();
+            let asked = self.services.take().into_iter();
+            let (mut again, mut services): (BTreeSet<_>, BTreeSet<_>) =
+                asked.partition(|service| woken.contains(service));
+            services.extend(again.pop_first());
+            self.services.replace(again);
             result = wake_all(env, &services, Duration::ZERO).await.and(result);
             woken.extend(services);
             let Some((namespace, is_blind)) = self.namespaces.borrow_mut().pop_front() else {
-                return result;
+                if self.services.borrow().is_empty() {
+                    return result;
+                }
+                continue;
             };
             match stuck::in_namespace(env.api(), &namespace, is_blind).await {
                 Ok(sleepers) => {

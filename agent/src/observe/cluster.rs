@@ -49,34 +49,29 @@ pub async fn read(api: &impl Api) -> Result<Cluster, ApiError> {
         api_ready,
         keeps_conditions: minor_version(api).await >= Some(28),
         api: api_service,
-        api_address: advertised_address(api).await?,
+        api_address: advertised_address(api).await,
         dns,
         nodes: nodes(api).await?,
     })
 }
 
 /// `None` where the server gives a host name, or nothing.
-async fn advertised_address(api: &impl Api) -> Result<Option<IpAddr>, ApiError> {
-    let versions = match api.find::<Value>("/api").await {
-        Err(ApiError::Forbidden(_)) => None,
-        other => other?,
+async fn advertised_address(api: &impl Api) -> Option<IpAddr> {
+    let versions = optional_detail(api, "/api", "the server's address").await?;
+    let address = versions["serverAddressByClientCIDRs"][0]["serverAddress"].as_str()?;
+    Some(address.parse::<SocketAddr>().ok()?.ip())
+}
+
+async fn optional_detail(api: &impl Api, path: &str, what: &str) -> Option<Value> {
+    let note = |error: &ApiError| {
+        api.skipped()
+            .note(&format!("{what}, which cannot be read: {error}"))
     };
-    Ok(versions.and_then(|versions| {
-        let address = versions["serverAddressByClientCIDRs"][0]["serverAddress"].as_str()?;
-        Some(address.parse::<SocketAddr>().ok()?.ip())
-    }))
+    api.send(Request::get(path)).await.inspect_err(note).ok()
 }
 
 async fn minor_version(api: &impl Api) -> Option<u32> {
-    let version: Value = api
-        .send(Request::get("/version"))
-        .await
-        .inspect_err(|error| {
-            api.skipped().note(&format!(
-                "the server's version, which cannot be read: {error}"
-            ))
-        })
-        .ok()?;
+    let version = optional_detail(api, "/version", "the server's version").await?;
     version["gitVersion"]
         .as_str()?
         .split('.')

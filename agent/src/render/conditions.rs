@@ -52,7 +52,7 @@ pub fn line(
                     .blocked
                     .as_ref()
                     .filter(|one| one.blockage.need == *need);
-                blocked.map(|one| one.grade)
+                blocked.map(|blocked| (blocked.grade, one.lasted))
             };
             story::cause(own.rev().max_by_key(grade)?, world)?
         }

@@ -27,7 +27,11 @@ pub fn lines<'a>(events: impl Iterator<Item = &'a Event>, world: &World) -> Vec<
         let backend = webhook.and_then(|id| Some(world.webhook(id)?.webhook.address()));
         let likeness = (backend, about(event, "", world).text);
         let name = webhook.map(|id| names::webhook(id, world));
-        match groups.iter_mut().find(|(like, ..)| *like == likeness) {
+        // What is said of one webhook stays in order.
+        let newest_first = groups.iter_mut().rev();
+        let mut since_its_last =
+            newest_first.take_while(|(.., names)| name.iter().all(|name| !names.contains(name)));
+        match since_its_last.find(|(like, ..)| *like == likeness) {
             Some((_, _, names)) if backend.is_some() => names.extend(name),
             _ => groups.push((likeness, event, Vec::from_iter(name))),
         }

@@ -23,6 +23,7 @@ mod outage;
 mod owners;
 mod races;
 mod restore;
+mod restraint;
 mod runbooks;
 mod single_node;
 mod surviving;

@@ -2,11 +2,50 @@
 
 use lab::{
     Lab, Setup,
-    incident::{ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK},
+    disaster::Address,
+    hard_engine::Habits,
+    incident::{ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, deadlocking_hook},
     objects::condition,
     wait,
 };
 use serde_json::Value;
+
+fn an_untouched_snapshot_heals(setup: Setup, address: Address, cause: &str) {
+    let Some(mut lab) = Lab::start(setup) else {
+        return;
+    };
+    let (hook, stuck) = deadlocking_hook(address);
+    let (_, original) = lab.install_hard_engine(Habits::default(), hook);
+    let snapshot = lab.snapshot();
+    lab.recover_from(&snapshot, address);
+    lab.plane.start();
+    lab.assert_stuck(stuck);
+
+    lab.recover_from(&snapshot, address);
+    let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1h"]));
+    agent.says(&["waiting for the API server"]);
+    lab.plane.start();
+    agent.says(&["recovered in", "kyverno-svc 1. Nothing is open"]);
+    assert!(lab.is_serving(KYVERNO) && lab.policy_answers());
+    lab.assert_healed(&[&original]);
+    intruder.assert_kept_out();
+    agent.says(&["WARN  deadlock: ", cause]);
+    assert_eq!(agent.count("ERROR"), 0);
+    print!("{}", agent.log());
+}
+
+const API_IS_STALE: &str = "default/kubernetes has out-of-date endpoints, and the webhook of kyverno/kyverno-svc refused the write of them";
+
+#[test]
+fn an_untouched_snapshot_heals_on_a_new_address() {
+    an_untouched_snapshot_heals(Setup::default(), Address::New, API_IS_STALE);
+}
+
+#[test]
+fn an_untouched_snapshot_heals_on_the_same_address() {
+    let cause = "kyverno/kyverno-svc has out-of-date endpoints, and its own webhook";
+    an_untouched_snapshot_heals(Setup::default(), Address::Same, cause);
+}
 
 /// Returns the agent's log.
 fn heals(lab: &Lab, original: &Value, flags: &[&str]) -> String {
@@ -28,14 +67,14 @@ fn heals(lab: &Lab, original: &Value, flags: &[&str]) -> String {
     agent.log()
 }
 
-fn c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in(lab: &mut Lab) {
+fn a_snapshot_without_endpoints_heals_and_no_forbidden_pod_gets_in(lab: &mut Lab) {
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let log = heals(lab, &original, &[]);
     let mut story = vec![
         "INFO  unwedge 0.1.0 on cp1, remedy exempt, credential valid for 365 days; waiting for 127.0.0.1:6443",
         "WARN  failing: validate.kyverno.svc-fail, ",
-        "WARN  deadlock: kyverno/kyverno-svc has no endpoints, and its own webhook blocks writing them",
+        "WARN  deadlock: ",
         "WARN  opened validate.kyverno.svc-fail for recovery writes only; tenants are still refused.",
         "INFO  closed validate.kyverno.svc-fail after ",
     ];
@@ -98,13 +137,7 @@ fn it_heals_kubernetes_1_29_from_a_json_log() {
         api_flags: &["--logging-format=json"],
         ..Setup::default()
     };
-    let Some(mut lab) = Lab::start(setup) else {
-        return;
-    };
-    let (_, original) = lab.install_kyverno(&["pods", "endpointslices", "endpoints", "events"]);
-    lab.deadlock();
-    let log = heals(&lab, &original, &[]);
-    assert!(log.contains("API server v1.29."), "{log}");
+    an_untouched_snapshot_heals(setup, Address::New, API_IS_STALE);
 }
 
 fn it_may_start_before_the_api_server_and_the_log_alone_is_enough(lab: &mut Lab) {
@@ -220,7 +253,7 @@ fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart(lab: &mut Lab) {
 }
 
 lab::share_a_lab!(on_one_control_plane:
-    c4_the_restore_deadlock_heals_and_no_forbidden_pod_gets_in,
+    a_snapshot_without_endpoints_heals_and_no_forbidden_pod_gets_in,
     events_alone_are_enough,
     delete_backs_up_heals_and_re_creates,
     none_writes_nothing_and_drop_heals,

@@ -44,6 +44,7 @@ impl Lab {
             .collect();
         let entries = log
             .lines()
+            .filter(|line| line.contains(r#""username":"unwedge""#))
             .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let call = |entry: Value| Call {
             verb: text(&entry, "/verb").into(),

@@ -312,16 +312,23 @@ impl Lab {
         )
     }
 
-    /// Ready endpoints in the API.
+    /// Ready endpoints in the API, but for those whose address is gone.
     pub fn endpoints(&self, service: &str) -> usize {
         let (namespace, name) = service.split_once('/').unwrap();
         let path = format!(
             "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices?labelSelector=kubernetes.io/service-name={name}"
         );
         let slices = self.admin.list(&path).unwrap_or_default();
+        let lost = self.runtime.settings().lost_addresses.clone();
+        let is_lost = |endpoint: &Value| {
+            text(endpoint, "/addresses/0")
+                .parse()
+                .is_ok_and(|ip| lost.contains(&ip))
+        };
         slices
             .iter()
             .flat_map(|slice| items(slice, "/endpoints"))
+            .filter(|endpoint| !is_lost(endpoint))
             .filter(|endpoint| endpoint["conditions"]["ready"] == true)
             .count()
     }

@@ -12,6 +12,7 @@ use crate::{api::Api, objects::now};
 
 pub const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
 pub const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+pub const MISSING_IMAGE: &str = "example.invalid/missing";
 const RETRY: Duration = Duration::from_millis(500);
 
 /// What some pods run. Any other pod is ready at once, and does nothing.
@@ -75,6 +76,9 @@ impl Container {
     }
 
     pub fn sync(&mut self, pod: &Value, node: &Api, first_back_off: Duration) {
+        if cannot_pull(pod) {
+            return self.kill();
+        }
         let Some(image) = &self.image else { return };
         if self.run.is_none() && Instant::now() >= self.next_start {
             self.next_start = Instant::now() + RETRY;
@@ -129,6 +133,7 @@ impl Container {
     pub fn status(&self, pod: &Value) -> Value {
         let state = match &self.run {
             None if self.image.is_none() => json!({"running": {}}),
+            None if cannot_pull(pod) => json!({"waiting": {"reason": "ImagePullBackOff"}}),
             None if self.starts == 0 => json!({"waiting": {"reason": "ContainerCreating"}}),
             None => json!({"waiting": {"reason": "CrashLoopBackOff"}}),
             Some(run) => json!({"running": {"startedAt": run.began}}),
@@ -189,6 +194,10 @@ impl Prober {
         self.is_passing &= is_tolerable;
         is_tolerable
     }
+}
+
+fn cannot_pull(pod: &Value) -> bool {
+    pod["spec"]["containers"][0]["image"] == MISSING_IMAGE
 }
 
 fn seconds(field: &Value) -> Duration {

@@ -1,6 +1,7 @@
 //! Real etcd, API servers, controller manager and scheduler.
 
 use std::{
+    net::IpAddr,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -25,6 +26,8 @@ const CONTROLLERS: &str = "endpoint,endpointslice,deployment,replicaset,daemonse
 /// A control-plane node.
 pub struct Host {
     pub name: String,
+    /// What its API server advertises.
+    pub address: IpAddr,
     pub directory: PathBuf,
     pub cgroup: Option<PathBuf>,
     pub admin: Api,
@@ -48,7 +51,10 @@ impl Host {
             self.name,
             fastrand::u64(..)
         );
-        let (program, directory) = (self.api_server.clone(), self.pod_logs().join(pod));
+        let (mut program, directory) = (self.api_server.clone(), self.pod_logs().join(pod));
+        program
+            .arguments
+            .push(format!("--advertise-address={}", self.address).into());
         self.running = None;
         self.running = Some(Supervised::new(move |restarts| {
             program.spawn_as_container(&directory.join(format!("{restarts}.log")))
@@ -153,10 +159,6 @@ impl ControlPlane {
             let own = [
                 format!("--bind-address={bind}"),
                 format!(
-                    "--advertise-address={}",
-                    if setup.ipv6 { "fd00:5::1" } else { &ip }
-                ),
-                format!(
                     "--audit-log-path={}",
                     directory.join(&name).join("audit.log").display()
                 ),
@@ -172,6 +174,7 @@ impl ControlPlane {
                 .chain(&cgroup)
                 .for_each(|path| std::fs::create_dir_all(path).unwrap());
             Host {
+                address: if setup.ipv6 { "fd00:5::1" } else { &ip }.parse().unwrap(),
                 admin: Api::admin(&format!("https://{dial}:6443"), &ca.certificate),
                 api_server: Program {
                     cgroup: cgroup.clone(),

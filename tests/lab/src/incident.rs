@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     Lab,
     cluster::{API, DNS, SHOP},
+    disaster::Address,
     engine::Engine,
     objects::{self, Hook, MUTATING, VALIDATING, configuration, without},
     wait,
@@ -41,6 +42,15 @@ pub fn kyverno_configuration(hook: Hook) -> Value {
 /// only the endpoints of the API.
 pub fn usual_hook(engine: &Engine) -> Hook {
     Hook::new(WEBHOOK, engine, &GUARDED).except_in(&["kube-system", "kyverno"])
+}
+
+/// The webhook under which a restore deadlocks, and the Service that then stays out of date. On the same
+/// address the API's endpoints still hold, so it takes one without exclusions.
+pub fn deadlocking_hook(address: Address) -> (fn(&Engine) -> Hook, &'static str) {
+    match address {
+        Address::Same => (|engine| Hook::new(WEBHOOK, engine, &GUARDED), KYVERNO),
+        Address::New => (usual_hook, API),
+    }
 }
 
 impl Lab {

@@ -1,7 +1,7 @@
 //! The simulated kubelet. It makes a real kubelet's writes under a node's identity, and runs containers.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     sync::{
         Arc, Mutex, MutexGuard,
@@ -42,6 +42,10 @@ pub struct Settings {
     pub first_back_off: Duration,
     /// Setting this restarts the first node's containers.
     pub is_rebooting: bool,
+    /// Setting this makes the first node forget its pods, so that each starts again with a new address.
+    pub is_wiping: bool,
+    /// Nothing answers at these any more.
+    pub lost_addresses: BTreeSet<IpAddr>,
 }
 
 impl Default for Settings {
@@ -51,6 +55,8 @@ impl Default for Settings {
             needs_cni: false,
             first_back_off: FIRST_BACK_OFF,
             is_rebooting: false,
+            is_wiping: false,
+            lost_addresses: BTreeSet::new(),
         }
     }
 }
@@ -66,6 +72,8 @@ struct Kubelet {
     name: String,
     runtime: Runtime,
     containers: BTreeMap<String, Container>,
+    /// All that it has given to pods.
+    addresses: BTreeSet<IpAddr>,
     next_heartbeat: Instant,
     /// When each pod whose last write failed is written again.
     retries: BTreeMap<String, Instant>,
@@ -78,6 +86,7 @@ pub fn start(admin: &Api, name: &str, runtime: &Runtime) -> Repeating {
         name: name.into(),
         runtime: runtime.clone(),
         containers: BTreeMap::new(),
+        addresses: BTreeSet::new(),
         next_heartbeat: Instant::now(),
         retries: BTreeMap::new(),
     };
@@ -98,6 +107,12 @@ impl Kubelet {
         if settings.is_rebooting && self.name == "cp1" {
             self.containers.values_mut().for_each(Container::reboot);
             self.runtime.settings().is_rebooting = false;
+        }
+        if settings.is_wiping && self.name == "cp1" {
+            self.containers.clear();
+            let mut settings = self.runtime.settings();
+            settings.lost_addresses.append(&mut self.addresses);
+            settings.is_wiping = false;
         }
         let is_mine = |pod: &&Value| text(pod, "/spec/nodeName") == self.name;
         let pods: Vec<Value> = self
@@ -168,9 +183,11 @@ impl Kubelet {
     fn run_pod(&mut self, pod: &Value, settings: &Settings) -> Result<(), Refusal> {
         let uid = text(pod, "/metadata/uid");
         let container = self.containers.entry(uid.into()).or_insert_with(|| {
-            let ip = text(pod, "/status/podIP")
-                .parse()
-                .unwrap_or_else(|_| next_ip(self.runtime.ipv6));
+            let reported = text(pod, "/status/podIP").parse().ok();
+            let ip = reported
+                .filter(|ip| !settings.lost_addresses.contains(ip))
+                .unwrap_or_else(|| next_ip(self.runtime.ipv6));
+            self.addresses.insert(ip);
             let image = settings.images.iter().find(|image| image.is_for(pod));
             Container::new(ip, image.cloned())
         });
@@ -179,6 +196,7 @@ impl Kubelet {
         let status = container.status(pod);
         let stored = &pod["status"]["containerStatuses"][0];
         let is_reported = is_running(pod) == container.is_ready()
+            && pod["status"]["podIP"] == container.ip.to_string()
             && ["/restartCount", "/state/waiting/reason"]
                 .iter()
                 .all(|field| stored.pointer(field) == status.pointer(field));

@@ -11,6 +11,7 @@ pub mod cluster;
 pub mod container;
 pub mod control_plane;
 pub mod datapath;
+pub mod disaster;
 pub mod engine;
 pub mod generated;
 pub mod hard_engine;

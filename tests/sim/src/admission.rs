@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use serde_json::Value;
+use unwedge_core::model::Probe;
 use unwedge_kube::ApiError;
 
 use crate::{
@@ -52,12 +53,12 @@ impl<'a> Write<'a> {
 impl Cluster {
     /// Returns how many webhooks answered. The first failure hides all later webhooks.
     pub fn admit(&self, node: usize, write: &Write) -> Result<usize, ApiError> {
-        if self.is_refused_by_a_plugin(write) {
-            return Err(status(403, "pods is forbidden: violates PodSecurity"));
-        }
         let (answers, failed) = self.call_webhooks(node, write);
         let Some(webhook) = failed else {
-            return Ok(answers);
+            return match self.exceeds_quota(write) {
+                true => Err(status(403, "pods is forbidden: exceeded quota")),
+                false => Ok(answers),
+            };
         };
         let [name, namespace, service] = [
             "/name",
@@ -85,13 +86,13 @@ impl Cluster {
 
     /// Without a trace in any log.
     pub fn would_admit(&self, write: &Write) -> bool {
-        !self.is_refused_by_a_plugin(write) && self.call_webhooks(0, write).1.is_none()
+        !self.exceeds_quota(write) && self.call_webhooks(0, write).1.is_none()
     }
 
-    fn is_refused_by_a_plugin(&self, write: &Write) -> bool {
-        let is_strict = |backend: Rc<Backend>| backend.breaks_pod_security.get();
+    fn exceeds_quota(&self, write: &Write) -> bool {
+        let is_over = |backend: Rc<Backend>| backend.is_over_quota.get();
         (write.operation, write.resource) == ("CREATE", "pods")
-            && self.backend(write.namespace).is_some_and(is_strict)
+            && self.backend(write.namespace).is_some_and(is_over)
     }
 
     /// How many answered, and the one that refused the write by failing.
@@ -102,9 +103,14 @@ impl Cluster {
                 .iter()
                 .filter(|webhook| covers(webhook, write) && !is_exempted(webhook, write))
             {
-                if self.is_reachable(node, text(webhook, "/clientConfig/service/namespace")) {
+                let namespace = text(webhook, "/clientConfig/service/namespace");
+                // One that fails open still makes its caller run out of time.
+                let hangs = |backend: Rc<Backend>| *backend.probe.borrow() == Some(Probe::Hangs);
+                if self.is_reachable(node, namespace) {
                     answers += 1;
-                } else if webhook["failurePolicy"] != "Ignore" {
+                } else if webhook["failurePolicy"] != "Ignore"
+                    || self.backend(namespace).is_some_and(hangs)
+                {
                     return (answers, Some(webhook.clone()));
                 }
             }

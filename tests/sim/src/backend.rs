@@ -31,8 +31,8 @@ pub struct Backend {
     pub is_deaf: Cell<bool>,
     /// The probe passes, and each call fails with this.
     pub error: Cell<Option<&'static str>>,
-    /// No new pod of it is admitted.
-    pub breaks_pod_security: Cell<bool>,
+    /// No new pod of it is admitted, even past every webhook.
+    pub is_over_quota: Cell<bool>,
     /// What any probe finds, whatever is so.
     pub probe: RefCell<Option<Probe>>,
     /// How far the datapath is behind a slice that has gained endpoints.
@@ -53,6 +53,8 @@ struct Controller {
     longest_pause: Duration,
     /// The pause, its end, and the version of the object that a write would wake it with.
     backing_off: RefCell<Option<(Duration, Instant, Value)>>,
+    /// Why its last write was refused.
+    refusal: RefCell<Option<String>>,
 }
 
 impl Controller {
@@ -60,6 +62,7 @@ impl Controller {
         Self {
             longest_pause: Duration::from_secs(longest_pause),
             backing_off: RefCell::default(),
+            refusal: RefCell::default(),
         }
     }
 
@@ -77,11 +80,13 @@ impl Controller {
             .take()
             .map_or(Duration::from_millis(250), |(pause, ..)| pause * 2)
             .min(self.longest_pause);
+        self.refusal.take();
         let Err(error) = cluster.admit(0, write) else {
             return true;
         };
         *state = Some((pause, Instant::now() + pause, version.clone()));
         cluster.warn(write.namespace, &error.to_string());
+        self.refusal.replace(Some(error.to_string()));
         false
     }
 }
@@ -94,7 +99,7 @@ impl Backend {
             is_crashing: Cell::default(),
             is_deaf: Cell::default(),
             error: Cell::default(),
-            breaks_pod_security: Cell::default(),
+            is_over_quota: Cell::default(),
             ready: RefCell::default(),
             probe: RefCell::default(),
             datapath_lag: Cell::default(),
@@ -138,6 +143,18 @@ impl Backend {
     pub fn crash(&self, cluster: &Cluster) {
         self.is_crashing.set(true);
         self.lose_pods(cluster);
+    }
+
+    /// And no new one is admitted, so that they stay missing.
+    pub fn lose_pods_for_long(&self, cluster: &Cluster) {
+        self.is_over_quota.set(true);
+        self.lose_pods(cluster);
+    }
+
+    /// Ends that at once, as a controller that is not backing off would.
+    pub fn regain_pods(&self, cluster: &Cluster) {
+        self.is_over_quota.set(false);
+        self.set_pods(cluster, 2);
     }
 
     fn set_pods(&self, cluster: &Cluster, count: usize) {
@@ -201,11 +218,18 @@ impl Backend {
             );
             // A Deployment's controller reports only once it has got its ReplicaSet written.
             let is_held_up = kind == "Deployment" && stored.value["spec"]["replicas"] != wanted;
-            if !is_held_up
-                && (status["readyReplicas"] != ready || status["observedGeneration"] != *generation)
+            let mut wanted_status = json!({"readyReplicas": ready, "updatedReplicas": ready, "observedGeneration": generation});
+            if let Some(message) = &*self.replica_set_controller.refusal.borrow()
+                && kind == "ReplicaSet"
+                && pods < wanted
             {
-                let status = json!({"readyReplicas": ready, "updatedReplicas": ready, "observedGeneration": generation});
-                cluster.edit(kind, &self.deployment(), |object| object["status"] = status);
+                wanted_status["conditions"] =
+                    json!([{"type": "ReplicaFailure", "status": "True", "message": message}]);
+            }
+            if !is_held_up && *status != wanted_status {
+                cluster.edit(kind, &self.deployment(), |object| {
+                    object["status"] = wanted_status
+                });
             }
         }
         self.publish(cluster);

@@ -28,7 +28,11 @@ pub fn run(test: impl AsyncFnOnce(Rc<Cluster>)) {
         let cluster = Cluster::start();
         test(cluster.clone()).await;
         let violations = cluster.truth.violations.take();
-        assert!(violations.is_empty(), "not justified: {violations:#?}");
+        assert!(
+            violations.is_empty(),
+            "not justified: {}",
+            violations.join("\n")
+        );
     });
 }
 

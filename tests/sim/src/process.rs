@@ -486,7 +486,9 @@ impl Node for Process {
 impl Terminal for Process {
     fn write(&self, text: &str) -> io::Result<()> {
         if let Some(node) = self.node {
-            self.cluster.truth.hear(text, node, self.hold);
+            self.cluster
+                .truth
+                .hear(text, &self.printed.borrow(), node, self.hold);
         }
         self.printed.borrow_mut().push_str(text);
         Ok(())

@@ -32,6 +32,8 @@ pub struct Truth {
     pub checked: Cell<[usize; 3]>,
     /// By webhook name.
     webhooks: RefCell<BTreeMap<String, Webhook>>,
+    /// The start and the end of the last time in which a node could not reach a backend.
+    down: RefCell<BTreeMap<(String, usize), (Instant, Instant)>>,
     /// When each backend last answered each node.
     answered: RefCell<BTreeMap<(String, usize), Instant>>,
 }
@@ -41,8 +43,7 @@ struct Webhook {
     /// When it last blocked a write that a backend in trouble was waiting for.
     blocked_a_need: Option<Instant>,
     covers_the_control_plane: bool,
-    /// The start and the end of the last time in which each node could not reach it.
-    down: [Option<(Instant, Instant)>; NODES],
+    backend: String,
 }
 
 impl Truth {
@@ -55,21 +56,27 @@ impl Truth {
             .iter()
             .flat_map(|one| (0..NODES).map(move |node| (one, node)))
         {
+            let key = (backend.namespace.clone(), node);
             if cluster.is_reachable(node, &backend.namespace) {
-                let key = (backend.namespace.clone(), node);
                 self.answered.borrow_mut().insert(key, now);
+            } else {
+                let mut down = self.down.borrow_mut();
+                // A probe may miss a short return.
+                let goes_on = down.get(&key).filter(|(_, end)| now - *end <= LAG);
+                let start = goes_on.map_or(now, |(start, _)| *start);
+                down.insert(key, (start, now));
             }
         }
         let mut needs: Vec<Write> = backends.iter().flat_map(|one| one.needs(cluster)).collect();
         needs.extend((!cluster.has_api()).then_some(Write::API_ENDPOINTS));
         for configuration in cluster.configurations() {
             for webhook in items(&configuration.value["webhooks"]) {
-                self.sample_webhook(webhook, &needs, cluster);
+                self.sample_webhook(webhook, &needs);
             }
         }
     }
 
-    fn sample_webhook(&self, webhook: &Value, needs: &[Write], cluster: &Cluster) {
+    fn sample_webhook(&self, webhook: &Value, needs: &[Write]) {
         let (now, mut all) = (Instant::now(), self.webhooks.borrow_mut());
         let known = all.entry(text(webhook, "/name").into()).or_default();
         if needs.iter().any(|write| covers(webhook, write)) {
@@ -78,23 +85,25 @@ impl Truth {
         known.covers_the_control_plane = ["pods", "endpointslices", "leases", "secrets"]
             .into_iter()
             .any(|resource| covers(webhook, &Write::create(resource, "kube-system")));
-        let backend = text(webhook, "/clientConfig/service/namespace");
-        for (node, down) in known.down.iter_mut().enumerate() {
-            if !cluster.is_reachable(node, backend) {
-                // A probe may miss a short return.
-                let goes_on = down.filter(|(_, end)| now - *end <= LAG);
-                *down = Some((goes_on.map_or(now, |(start, _)| start), now));
-            }
-        }
+        known.backend = text(webhook, "/clientConfig/service/namespace").into();
     }
 
-    /// Takes a line of the log of the agent on this node.
-    pub fn hear(&self, line: &str, node: usize, hold: Duration) {
+    /// Takes a line of the log of the agent on this node, and the log before it.
+    pub fn hear(&self, line: &str, before: &str, node: usize, hold: Duration) {
+        let with_cause = || {
+            let last: Vec<&str> = before.lines().rev().take(8).collect();
+            format!("{line} after {last:#?}")
+        };
         if let Some(rest) = line.strip_prefix("WARN  opened ") {
             let names = rest.split(" for ").next().unwrap().split(" by ").next();
-            for name in names.unwrap().split(", ") {
-                self.check(0, self.may_open(name, node, hold), line);
-            }
+            let mut names = names.unwrap().split(", ");
+            let may_open = |name| self.may_open(name, node, hold);
+            // Deleting a configuration takes all its webhooks along.
+            let is_justified = match rest.contains(" by deleting ") {
+                true => names.any(may_open),
+                false => names.all(may_open),
+            };
+            self.check(0, is_justified, with_cause);
         }
         if let Some(rest) = line.strip_prefix("INFO  recovered in ") {
             let is_named = |backend: &str| rest.contains(&format!("{backend}-svc"));
@@ -102,7 +111,7 @@ impl Truth {
             let is_true = answered.iter().any(|((backend, from), at)| {
                 is_named(backend) && *from == node && at.elapsed() <= LAG
             });
-            self.check(1, is_true, line);
+            self.check(1, is_true, with_cause);
         }
     }
 
@@ -111,7 +120,12 @@ impl Truth {
         let Some(webhook) = webhooks.get(name) else {
             return false;
         };
-        webhook.down[node].is_some_and(|(start, end)| {
+        let down = self
+            .down
+            .borrow()
+            .get(&(webhook.backend.clone(), node))
+            .copied();
+        down.is_some_and(|(start, end)| {
             let is_deadlock = webhook.blocked_a_need.is_some_and(|at| at.elapsed() <= LAG);
             let has_lasted = webhook.covers_the_control_plane && end - start + GRAIN >= hold;
             end.elapsed() <= LAG && (is_deadlock || has_lasted)
@@ -124,10 +138,10 @@ impl Truth {
         let backend = cluster.backend(namespace).unwrap();
         let is_admitted = cluster.would_admit(&Write::create("pods", namespace));
         let is_mended = backend.pods.crashed_without_the_api(pod) && cluster.has_api();
-        self.check(2, is_mended && is_admitted, &format!("deleting {pod}"));
+        self.check(2, is_mended && is_admitted, || format!("deleting {pod}"));
     }
 
-    fn check(&self, kind: usize, is_justified: bool, what: &str) {
+    fn check(&self, kind: usize, is_justified: bool, what: impl Fn() -> String) {
         if !self.is_checked.get() {
             return;
         }
@@ -135,7 +149,7 @@ impl Truth {
         checked[kind] += 1;
         self.checked.set(checked);
         if !is_justified {
-            self.violations.borrow_mut().push(what.to_owned());
+            self.violations.borrow_mut().push(what());
         }
     }
 }

@@ -258,7 +258,9 @@ impl Row {
             const UNTRIED: &str = "no dry run could confirm that calls still fail";
             match &mut self.cause {
                 Some(cause) => *cause += &format!(", by reports; {UNTRIED}"),
-                None => self.reason = format!("calls to it have failed, and {UNTRIED}"),
+                None => {
+                    self.reason = format!("calls to it are reported to have failed, and {UNTRIED}")
+                }
             }
         }
     }

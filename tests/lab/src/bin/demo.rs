@@ -5,8 +5,9 @@ use std::{process::ExitCode, time::Instant};
 use lab::{
     Lab, Setup,
     cluster::API,
+    disaster::Address,
     hard_engine::Habits,
-    incident::{ENDPOINT_KEYS, EVERY_SERVICE, usual_hook},
+    incident::{EVERY_SERVICE, usual_hook},
     sandbox::{self, Sandbox},
     tools::table,
     wait,
@@ -40,12 +41,15 @@ fn demonstrate(sandbox: &Sandbox) {
     }
     let (_, original) = lab.install_hard_engine(Habits::default(), usual_hook);
 
-    println!("\n2. Rebooting into an etcd snapshot that has no endpoints.");
-    lab.reboot_without(&ENDPOINT_KEYS);
+    println!("\n2. Restoring an untouched etcd snapshot on a new address, without unwedge.");
+    let snapshot = lab.snapshot();
+    lab.recover_from(&snapshot, Address::New);
+    lab.plane.start();
     let crashed = lab.crash_looping_pod("kyverno");
     lab.assert_stuck(API);
-    println!("   Kyverno exits without the API, and {crashed} is in CrashLoopBackOff.");
-    let intruder = lab.intruder();
+    println!(
+        "   default/kubernetes lists the old address. Kyverno exits without the API, and {crashed} is in CrashLoopBackOff."
+    );
     println!(
         "   It is stuck. The API server repeats:\n   {}",
         lab.failed_calls()
@@ -57,8 +61,12 @@ fn demonstrate(sandbox: &Sandbox) {
     );
     let before = state(&lab);
 
-    println!("\n3. Starting unwedge, while a tenant keeps trying a forbidden pod.");
-    let (began, agent) = (Instant::now(), lab.agent(&[]));
+    println!(
+        "\n3. The same restore with unwedge running from boot, while a tenant keeps trying a forbidden pod."
+    );
+    lab.recover_from(&snapshot, Address::New);
+    let (intruder, began, agent) = (lab.intruder(), Instant::now(), lab.agent(&[]));
+    lab.plane.start();
     let (mut printed, mut answering, mut all_back) = (0, None, None);
     wait::until("the recovery", || {
         let log = agent.log();
@@ -80,10 +88,10 @@ fn demonstrate(sandbox: &Sandbox) {
     println!();
     let names = EVERY_SERVICE
         .iter()
-        .map(|service| format!("{service} backends"))
+        .map(|service| format!("{service} working endpoints"))
         .chain(["a forbidden pod".into()]);
     table(
-        ["", "BEFORE", "AFTER"],
+        ["", "WITHOUT", "WITH UNWEDGE"],
         names
             .zip(before)
             .zip(state(&lab))
@@ -127,7 +135,7 @@ fn state(lab: &Lab) -> Vec<String> {
     };
     EVERY_SERVICE
         .iter()
-        .map(|service| lab.backends(service).to_string())
+        .map(|service| lab.endpoints(service).to_string())
         .chain([verdict.into()])
         .collect()
 }

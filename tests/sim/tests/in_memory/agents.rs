@@ -189,7 +189,7 @@ fn a_spent_drop_stays_spent_through_restarts_and_rewrites_in_any_order() {
         for (next_node, rewrite_while_down) in [(0, false), (0, true), (1, true)] {
             sim::run(async |cluster| {
                 let (backend, original) = cluster.install("policy", &["pods"]).await;
-                backend.crash(&cluster);
+                backend.lose_pods_for_long(&cluster);
                 let flags = format!("{flags} --max-drop=20s");
                 let first = cluster.agent(&flags);
                 first.says(30, "narrowed").await;
@@ -204,7 +204,7 @@ fn a_spent_drop_stays_spent_through_restarts_and_rewrites_in_any_order() {
                 within(10, "open again", || cluster.extent(&original) != Closed).await;
                 stays(&cluster, &original, Exempt, 200).await;
                 assert_eq!(cluster.intrusions.get(), 0);
-                backend.is_crashing.set(false);
+                backend.regain_pods(&cluster);
                 within(30, "the end", || cluster.is_as_before(&[&original])).await;
             });
         }
@@ -215,7 +215,7 @@ fn a_spent_drop_stays_spent_through_restarts_and_rewrites_in_any_order() {
 fn an_owners_rewrites_do_not_lengthen_a_drop() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods"]).await;
-        backend.crash(&cluster);
+        backend.lose_pods_for_long(&cluster);
         for expected in [Drop, Drop, Drop, Exempt] {
             cluster.put(original.clone());
             let _agent = cluster.agent("--remedy=drop --max-drop=85s");

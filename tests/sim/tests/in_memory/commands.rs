@@ -132,7 +132,7 @@ fn beside_agents_it_is_closed_when_the_command_says_so() {
 fn close_undoes_an_agents_opening_once_and_warns_that_it_will_return() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods"]).await;
-        backend.crash(&cluster);
+        backend.lose_pods_for_long(&cluster);
         let _agent = cluster.agent("");
         pass(20).await;
         let printed = cluster.unwedge("close --all", 0).await;
@@ -240,7 +240,7 @@ fn force_scales_back_and_closes_without_waiting() {
             cluster
                 .unwedge("close --all --force", 0)
                 .await
-                .contains("again within seconds")
+                .contains("a running agent opens")
         );
         assert_eq!(
             (

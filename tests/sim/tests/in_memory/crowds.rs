@@ -89,7 +89,7 @@ fn each_exemption_has_exactly_the_backends_that_its_own_waits_for() {
 }
 
 #[test]
-fn fifty_that_stay_dead_cost_few_requests_are_all_woken_in_turn_and_close_on_time() {
+fn fifty_that_stay_dead_cost_few_requests_and_close_on_time() {
     sim::run(async |cluster| {
         let all = crowd(&cluster, &[VALIDATING; 50], |_, _| true).await;
         fail_a_call_to_each(&cluster, &all);
@@ -99,28 +99,40 @@ fn fifty_that_stay_dead_cost_few_requests_are_all_woken_in_turn_and_close_on_tim
             counted.set(counted.get() + 1);
             Fault::None
         });
-        let agent = process.agent("");
+        let _agent = process.agent("");
         let are_all = |extent| {
             all.iter()
                 .all(|(_, original)| cluster.extent(original) == extent)
         };
         within(10, "every opening", || are_all(Exempt)).await;
         pass(150).await;
-        let nudges = agent.writes("services").len();
         requests.set(0);
         pass(150).await;
         assert!(requests.get() <= 5 * 150, "{} requests", requests.get());
 
         pass(1200).await;
+        all.iter()
+            .for_each(|(backend, _)| backend.is_crashing.set(false));
+        within(30, "every closing", || are_all(Closed)).await;
+    });
+}
+
+#[test]
+fn fifty_whose_pods_stay_missing_are_all_woken_in_turn() {
+    sim::run(async |cluster| {
+        let all = crowd(&cluster, &[VALIDATING; 50], |_, _| true).await;
+        all.iter()
+            .for_each(|(backend, _)| backend.is_over_quota.set(true));
+        fail_a_call_to_each(&cluster, &all);
+        let agent = cluster.agent("");
+        pass(150).await;
+        let nudges = agent.writes("services").len();
+        pass(600).await;
         let later = agent.writes("services").into_iter().skip(nudges);
         assert_eq!(
             later.map(|(_, name)| name).collect::<BTreeSet<_>>().len(),
             50
         );
-
-        all.iter()
-            .for_each(|(backend, _)| backend.is_crashing.set(false));
-        within(30, "every closing", || are_all(Closed)).await;
     });
 }
 

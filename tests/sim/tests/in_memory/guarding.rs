@@ -16,7 +16,7 @@ use sim::{
 use crate::timers::stays;
 
 /// A backend that is not ready, and reverts within 20 ms. The count is of its refused writes.
-async fn contest(cluster: &Rc<Cluster>) -> (Rc<Backend>, Value, Rc<Cell<usize>>) {
+pub async fn contest(cluster: &Rc<Cluster>) -> (Rc<Backend>, Value, Rc<Cell<usize>>) {
     let (backend, original) = cluster.install("policy", &["pods", "endpointslices"]).await;
     backend.crash(cluster);
     let refusals = Rc::new(Cell::new(0));
@@ -160,10 +160,8 @@ fn a_configuration_that_is_emptied_or_deleted_in_an_outage_is_not_taken_for_a_re
                     ),
                 )
                 .await;
-            let waited = agent
-                .says(62, "Nothing is open. Not enforced: 1 configuration")
-                .await;
-            assert_eq!((waited > 50.0, agent.count("quiet")), (!is_deleted, 0));
+            pass(300).await;
+            assert_eq!((agent.count("recovered"), agent.count("quiet")), (0, 0));
         });
     }
 }

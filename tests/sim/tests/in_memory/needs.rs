@@ -13,7 +13,7 @@ use unwedge_core::model::Probe;
 
 use crate::timers::{becomes, stays};
 
-fn set_dns(cluster: &Cluster, ready: usize) {
+pub fn set_dns(cluster: &Cluster, ready: usize) {
     let spec = json!({"clusterIP": "10.96.0.10", "ports": [{"port": 53, "protocol": "UDP"}]});
     let metadata = json!({"labels": {"k8s-app": "kube-dns"}});
     cluster.put(object(
@@ -62,20 +62,21 @@ fn a_need_that_it_does_not_block_keeps_nothing_open() {
 }
 
 #[test]
-fn one_that_stays_unmet_is_reported_and_a_relapse_reopens_whatever_the_probe_says() {
+fn one_that_stays_unmet_is_reported_and_calls_that_fail_again_reopen_it_after_the_hold() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods", "endpointslices"]).await;
         set_dns(&cluster, 0);
         backend.lose_pods(&cluster);
-        let agent = cluster.agent("--hold=1h");
+        let agent = cluster.agent("");
         assert!(agent.says(130, "its backend answers, although").await >= 120.0);
         stays(&cluster, &original, Closed, 60).await;
 
         backend.probe.replace(Some(Probe::Passed {
             certificate_expiry: None,
         }));
+        cluster.delete("EndpointSlice", "kube-system/kube-dns");
         backend.is_deaf.set(true);
-        within(3, "open again", || cluster.extent(&original) == Exempt).await;
+        assert!(within(50, "open again", || cluster.extent(&original) == Exempt).await >= 30.0);
         stays(&cluster, &original, Exempt, 600).await;
         backend.is_deaf.set(false);
         set_dns(&cluster, 1);

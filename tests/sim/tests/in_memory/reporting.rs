@@ -116,7 +116,7 @@ fn every_closing_has_its_reason() {
         cluster.unwedge("open policy --for=10s --yes", 0).await;
         agent.says(12, ": its time is up").await;
 
-        backend.crash(&cluster);
+        backend.lose_pods_for_long(&cluster);
         agent.says(5, "opened").await;
         cluster.edit(VALIDATING, "policy", |object| {
             object["webhooks"][0]["rules"][0]["resources"] = json!(["deployments"])
@@ -127,7 +127,7 @@ fn every_closing_has_its_reason() {
         within(5, "open again", || agent.count("opened") == 2).await;
         cluster.delete(VALIDATING, "policy");
         agent.says(2, ": it no longer exists").await;
-        agent.says(2, "Nothing is open").await;
+        agent.says(2, "not enforced").await;
     });
 }
 
@@ -227,7 +227,7 @@ fn a_command_names_what_it_goes_on_without() {
     let cases = [
         (
             "check",
-            1,
+            0,
             "namespaces",
             "skipped: dry runs in other namespaces",
         ),
@@ -239,7 +239,7 @@ fn a_command_names_what_it_goes_on_without() {
         ),
         (
             "check",
-            1,
+            0,
             "",
             "skipped: some dry runs, since the server's resources cannot be listed",
         ),

@@ -8,12 +8,12 @@ use sim::{
     backend::Backend,
     objects::{self, VALIDATING, configuration, except_in, hook},
     pass,
-    process::Fault,
+    process::{Fault, rules_in},
     throughout, within,
 };
 
 /// The backend exits without the API, whose endpoints its webhook blocks. It is at its longest back-off.
-async fn crash_loop(cluster: &Cluster) -> (Rc<Backend>, Value) {
+pub async fn crash_loop(cluster: &Cluster) -> (Rc<Backend>, Value) {
     let backend = cluster.deploy("policy").await;
     let usual = except_in(
         hook("policy.test", "policy", &["pods", "endpointslices"]),
@@ -102,7 +102,7 @@ fn a_pod_without_a_controller_or_whose_replacement_would_be_refused_stays() {
 }
 
 #[test]
-fn a_deletion_whose_reply_is_lost_is_logged_once() {
+fn a_deletion_whose_reply_is_lost_is_logged_once_and_not_claimed() {
     sim::run(async |cluster| {
         let (_, original) = crash_loop(&cluster).await;
         let lossy = cluster
@@ -114,7 +114,13 @@ fn a_deletion_whose_reply_is_lost_is_logged_once() {
         let agent = lossy.agent("");
         agent.says(30, "recovered").await;
         assert!(cluster.is_as_before(&[&original]));
-        assert_eq!(agent.count("deleted pod"), 2);
+        assert_eq!(
+            (
+                agent.count("asked to delete pod"),
+                agent.count("deleted pod")
+            ),
+            (2, 0)
+        );
     });
 }
 
@@ -147,5 +153,63 @@ fn bounce_refuses_when_a_new_pod_could_not_start_unless_forced() {
                 .all(|name| !before.contains(name))
         );
         assert!(cluster.is_as_before(&[&original]) && cluster.intrusions.get() == 0);
+    });
+}
+
+#[test]
+fn a_pod_that_crashes_for_a_reason_of_its_own_is_left_alone() {
+    sim::run(async |cluster| {
+        let (backend, _) = cluster.install("policy", &["pods", "endpointslices"]).await;
+        let agent = cluster.agent("");
+        *backend.pods.starts_if.borrow_mut() = Box::new(|_| false);
+        backend.pods.exit(&cluster);
+        agent.says(40, "WARN  opened").await;
+        pass(900).await;
+        assert_eq!(agent.writes("pods"), []);
+    });
+}
+
+#[test]
+fn a_pod_whose_replacement_fails_its_dry_run_is_kept_and_the_log_says_why() {
+    sim::run(async |cluster| {
+        let (backend, _) = crash_loop(&cluster).await;
+        backend.is_over_quota.set(true);
+        let before = backend.pods.names(&cluster);
+        let agent = cluster.agent("");
+        agent.says(20, "exceeded quota").await;
+        within(300, "the kubelet's restart", || backend.is_serving()).await;
+        assert_eq!(backend.pods.names(&cluster), before);
+    });
+}
+
+#[test]
+fn without_the_right_to_a_dry_run_pods_are_left_to_the_kubelet_which_is_said_once() {
+    sim::run(async |cluster| {
+        let (backend, _) = crash_loop(&cluster).await;
+        let before = backend.pods.names(&cluster);
+        let mut rules = rules_in(include_str!("../../../../manifests/rbac.yaml"));
+        rules.retain(|rule| {
+            (&rule["resources"], &rule["verbs"]) != (&json!(["pods"]), &json!(["create"]))
+        });
+        let agent = cluster.on_node(0).with_rules(rules).agent("");
+        within(300, "the kubelet's restart", || backend.is_serving()).await;
+        assert_eq!(backend.pods.names(&cluster), before);
+        assert_eq!(agent.count("kept pod"), 1, "{}", agent.log());
+    });
+}
+
+#[test]
+fn a_pod_that_someone_else_deletes_after_our_refused_try_is_not_claimed() {
+    sim::run(async |cluster| {
+        let (backend, original) = crash_loop(&cluster).await;
+        let refused = cluster.on_node(0).with_faults(|call| match call.verb {
+            "delete" if call.key.resource == "pods" => Fault::Status(503, "not now"),
+            _ => Fault::None,
+        });
+        let agent = refused.agent("");
+        within(20, "a try", || !agent.writes("pods").is_empty()).await;
+        backend.lose_pods(&cluster);
+        within(60, "the end", || cluster.is_as_before(&[&original])).await;
+        assert_eq!(agent.count("deleted pod"), 0);
     });
 }

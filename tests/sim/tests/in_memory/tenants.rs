@@ -139,7 +139,10 @@ fn forged_events_open_nothing_and_stay_text() {
             (cluster.extent(&original), agent.writes("")),
             (Closed, Vec::new())
         );
-        assert_eq!(agent.count(r"(\u{1b}[2J\nWARN  opened everything)"), 1);
+        assert_eq!(
+            agent.count(r#"an Event in tenant says "\u{1b}[2J\nWARN  opened everything""#),
+            1
+        );
         assert!(!agent.log().contains('\u{1b}') && !agent.log().contains("\nWARN  opened"));
     });
 }

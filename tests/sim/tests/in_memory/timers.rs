@@ -72,7 +72,7 @@ fn a_cycle_stays_stuck_alone_and_is_opened_at_the_second_probe() {
 }
 
 #[test]
-fn the_hold_must_be_unbroken_but_a_relapse_needs_none() {
+fn the_hold_must_be_unbroken_and_each_outage_has_its_own() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods"]).await;
         let agent = cluster.agent("");
@@ -87,7 +87,7 @@ fn the_hold_must_be_unbroken_but_a_relapse_needs_none() {
         );
         backend.is_deaf.set(false);
         pass(1).await;
-        for (hold, calm) in [(30, 60), (1, 301), (30, 0)] {
+        for (hold, calm) in [(30, 60), (30, 301), (30, 0)] {
             backend.is_deaf.set(true);
             becomes(&cluster, &original, Exempt, hold).await;
             backend.is_deaf.set(false);
@@ -103,9 +103,11 @@ fn a_short_restart_is_only_reported() {
         let (backend, _) = cluster.install("policy", &["pods"]).await;
         let agent = cluster.agent("");
         backend.is_deaf.set(true);
-        agent.says(3, "it may be a restart").await;
+        agent.says(8, "it may be a restart").await;
         backend.is_deaf.set(false);
-        agent.says(15, "quiet: nothing is failing or open").await;
+        agent
+            .says(15, "answers again, with no change by this agent")
+            .await;
         assert_eq!(agent.writes(""), []);
     });
 }

@@ -1,6 +1,6 @@
 //! The benchmark. Each trial is a cluster of its own; docs/measurements.md has the method.
 //!
-//! Arguments choose the parts to run: `recovery`, `idle`, `load`, `dead`, `stuck` and `report`. With none, all run.
+//! Arguments choose the parts to run: `restore`, `recovery`, `idle`, `load`, `dead`, `stuck` and `report`. With none, all run.
 //! `dead` and `stuck` run at a usual size and at ten times that, or at the one size that follows, as in `dead 5`.
 
 mod crowd;
@@ -42,6 +42,9 @@ fn main() {
         println!("Left out without root: the BPF maps.");
     }
     let idle = wanted("idle").then(|| start(&["idle"], Duration::ZERO));
+    if wanted("restore") {
+        restore();
+    }
     if wanted("recovery") {
         recovery();
     }
@@ -186,6 +189,27 @@ fn recoveries(outage: Duration) -> Vec<Value> {
         .collect()
 }
 
+fn restore() {
+    let row = |address: &str| {
+        let runs = start(&["restore", address], Duration::ZERO).join().unwrap();
+        let cell = |(field, digits)| spread(runs.as_array().unwrap(), field, digits);
+        let [published, all, admitted] = [("published", 1), ("all", 1), ("admitted", 0)].map(cell);
+        [address.to_owned(), published, all, admitted]
+    };
+    println!(
+        "\nAn untouched snapshot, from the first failed call, with the agent running from boot."
+    );
+    table(
+        [
+            "ADDRESS",
+            "STALE SERVICE PUBLISHED",
+            "ENFORCED, ALL BACK",
+            "FORBIDDEN PODS",
+        ],
+        ["same", "new"].map(row),
+    );
+}
+
 fn recovery() {
     let mut results = Vec::new();
     for outage in OUTAGES {
@@ -223,11 +247,6 @@ fn recovery() {
     println!(
         "\nThe floor: the engine's start-up of {} s, after the API server's 10 s timer",
         START_UP.as_secs()
-    );
-    let running = start(&["running"], Duration::ZERO).join().unwrap();
-    println!(
-        "From the first failed call, with the agent running: {}",
-        spread(running.as_array().unwrap(), "all", 1)
     );
 
     let usual = results

@@ -9,9 +9,12 @@ use lab::{
     Lab, Setup,
     agent::Agent,
     cluster::API,
+    disaster::Address,
     engine::Engine,
     hard_engine::Habits,
-    incident::{ENDPOINT_KEYS, EVERY_SERVICE, GUARDED, KYVERNO, WEBHOOK, usual_hook},
+    incident::{
+        ENDPOINT_KEYS, EVERY_SERVICE, GUARDED, KYVERNO, WEBHOOK, deadlocking_hook, usual_hook,
+    },
     maps::hex,
     objects::{self, Hook, MUTATING, VALIDATING, configuration, object, path_of},
     sandbox::Sandbox,
@@ -19,7 +22,6 @@ use lab::{
     wait,
 };
 use serde_json::{Value, json};
-use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use crate::RUNS;
 
@@ -50,7 +52,8 @@ pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
                 Duration::from_secs(outage.parse().unwrap()) + offset,
             )
         }
-        ["running"] => running(&mut lab),
+        ["restore", "same"] => restore(&mut lab, Address::Same),
+        ["restore", "new"] => restore(&mut lab, Address::New),
         ["dead", count] => crate::crowd::dead_backends(&lab, count.parse().unwrap()),
         ["stuck", count] => crate::crowd::stuck_services(&mut lab, count.parse().unwrap()),
         ["idle"] => idle(&lab),
@@ -61,7 +64,7 @@ pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
 }
 
 /// Returns the time of the first failed call.
-fn deadlock(lab: &mut Lab) -> OffsetDateTime {
+fn deadlock(lab: &mut Lab) -> Instant {
     lab.restore_without(&ENDPOINT_KEYS);
     lab.restart_containers();
     lab.plane.hosts[0]
@@ -70,8 +73,7 @@ fn deadlock(lab: &mut Lab) -> OffsetDateTime {
         .unwrap()
         .for_each(|pod| std::fs::remove_dir_all(pod.unwrap().path()).unwrap());
     lab.plane.start();
-    let line = wait::some("a failed call", || lab.failed_calls().into_iter().next());
-    OffsetDateTime::parse(line.split(' ').next().unwrap(), &Rfc3339).unwrap()
+    lab.first_failed_call()
 }
 
 /// The seconds from `began` until the policy answers, and until every Service is back as well.
@@ -105,15 +107,20 @@ fn recovery(lab: &mut Lab, original: &Value, remedy: &str, outage: Duration) -> 
     json!({"api": api, "all": all, "afterApi": all - api, "admitted": intruder.admitted()})
 }
 
-fn running(lab: &mut Lab) -> Value {
-    lab.install_hard_engine(Habits::default(), usual_hook);
-    let agent = lab.agent(&[]);
-    let run = |number: usize| {
-        let first_failure = deadlock(lab);
-        milestones(lab, Instant::now());
-        let all = (OffsetDateTime::now_utc() - first_failure).as_seconds_f64();
-        wait::until("the recovery", || agent.count("recovered in") > number);
-        json!({"all": all})
+/// An untouched snapshot, with the agent running from boot. Times are from the first failed call.
+fn restore(lab: &mut Lab, address: Address) -> Value {
+    let (hook, stuck) = deadlocking_hook(address);
+    lab.install_hard_engine(Habits::default(), hook);
+    let snapshot = lab.snapshot();
+    let run = |_| {
+        lab.recover_from(&snapshot, address);
+        let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
+        lab.plane.start();
+        let began = lab.first_failed_call();
+        let published = reach(began, "the stuck Service", || lab.is_serving(stuck));
+        let all = milestones(lab, began)["all"].clone();
+        agent.says(&["recovered"]);
+        json!({"published": published, "all": all, "admitted": intruder.admitted()})
     };
     (0..RUNS).map(run).collect()
 }
@@ -223,11 +230,7 @@ fn load(lab: &mut Lab, percent: usize) -> Value {
             objects::now()
         );
         let block = format!("{failure}\n{}", other.repeat(20));
-        sleep(
-            (first_failure + Duration::from_secs(10) - OffsetDateTime::now_utc())
-                .try_into()
-                .unwrap_or_default(),
-        );
+        sleep(Duration::from_secs(10).saturating_sub(first_failure.elapsed()));
         write(
             lab.plane.hosts[0]
                 .pod_logs()

@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use lab::{
     Lab, Setup,
+    agent::Agent,
     api::text,
     cluster::{API, DNS, SHOP},
+    disaster::Address,
     incident::{ALL_RUNTIME_STATE, ENDPOINT_KEYS, OUTAGES},
     objects::{self, VALIDATING},
     real_engine::RealEngine,
@@ -23,14 +25,19 @@ struct Trial<'a> {
 
 type Scenario = fn(&mut Trial) -> Duration;
 
-const SCENARIOS: [(&str, Scenario); 6] = [
+const SCENARIOS: [(&str, Scenario); 9] = [
     ("its own start-up", start_up),
-    ("the restore, after a short outage", |trial| {
-        restore(trial, OUTAGES[0])
-    }),
-    ("the restore, after a long outage", |trial| {
-        restore(trial, OUTAGES[1])
-    }),
+    ("a restart of its pod", restart),
+    ("an untouched snapshot, on the same address", same_address),
+    ("an untouched snapshot, on a new address", new_address),
+    (
+        "a snapshot without endpoints, after a short outage",
+        |trial| restore(trial, OUTAGES[0]),
+    ),
+    (
+        "a snapshot without endpoints, after a long outage",
+        |trial| restore(trial, OUTAGES[1]),
+    ),
     ("a cold start", cold_start),
     ("bounce", bounce),
     ("the drain of the only node", drain),
@@ -103,6 +110,20 @@ impl Trial<'_> {
         assert_eq!(self.configuration()["webhooks"], before["webhooks"]);
     }
 
+    /// Timed from the API server's first failed call.
+    fn boot_and_heal(&mut self) -> Duration {
+        self.lab.plane.start();
+        let first_failure = self.lab.first_failed_call();
+        self.heals(first_failure)
+    }
+
+    fn assert_left_alone(&self, agent: &Agent, writes_before: usize) {
+        agent.says(&["answers again, with no change by this agent"]);
+        print!("{}", agent.log());
+        assert_eq!(self.lab.agent_writes().len(), writes_before);
+        assert_eq!(agent.count("deadlock"), 0);
+    }
+
     fn agent_heals(&self, before: &Value) -> Duration {
         let (intruder, began, agent) = (self.lab.intruder(), Instant::now(), self.lab.agent(&[]));
         let took = self.heals(began);
@@ -120,6 +141,46 @@ fn start_up(trial: &mut Trial) -> Duration {
     trial.lab.kill_pods(trial.product.namespace);
     wait::until("the engine to go", || !trial.lab.policy_answers());
     trial.heals(began)
+}
+
+/// Also from the loss of its pods, while a tenant works.
+fn restart(trial: &mut Trial) -> Duration {
+    let (intruder, agent) = (trial.lab.intruder(), trial.lab.agent(&[]));
+    agent.says(&["permissions ok"]);
+    let writes = trial.lab.agent_writes().len();
+    let took = start_up(trial);
+    trial.assert_left_alone(&agent, writes);
+    intruder.assert_kept_out();
+    took
+}
+
+/// Its chart spares its own namespace, and the API's endpoints still hold, so it needs no help.
+fn same_address(trial: &mut Trial) -> Duration {
+    let (snapshot, writes) = (trial.lab.snapshot(), trial.lab.agent_writes().len());
+    trial.lab.recover_from(&snapshot, Address::Same);
+    let (intruder, agent) = (trial.lab.intruder(), trial.lab.agent(&[]));
+    let took = trial.boot_and_heal();
+    trial.assert_left_alone(&agent, writes);
+    intruder.assert_kept_out();
+    took
+}
+
+fn new_address(trial: &mut Trial) -> Duration {
+    let (snapshot, before) = (trial.lab.snapshot(), trial.configuration());
+    trial.lab.recover_from(&snapshot, Address::New);
+    trial.lab.plane.start();
+    trial.lab.stay_stuck_for(OUTAGES[0] * 2, API);
+
+    trial.lab.recover_from(&snapshot, Address::New);
+    let (intruder, agent) = (trial.lab.intruder(), trial.lab.agent(&[]));
+    let took = trial.boot_and_heal();
+    agent.says(&["recovered"]);
+    trial.assert_closed_as(&before);
+    print!("{}", agent.log());
+    agent.says(&["deadlock: default/kubernetes has out-of-date endpoints"]);
+    assert_eq!(agent.count("down for"), 0, "it waited for the hold");
+    intruder.assert_kept_out();
+    took
 }
 
 fn restore(trial: &mut Trial, outage: Duration) -> Duration {
