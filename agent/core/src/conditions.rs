@@ -15,7 +15,7 @@ use crate::{
     model::{Address, Route, Stored, World},
     situation::Situation,
     streak::Health,
-    timing::{RECENT, SETTLE},
+    timing::{LOG_READ, RECENT, SETTLE},
     write::{Object, Purpose, Write, WriteError},
 };
 
@@ -95,7 +95,11 @@ pub fn of_webhooks(judged: &[Judged], findings: &[Finding]) -> Vec<Condition> {
         {
             said.extend(is_about_the_backend(why).then_some((backend, why)));
             let webhook = finding.id.clone();
-            conditions.push(Condition::LeftClosed { webhook, why });
+            conditions.push(Condition::LeftClosed {
+                webhook,
+                why,
+                is_proved: finding.calls_fail,
+            });
         }
         conditions.extend(of_webhook(diagnosis, finding));
     }
@@ -156,7 +160,9 @@ fn is_worth_a_line(
     // What a backend lacks may take a moment to show.
     let has_lasted = diagnosis.is_explained && finding.lasted >= SETTLE;
     match why {
-        Restraint::Answers => finding.calls_fail || finding.is_reported && !is_opening,
+        Restraint::Answers if finding.calls_fail => true,
+        // An Event may arrive before the line of the log that proves it.
+        Restraint::Answers => finding.is_reported && !is_opening && finding.lasted > LOG_READ * 2,
         Restraint::FailsOpen | Restraint::NothingVital => is_named && has_lasted && !is_opening,
         Restraint::NotYetStuck if !diagnosis.is(Health::Down) => true,
         Restraint::NotYetStuck => has_lasted && !is_opening,

@@ -146,6 +146,8 @@ pub enum Condition {
     },
     DamagedLedger,
     LeftClosed {
+        /// The API server proves that calls fail. That is news even after an Event has said so.
+        is_proved: bool,
         webhook: WebhookId,
         why: Restraint,
     },

@@ -8,7 +8,7 @@ use crate::{
     event::{Obstacle, Restraint},
     lifecycle::{Judged, Next},
     model::{Address, ConfigurationId, Failure, Fault, Namespace, Probe, Undialable, WebhookId},
-    obstacle,
+    obstacle, outage,
     phase::Opening,
     situation::Situation,
     streak::Health,
@@ -33,6 +33,8 @@ pub struct Finding {
     /// For how long it has had that health.
     pub lasted: Duration,
     pub probe: Option<Probe>,
+    /// Its backend has been down, and that outage has not ended yet.
+    pub is_recovering: bool,
     /// The API server proves that calls to it fail, although the probe does not.
     pub calls_fail: bool,
     /// Someone says so, who may be a tenant.
@@ -127,6 +129,10 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
             .streak
             .map_or(Duration::ZERO, |streak| streak.length()),
         probe: diagnosis.probe.cloned(),
+        is_recovering: matches!(
+            diagnosis.outage.phase,
+            outage::Phase::Down | outage::Phase::Closed(_)
+        ),
         calls_fail: proved.is_some(),
         is_reported: own.and_then(Failure::latest).is_some_and(is_current),
         blocked: blocked.filter(|_| is_down || diagnosis.calls_fail).cloned(),

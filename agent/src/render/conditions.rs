@@ -72,7 +72,7 @@ pub fn line(
         Condition::GaveWay(..) => Line::warn("giving-way", for_a_person(condition)?),
         Condition::AbsentNamespace(namespace) => Line::warn("namespace-absent", absent(namespace)),
         Condition::Paused { until } => Line::warn("paused", paused(*until)),
-        Condition::LeftClosed { webhook, why } => {
+        Condition::LeftClosed { webhook, why, .. } => {
             about(finding(webhook)?, level(*why), policy, world)
         }
         Condition::Orphaned(webhook) => about(finding(webhook)?, Level::Error, policy, world),

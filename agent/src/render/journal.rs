@@ -70,6 +70,11 @@ impl Status {
         if !unenforced.is_empty() {
             groups.push(format!("not enforced {}", some_of(unenforced)));
         }
+        let recovering = findings.iter().filter(|finding| finding.is_recovering);
+        if groups.is_empty() && recovering.clone().next().is_some() {
+            let names = recovering.map(|finding| &finding.id.name);
+            groups.push(format!("not yet recovered {}", some_of(names)));
+        }
         if is_blind {
             groups.push("it cannot see the whole cluster. Next, if the API server is overloaded: apply the FlowSchema unwedge".into());
         }

@@ -27,7 +27,11 @@ fn on_one_control_plane() {
     }) else {
         return;
     };
-    let engine = lab.deploy_kyverno();
+    let engine = Engine::new("kyverno", "kyverno-svc");
+    let mut workload = objects::workload("Deployment", "kyverno/engine", engine.label, 1);
+    // So that the injector is in its way too.
+    workload["spec"]["template"]["metadata"]["labels"]["inject"] = json!("please");
+    lab.run_behind_service(&engine, &workload);
     let originals = register(&lab, &engine);
     go_through_an_automatic_opening(&lab, &engine, &originals);
     the_audit_log_names_exactly_what_skipped(&lab);

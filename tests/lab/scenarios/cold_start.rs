@@ -130,13 +130,10 @@ fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
     join(&mut lab, "worker");
     lab.assert_healed(&[&mutating, &validating]);
     for kind in ["mutating", "validating"] {
-        assert_eq!(
-            agent.count(&format!(
-                "opened rancher.cattle.io.secrets ({kind} rancher.cattle.io)"
-            )),
-            1
-        );
+        let name = format!("rancher.cattle.io.secrets ({kind} rancher.cattle.io)");
+        agent.says(&["WARN  opened", &name]);
     }
+    assert!(agent.count("WARN  opened") <= 2);
     intruder.assert_kept_out();
 }
 

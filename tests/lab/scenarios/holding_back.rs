@@ -51,7 +51,7 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     )));
     let events_only = lab.agent(&["--hold=1s", "--pod-logs=/nonexistent"]);
     drop(agent);
-    events_only.says(&["leaving", "signed by an unknown authority"]);
+    events_only.says(&["leaving", "an Event in tenant says"]);
     lab.let_agent_reconsider();
     lab.assert_agent_wrote_nothing();
 
@@ -77,7 +77,7 @@ fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
     wait::until("a failed call", || !lab.policy_answers());
     agent.says(&[WEBHOOK, "it may be a restart", "Next: wait"]);
     engine.behaviour().crashed = false;
-    agent.says(&["quiet: nothing is failing or open"]);
+    agent.says(&["answers again, with no change by this agent"]);
 
     let admission = "admissionregistration.k8s.io/v1";
     let rules = json!({"resourceRules": [objects::rule(&["CREATE"], &["pods"])], "objectSelector": {"matchLabels": {"refused": "true"}}});
@@ -140,21 +140,17 @@ fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
     lab.assert_agent_wrote_nothing();
 }
 
-/// Registers a webhook on ConfigMaps that carry its name as a label, and makes one call to it fail.
+/// Registers a webhook on ConfigMaps, and makes one call to it fail.
 fn fail_one_call(lab: &Lab, hook: Hook, namespace: &str, annotations: &Value) -> Value {
     let name = lab::api::text(&hook.0, "/name").to_owned();
-    let mut configuration = configuration(
-        VALIDATING,
-        &name,
-        &[hook.with("objectSelector", json!({"matchLabels": {&name: ""}}))],
-    );
+    let mut configuration = configuration(VALIDATING, &name, &[hook]);
     configuration["metadata"]["annotations"] = annotations.clone();
     let stored = lab.register(&configuration);
     let _ = lab.admin.create(&object(
         "v1",
         "ConfigMap",
         &format!("{namespace}/{name}"),
-        json!({"metadata": {"labels": {&name: ""}}}),
+        json!({}),
     ));
     stored
 }
@@ -280,7 +276,7 @@ fn a_leftover_is_exempted_and_reported_but_never_dropped(lab: &mut Lab) {
     intruder.assert_kept_out();
     lab.kubectl(&["delete", "validatingwebhookconfigurations/leftover"])
         .exits(0);
-    agent.says(&["Nothing is open"]);
+    agent.says(&["closed: gone.lab.test", "it no longer exists"]);
 }
 
 lab::share_a_lab!(on_one_control_plane:

@@ -94,13 +94,7 @@ fn backends_that_hide_behind_one_another_are_found_without_a_call(lab: &mut Lab)
     let originals = lab.install_dead_backends(6, 2);
     lab.assert_stuck_while(|| lab.pods("dead-0").is_empty());
     // From here on nothing retries, so only the first webhook is ever named.
-    for number in 0..originals.len() {
-        lab.admin
-            .delete(&format!(
-                "/apis/apps/v1/namespaces/dead-{number}/replicasets"
-            ))
-            .unwrap();
-    }
+    lab.plane.controllers.clear();
     let _agent = lab.agent(&[NO_HOLD_ENDS]);
     let is_open = |webhook: &Value| webhook["matchConditions"].is_array();
     for original in &originals {
@@ -115,6 +109,7 @@ fn backends_that_hide_behind_one_another_are_found_without_a_call(lab: &mut Lab)
             .iter()
             .all(|line| line.contains("hook-0.dead-0"))
     );
+    lab.plane.start_controllers();
 }
 
 lab::share_a_lab!(on_one_control_plane:

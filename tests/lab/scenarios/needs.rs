@@ -82,11 +82,15 @@ fn the_cni_and_dns_have_crashed_for_want_of_the_api_too(lab: &mut Lab) {
 }
 
 fn the_backend_writes_its_own_kinds_as_it_starts(lab: &mut Lab) {
-    let engine = lab.deploy("storage", "manager", "DaemonSet");
+    let engine = Engine::new("storage", "manager");
+    lab.admin.ensure(&objects::namespace("storage"));
+    lab.bind_account("storage", "manager", "cluster-admin");
+    let mut workload = objects::workload("DaemonSet", "storage/engine", engine.label, 1);
+    workload["spec"]["template"]["spec"]["serviceAccountName"] = json!("manager");
+    lab.run_behind_service(&engine, &workload);
     lab.admin
         .ensure(&objects::custom_kind("Setting", "Namespaced"));
     lab.admin.ensure(&objects::custom_kind("Disk", "Cluster"));
-    lab.bind_account("storage", "manager", "cluster-admin");
     let kinds = Hook::new("validator.storage.test", &engine, &["settings", "disks"]);
     let original = lab.register(&configuration(
         VALIDATING,
@@ -109,9 +113,9 @@ fn the_backend_writes_its_own_kinds_as_it_starts(lab: &mut Lab) {
     });
     lose_pods(lab, &engine);
     lab.assert_stuck(&engine.name());
-    let log = agent_heals(lab, &[NO_HOLD_ENDS], &[&original]);
+    let log = agent_heals(lab, &["--hold=2s"], &[&original]);
     assert!(
-        log.contains("what it may write as it starts: create settings in storage"),
+        log.contains("may be waiting for a write that its webhook blocks: create settings"),
         "{log}"
     );
 }
@@ -167,6 +171,55 @@ fn a_deployment_that_has_given_up_on_its_replica_set_is_woken(lab: &mut Lab) {
         ),
         "{writes:?}"
     );
+}
+
+fn a_deployment_that_was_never_observed_is_woken(lab: &mut Lab) {
+    let engine = Engine::new("kyverno", "kyverno-svc");
+    lab.add_image(engine.clone());
+    lab.admin.ensure(&objects::namespace("kyverno"));
+    lab.admin
+        .ensure(&objects::service(KYVERNO, engine.label, 443));
+    let hook = Hook::new(
+        WEBHOOK,
+        &engine,
+        &["pods", "replicasets", "deployments/status"],
+    );
+    let original = lab.register(&configuration(VALIDATING, "early", &[hook]));
+    let deployment = objects::workload("Deployment", "kyverno/engine", engine.label, 1);
+    lab.admin.ensure(&deployment);
+    lab.assert_stuck(KYVERNO);
+
+    // Its controller takes minutes to give up. After that, only a change to the Deployment wakes it.
+    lab.plane.controllers.clear();
+    let before = lab.admin.current(&deployment).unwrap();
+    assert!(before["status"]["observedGeneration"].is_null());
+    let _agent = lab.agent(&[NO_HOLD_ENDS]);
+    wait::until("a change that leaves it as it was", || {
+        let now = lab.admin.current(&deployment).unwrap();
+        now["metadata"]["resourceVersion"] != before["metadata"]["resourceVersion"]
+            && now["status"] == before["status"]
+    });
+    lab.plane.start_controllers();
+    lab.assert_healed(&[&original]);
+}
+
+fn a_pod_whose_replacement_would_break_pod_security_is_kept(lab: &mut Lab) {
+    lab.install_hard_engine(Habits::default(), usual_hook);
+    let enforce = |lab: &Lab, level: &str| {
+        let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
+        lab.admin
+            .merge("/api/v1/namespaces/kyverno", &labels)
+            .unwrap();
+    };
+    enforce(lab, "restricted");
+    lab.runtime.settings().first_back_off = LONGEST_BACK_OFF;
+    lab.reboot_without(&ENDPOINT_KEYS);
+    let crashed = lab.crash_looping_pod("kyverno");
+    lab.assert_stuck(API);
+    lab.agent(&[])
+        .says(&["kept pod", &crashed, "violates PodSecurity"]);
+    assert_eq!(lab.crash_looping_pod("kyverno"), crashed);
+    enforce(lab, "privileged");
 }
 
 fn it_stays_open_until_the_dns_that_the_backend_needs_is_published(lab: &mut Lab) {
@@ -226,7 +279,7 @@ fn an_injector_of_labelled_pods_is_left_alone_unless_its_own_carry_the_label(lab
     agent.says(&["inject.mesh.test", "blocks nothing vital"]);
     lab.let_agent_reconsider();
     is_over.store(true, Relaxed);
-    agent.says(&["quiet: nothing is failing or open"]);
+    agent.says(&["answers again, with no change by this agent"]);
     lab.assert_agent_wrote_nothing();
     assert_eq!(agent.count("deadlock"), 0);
     drop(agent);
@@ -326,11 +379,13 @@ lab::share_a_lab!(across_restarts:
     a_backend_that_waits_for_the_api_without_crashing_is_not_replaced,
     a_deployment_that_has_given_up_on_its_replica_set_is_woken,
     it_stays_open_until_the_dns_that_the_backend_needs_is_published,
+    a_pod_whose_replacement_would_break_pod_security_is_kept,
 );
 
 lab::share_a_lab!(on_one_control_plane:
     the_backend_writes_its_own_kinds_as_it_starts,
     a_url_or_an_external_name_leads_to_the_backends_own_service,
+    a_deployment_that_was_never_observed_is_woken,
     an_injector_of_labelled_pods_is_left_alone_unless_its_own_carry_the_label,
     a_refusal_by_an_admission_policy_is_named_and_retried,
     a_deleted_configuration_returns_in_time_for_a_new_ca,

@@ -97,24 +97,43 @@ fn metrics_events_and_json_logs_tell_of_an_opening(lab: &mut Lab) {
     );
 }
 
-/// Two backends that are down have their openings reverted, one after the other.
-fn use_the_guard_and_replace_a_pod(lab: &Lab, earlier: &[Value]) {
-    for original in earlier {
-        lab.admin.delete(&objects::path_of(original)).unwrap();
-    }
+/// A backend crashes, and its webhook blocks the API's endpoints.
+fn replace_a_pod(lab: &Lab) {
     lab.runtime.settings().first_back_off = LONGEST_BACK_OFF;
+    let engine = lab.deploy("gamma", "policy", "Deployment");
+    engine.exits_unless(|| false);
+    lab.kill_pods("gamma");
+    lab.crash_looping_pod("gamma");
+    let kinds = ["endpointslices", "leases", "configmaps"];
+    let hook = Hook::new("gamma.lab.test", &engine, &kinds).only_in(&["default", "gamma"]);
+    let original = lab.register(&configuration(VALIDATING, "gamma", &[hook]));
+    lab.admin
+        .delete("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes")
+        .unwrap();
+    let lease = json!({"spec": {"holderIdentity": "cp1"}});
+    let name = "kube-system/kube-scheduler";
+    lab.admin.ensure(&objects::object(
+        "coordination.k8s.io/v1",
+        "Lease",
+        name,
+        lease,
+    ));
+    lab.agent(&[]).says(&["deleted pod gamma/"]);
+    lab.admin.delete(&objects::path_of(&original)).unwrap();
+}
+
+/// Two backends that are down have their openings reverted, one after the other.
+fn use_the_guard(lab: &Lab) {
     let engines = ["alpha", "beta"].map(|name| lab.deploy(name, "policy", "Deployment"));
-    // The first must not crash, or its guard would give way before the second is added to it.
-    engines[0].behaviour().starts_if = std::sync::Arc::new(|| false);
-    engines[1].exits_unless(|| false);
-    engines
-        .iter()
-        .for_each(|engine| lab.kill_pods(&engine.namespace));
-    lab.crash_looping_pod("beta");
-    let agent = lab.agent(&[]);
+    for engine in &engines {
+        engine.behaviour().starts_if = std::sync::Arc::new(|| false);
+        lab.kill_pods(&engine.namespace);
+    }
+    let agent = lab.agent(&["--hold=1s"]);
     for engine in &engines {
         let name = &engine.namespace;
-        let hook = Hook::new(&format!("{name}.lab.test"), engine, &["pods"]).only_in(&[name]);
+        let hook = Hook::new(&format!("{name}.lab.test"), engine, &["pods"])
+            .only_in(&[name, "kube-system"]);
         let original = lab.register(&configuration(VALIDATING, name, &[hook]));
         let _ = lab
             .admin
@@ -132,7 +151,6 @@ fn use_the_guard_and_replace_a_pod(lab: &Lab, earlier: &[Value]) {
             "guarded the openings against the ServiceAccounts of {name}"
         )]);
     }
-    agent.says(&["deleted pod"]);
     lab.kubectl(&["delete", "validatingwebhookconfigurations", "alpha", "beta"])
         .exits(0);
     wait::until("the guard to go", || agent.count("unguarded") == 2);
@@ -169,7 +187,11 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
     lab.admin.ensure(&objects::posing_as_stopped("bait", 1));
     agent.says(&["tenant/bait proves nothing"]);
     drop(agent);
-    use_the_guard_and_replace_a_pod(lab, &originals);
+    for original in &originals {
+        lab.admin.delete(&objects::path_of(original)).unwrap();
+    }
+    replace_a_pod(lab);
+    use_the_guard(lab);
 
     let mut granted = BTreeSet::new();
     let roles = ["rbac.yaml", "rbac-uncordon.yaml"]

@@ -20,6 +20,16 @@ fn an_untouched_snapshot_heals(setup: Setup, address: Address, cause: &str) {
     lab.recover_from(&snapshot, address);
     lab.plane.start();
     lab.assert_stuck(stuck);
+    if address == Address::New {
+        let has_tried = || {
+            lab.plane.hosts[0]
+                .log()
+                .contains("unable to sync kubernetes service")
+        };
+        wait::until("the API server to try to publish itself", has_tried);
+        lab.agent(&["--remedy=none"])
+            .says(&[cause, "refused the write of them"]);
+    }
 
     lab.recover_from(&snapshot, address);
     let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1h"]));
@@ -34,7 +44,8 @@ fn an_untouched_snapshot_heals(setup: Setup, address: Address, cause: &str) {
     print!("{}", agent.log());
 }
 
-const API_IS_STALE: &str = "default/kubernetes has out-of-date endpoints, and the webhook of kyverno/kyverno-svc refused the write of them";
+const API_IS_STALE: &str =
+    "default/kubernetes has out-of-date endpoints, and the webhook of kyverno/kyverno-svc";
 
 #[test]
 fn an_untouched_snapshot_heals_on_a_new_address() {

@@ -35,10 +35,14 @@ fn install(lab: &Lab) -> Vec<Engine> {
         .ensure(&objects::custom_kind("Widget", "Namespaced"));
     let engines = SHAPES.map(|(name, ..)| lab.deploy(name, "webhook", "Deployment"));
     for ((name, resources, spares), engine) in SHAPES.into_iter().zip(&engines) {
-        let mut hook = Hook::new(&format!("{name}.lab.test"), engine, resources);
-        if spares {
-            hook = hook.except_in(&[name, "kube-system"]);
-        }
+        // Each stands for a cluster of its own, so none covers another's namespace.
+        let others = SHAPES
+            .iter()
+            .map(|(other, ..)| *other)
+            .filter(|other| *other != name);
+        let own = [name, "kube-system"].into_iter().filter(|_| spares);
+        let hook = Hook::new(&format!("{name}.lab.test"), engine, resources)
+            .except_in(&others.chain(own).collect::<Vec<_>>());
         let kind = if name == "injector" {
             MUTATING
         } else {
