@@ -8,7 +8,8 @@ use crate::{
     event::{Obstacle, Restraint},
     lifecycle::{Judged, Next},
     model::{Address, ConfigurationId, Failure, Fault, Namespace, Probe, Undialable, WebhookId},
-    obstacle, outage,
+    obstacle,
+    outage::{self, Outages},
     phase::Opening,
     situation::Situation,
     streak::Health,
@@ -85,7 +86,7 @@ pub enum Suspect {
     Backend,
 }
 
-pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
+pub(crate) fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
     let Situation { world, now, .. } = situation;
     let diagnosis = &judged.diagnosis;
     let refusal = refusal(diagnosis);
@@ -129,10 +130,12 @@ pub(crate) fn of(judged: &Judged, situation: Situation) -> Finding {
             .streak
             .map_or(Duration::ZERO, |streak| streak.length()),
         probe: diagnosis.probe.cloned(),
-        is_recovering: matches!(
-            diagnosis.outage.phase,
-            outage::Phase::Down | outage::Phase::Closed(_)
-        ),
+        is_recovering: outages.of(diagnosis.address()).is_some_and(|outage| {
+            matches!(
+                outage.status.phase,
+                outage::Phase::Down | outage::Phase::Closed(_)
+            )
+        }),
         calls_fail: proved.is_some(),
         is_reported: own.and_then(Failure::latest).is_some_and(is_current),
         blocked: blocked.filter(|_| is_down || diagnosis.calls_fail).cloned(),

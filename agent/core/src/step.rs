@@ -85,7 +85,7 @@ pub fn step(situation: Situation, memory: &mut Memory) -> Plan {
     let advance = recovery::advance(&judged, memory, situation);
     let findings: Vec<Finding> = judged
         .iter()
-        .map(|one| finding::of(one, situation))
+        .map(|one| finding::of(one, &memory.outages, situation))
         .collect();
     let mut conditions = conditions::evidence(&judged, world);
     conditions.extend(conditions::of_webhooks(&judged, &findings));

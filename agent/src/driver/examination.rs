@@ -133,8 +133,9 @@ impl Examination {
         };
         let is_reported = |placed: &Placed| {
             let name = &placed.webhook.name;
+            // The Service behind a `url` is only a guess at where its calls go.
             let is_up = !world
-                .serving(placed.webhook.address())
+                .backend(placed.webhook.address())
                 .is_some_and(|backend| backend.lacks_endpoints());
             let has_denied = world.denials.contains_key(name) || count(name).denials > 0;
             is_up

@@ -30,7 +30,7 @@ fn on_one_control_plane() {
     let engine = Engine::new("kyverno", "kyverno-svc");
     let mut workload = objects::workload("Deployment", "kyverno/engine", engine.label, 1);
     // So that the injector is in its way too.
-    workload["spec"]["template"]["metadata"]["labels"]["inject"] = json!("please");
+    workload["spec"]["template"]["metadata"]["labels"]["inject"] = json!("no");
     lab.run_behind_service(&engine, &workload);
     let originals = register(&lab, &engine);
     go_through_an_automatic_opening(&lab, &engine, &originals);
@@ -65,7 +65,7 @@ fn register(lab: &Lab, engine: &Engine) -> [Value; 2] {
         .with("rules", rules)
         .with(
             "objectSelector",
-            json!({"matchLabels": {"inject": "please"}}),
+            json!({"matchExpressions": [{"key": "inject", "operator": "Exists"}]}),
         );
     for user in ["alice", "bob"] {
         lab.admin

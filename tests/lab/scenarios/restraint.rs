@@ -117,7 +117,7 @@ fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
     let audited = format!("--audit-log={}", audit_log.display());
     let agents = [
         lab.agent(&["--hold=1s"]),
-        lab.agent(&["--hold=1s", "--node-name=audited", &audited]),
+        lab.agent(&["--hold=1s", &audited]),
     ];
     let tenant = lab.tenant();
     let _work = every(500, move || {

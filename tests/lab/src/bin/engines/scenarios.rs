@@ -1,6 +1,9 @@
 //! What runs inside each engine's sandbox. Each scenario leaves the cluster healed for the next.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use lab::{
     Lab, Setup,
@@ -111,17 +114,22 @@ impl Trial<'_> {
     }
 
     /// Timed from the API server's first failed call.
-    fn boot_and_heal(&mut self) -> Duration {
+    fn heals_from_boot(
+        &mut self,
+        snapshot: &Path,
+        address: Address,
+        before: &Value,
+    ) -> (Duration, Agent) {
+        self.lab.recover_from(snapshot, address);
+        let (intruder, agent) = (self.lab.intruder(), self.lab.agent(&[]));
         self.lab.plane.start();
-        let first_failure = self.lab.first_failed_call();
-        self.heals(first_failure)
-    }
-
-    fn assert_left_alone(&self, agent: &Agent, writes_before: usize) {
-        agent.says(&["answers again, with no change by this agent"]);
+        let took = self.heals(self.lab.first_failed_call());
+        agent.says(&["recovered"]);
+        self.assert_closed_as(before);
         print!("{}", agent.log());
-        assert_eq!(self.lab.agent_writes().len(), writes_before);
-        assert_eq!(agent.count("deadlock"), 0);
+        assert_eq!(agent.count("down for"), 0, "it waited for the hold");
+        intruder.assert_kept_out();
+        (took, agent)
     }
 
     fn agent_heals(&self, before: &Value) -> Duration {
@@ -149,20 +157,18 @@ fn restart(trial: &mut Trial) -> Duration {
     agent.says(&["permissions ok"]);
     let writes = trial.lab.agent_writes().len();
     let took = start_up(trial);
-    trial.assert_left_alone(&agent, writes);
+    agent.says(&["answers again, with no change by this agent"]);
+    print!("{}", agent.log());
+    assert_eq!(trial.lab.agent_writes().len(), writes);
+    assert_eq!(agent.count("deadlock"), 0);
     intruder.assert_kept_out();
     took
 }
 
-/// Its chart spares its own namespace, and the API's endpoints still hold, so it needs no help.
+/// The API's endpoints still hold. Kyverno then needs no help, and Gatekeeper blocks the slices of DNS.
 fn same_address(trial: &mut Trial) -> Duration {
-    let (snapshot, writes) = (trial.lab.snapshot(), trial.lab.agent_writes().len());
-    trial.lab.recover_from(&snapshot, Address::Same);
-    let (intruder, agent) = (trial.lab.intruder(), trial.lab.agent(&[]));
-    let took = trial.boot_and_heal();
-    trial.assert_left_alone(&agent, writes);
-    intruder.assert_kept_out();
-    took
+    let (snapshot, before) = (trial.lab.snapshot(), trial.configuration());
+    trial.heals_from_boot(&snapshot, Address::Same, &before).0
 }
 
 fn new_address(trial: &mut Trial) -> Duration {
@@ -171,15 +177,8 @@ fn new_address(trial: &mut Trial) -> Duration {
     trial.lab.plane.start();
     trial.lab.stay_stuck_for(OUTAGES[0] * 2, API);
 
-    trial.lab.recover_from(&snapshot, Address::New);
-    let (intruder, agent) = (trial.lab.intruder(), trial.lab.agent(&[]));
-    let took = trial.boot_and_heal();
-    agent.says(&["recovered"]);
-    trial.assert_closed_as(&before);
-    print!("{}", agent.log());
+    let (took, agent) = trial.heals_from_boot(&snapshot, Address::New, &before);
     agent.says(&["deadlock: default/kubernetes has out-of-date endpoints"]);
-    assert_eq!(agent.count("down for"), 0, "it waited for the hold");
-    intruder.assert_kept_out();
     took
 }
 
