@@ -176,20 +176,29 @@ fn the_default_patch_is_public_and_sized_to_its_flags() {
             "--hold=1m",
             &[
                 "unwedge",
+                "unwedge-needs",
                 "unwedge-restart",
+                "unwedge-dry-run",
                 "unwedge-heartbeat",
                 "unwedge-history",
             ][..],
         ),
         (
             "--no-restart",
-            &["unwedge", "unwedge-heartbeat", "unwedge-history"],
+            &[
+                "unwedge",
+                "unwedge-needs",
+                "unwedge-heartbeat",
+                "unwedge-history",
+            ],
         ),
         (
             "--uncordon",
             &[
                 "unwedge",
+                "unwedge-needs",
                 "unwedge-restart",
+                "unwedge-dry-run",
                 "unwedge-heartbeat",
                 "unwedge-history",
                 "unwedge-uncordon",

@@ -51,10 +51,7 @@ impl Host {
             self.name,
             fastrand::u64(..)
         );
-        let (mut program, directory) = (self.api_server.clone(), self.pod_logs().join(pod));
-        program
-            .arguments
-            .push(format!("--advertise-address={}", self.address).into());
+        let (program, directory) = (self.api_server.clone(), self.pod_logs().join(pod));
         self.running = None;
         self.running = Some(Supervised::new(move |restarts| {
             program.spawn_as_container(&directory.join(format!("{restarts}.log")))
@@ -156,8 +153,10 @@ impl ControlPlane {
             } else {
                 (&*ip, &*ip)
             };
+            let address = if setup.ipv6 { "fd00:5::1" } else { &ip };
             let own = [
                 format!("--bind-address={bind}"),
+                format!("--advertise-address={address}"),
                 format!(
                     "--audit-log-path={}",
                     directory.join(&name).join("audit.log").display()
@@ -174,7 +173,7 @@ impl ControlPlane {
                 .chain(&cgroup)
                 .for_each(|path| std::fs::create_dir_all(path).unwrap());
             Host {
-                address: if setup.ipv6 { "fd00:5::1" } else { &ip }.parse().unwrap(),
+                address: address.parse().unwrap(),
                 admin: Api::admin(&format!("https://{dial}:6443"), &ca.certificate),
                 api_server: Program {
                     cgroup: cgroup.clone(),

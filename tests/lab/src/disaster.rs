@@ -54,6 +54,8 @@ impl Lab {
                 "ip addr add {new}/24 dev lo; ip addr del {old}/24 dev lo"
             ));
             host.address = new.into();
+            let flag = format!("--advertise-address={new}");
+            host.api_server.arguments.push(flag.into());
             self.runtime.settings().lost_addresses.insert(old.into());
         }
     }
