@@ -103,7 +103,7 @@ pub fn unmet(need: Need) -> &'static str {
         Need::StartUp => "it has not started",
         Need::Certificate => "its certificate is missing or has expired",
         Need::Controllers => "the controller manager or the scheduler has lost its Lease",
-        Need::Node => "a node is missing",
+        Need::Node => "a node is missing, not ready or cordoned",
         Need::Server => "the API server has not finished starting",
         Need::Drain => "the last node is being drained",
         Need::Network => "the CNI is short of ready pods",
