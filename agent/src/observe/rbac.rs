@@ -47,17 +47,20 @@ struct Reference {
     namespace: String,
 }
 
+/// Without a namespace, of the resource's cluster-wide kind.
+fn list(namespace: Option<&Namespace>, resource: &str) -> Request {
+    Request::get(match namespace {
+        Some(namespace) => collection(GROUP, Some(namespace.as_str()), resource),
+        None => collection(GROUP, None, &format!("cluster{resource}")),
+    })
+}
+
 async fn roles(
     api: &impl Api,
     namespace: Option<&Namespace>,
     visit: &mut dyn FnMut(String, Vec<RoleRule>),
 ) -> Result<bool, ApiError> {
-    let resource = namespace.map_or("clusterroles", |_| "roles");
-    let list = Request::get(collection(
-        GROUP,
-        namespace.map(Namespace::as_str),
-        resource,
-    ));
+    let list = list(namespace, "roles");
     let keep = |Role { metadata, rules }| {
         visit(metadata.name, rules.unwrap_or_default());
         true
@@ -71,12 +74,7 @@ async fn bindings(
     namespace: Option<&Namespace>,
     visit: &mut dyn FnMut(&Reference, Reference),
 ) -> Result<bool, ApiError> {
-    let resource = namespace.map_or("clusterrolebindings", |_| "rolebindings");
-    let list = Request::get(collection(
-        GROUP,
-        namespace.map(Namespace::as_str),
-        resource,
-    ));
+    let list = list(namespace, "rolebindings");
     let keep = |Binding { role_ref, subjects }| {
         for mut subject in subjects.into_iter().flatten() {
             if let Some(namespace) = namespace.filter(|_| subject.namespace.is_empty()) {
