@@ -240,7 +240,7 @@ fn force_scales_back_and_closes_without_waiting() {
             cluster
                 .unwedge("close --all --force", 0)
                 .await
-                .contains("a running agent opens")
+                .contains("again once calls have failed for its --hold")
         );
         assert_eq!(
             (
