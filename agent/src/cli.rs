@@ -1,21 +1,26 @@
 //! The command line.
 
-use std::{ffi::OsString, path::Path, process::ExitCode, rc::Rc};
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+use std::rc::Rc;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use unwedge_daemon::environment::{Environment, Terminal};
+use unwedge_daemon::log::text::escape;
+use unwedge_daemon::system::System;
 use unwedge_kube::kubeconfig::Overrides;
 
-use crate::{
-    commands::{
-        args::{ConnectionArgs, NodeArgs},
-        bounce, check, close, drill,
-        exit::{Exit, SUCCESS, print_document},
-        history, issue, open, pause, report, run, services, status, talos_patch,
-    },
-    environment::{Environment, Terminal},
-    render::text::escape,
-    system::System,
-};
+use crate::args::{ConnectionArgs, NodeArgs};
+use crate::check::command as check;
+use crate::exit::{Exit, SUCCESS, print_document};
+use crate::install::{issue, talos_patch};
+use crate::manual::{bounce, close, open, pause};
+use crate::report::{command as report, history};
+use crate::run;
+use crate::status::command as status;
+use crate::status::drill::command as drill;
+use crate::status::services::command as services;
 
 /// Breaks admission-webhook deadlocks, and puts the webhook back
 #[derive(Parser)]

@@ -2,10 +2,9 @@
 //!
 //! This library is internal to the `unwedge` binary and its tests, and may change in any release.
 //!
-//! Imports run one way. [`cli`] picks one of the [`commands`], and each drives an intent through the
-//! [`driver`]. The driver fills a world with [`observe`], has `unwedge_core` turn it into a plan, makes the
-//! plan's writes with [`apply`], and has [`render`] put it into words. It meets the outside only through an
-//! [`environment`], so the same code runs on the real [`system`] and in memory.
+//! [`cli`] picks a command. `run` and `issue` only parse their flags, and hand over to `unwedge_daemon`. The
+//! others are for a person, and each keeps its reads, logic and words in one folder.
+
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -14,16 +13,19 @@
 )]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
-pub mod apply;
+pub mod args;
+pub mod check;
 pub mod cli;
-pub mod commands;
-pub mod deploy;
-pub mod driver;
-pub mod environment;
+pub mod discovery;
+pub mod exit;
 pub mod inputs;
-pub mod lines;
-pub mod observe;
-pub mod permissions;
-pub mod render;
-pub mod resources;
-pub mod system;
+pub mod install;
+pub mod manual;
+pub mod output;
+pub mod predict;
+pub mod question;
+pub mod report;
+pub mod review;
+pub mod run;
+pub mod session;
+pub mod status;

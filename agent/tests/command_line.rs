@@ -5,7 +5,8 @@
     reason = "a test writes the files that the agent reads"
 )]
 
-use std::{path::PathBuf, process::Command};
+use std::path::PathBuf;
+use std::process::Command;
 
 const UNWEDGE: &str = env!("CARGO_BIN_EXE_unwedge");
 

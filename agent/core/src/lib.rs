@@ -2,15 +2,16 @@
 //!
 //! This library is internal to `unwedge`, and may change in any release.
 //!
-//! [`step`] takes what has been observed and an intent, and returns a plan. Its stages are:
+//! [`step::step`] takes what has been observed, and returns a plan. The folders are its stages:
 //!
-//! 1. [`memory`] compares the cluster with what it last saw. Each difference is an event. It holds an
-//!    [`outage`] for each backend in trouble, with the evidence against its webhooks.
-//! 2. [`diagnose`] says of each webhook whether it is failing, which needs it blocks, and with what grade.
-//! 3. [`lifecycle`] gives each its next phase, and the reason.
-//! 4. [`reconcile`] turns the difference from the cluster into ordered writes. `guard` holds an opening
-//!    against its owner, and `restart` replaces pods that have crashed for want of what is back.
-//! 5. [`recovery`], [`finding`] and [`progress`] say whom to wake, what is so, and what is awaited.
+//! 1. [`outage`] compares the cluster with what was last seen, and keeps the evidence against each backend.
+//! 2. [`diagnosis`] says whether each webhook is failing, which needs it blocks, and with what grade. It asks
+//!    [`admission`] what the API server would send to a webhook.
+//! 3. [`opening`] decides what to open, close, guard, requeue or delete.
+//! 4. [`reconcile`] turns the difference from the cluster into the ordered writes of a [`plan`].
+//! 5. [`status`] says what is so, and [`reads`] what the next step needs.
+//!
+//! A person's command uses stages 1, 2 and 4, and brings its own decisions.
 //!
 //! The same inputs give the same plan. All that must survive a crash is in the cluster, so losing the
 //! memory can only delay.
@@ -22,58 +23,15 @@
 )]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
-pub mod attempts;
-pub mod blocking;
-pub mod causes;
-mod conditions;
-pub mod contest;
-mod deletions;
-pub mod denials;
-pub mod diagnose;
-pub mod drill;
-mod enforcement;
-pub mod event;
-pub mod examined;
-mod facts;
-pub mod finding;
-mod foundations;
-pub mod gather;
-mod grading;
-mod guard;
-mod guard_track;
+pub mod admission;
+pub mod diagnosis;
 pub mod history;
-pub mod intent;
-pub mod ledger;
-pub mod lifecycle;
-pub mod memory;
 pub mod model;
-mod obstacle;
+pub mod opening;
 pub mod outage;
-mod pause;
-pub mod phase;
-pub mod policy;
-pub mod predict;
-pub mod presence;
-pub mod progress;
-pub mod proof;
+pub mod plan;
+pub mod reads;
 pub mod reconcile;
-pub mod recovery;
-pub mod renewal;
-pub mod report;
-mod restart;
-mod situation;
-mod step;
-mod stops;
-mod streak;
+pub mod status;
+pub mod step;
 pub mod timing;
-mod track;
-pub mod triage;
-pub mod trial;
-mod uncordon;
-mod watch;
-mod wide;
-pub mod write;
-
-pub use situation::Situation;
-pub use step::{Plan, step};
-pub use streak::Health;

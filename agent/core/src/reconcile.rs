@@ -4,31 +4,56 @@
 //! the node. So a backend is stopped only behind open webhooks. A write is planned afresh by every step
 //! until the cluster shows it, and [`admit`] alone decides when it may be tried.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::{
-    intent::Intent,
-    ledger,
-    lifecycle::{Judged, Next},
-    memory::Memory,
-    model::{Backup, Configuration, Now, Record, Stored, Tick},
-    phase::{Extent, Holder, Opening, deletion_entry},
-    situation::Situation,
-    timing::TAKEOVER,
-    write::{Edit, Goal, Move, Openings, Purpose, Write, record_of},
+use crate::model::{
+    Backup, Configuration, Extent, Holder, Ledger, Namespace, Now, Opening, Record, Situation,
+    Stored, Tick, deletion_entry,
 };
+use crate::opening::next::{Judged, Next};
+use crate::opening::{guard, ledger};
+use crate::outage::scale_down::{self, ScaleDownStatus};
+use crate::outage::state::State;
+use crate::plan::write::{Edit, Goal, Move, Openings, Purpose, Write, record_of};
+use crate::timing::TAKEOVER;
 
-pub(crate) fn configurations(
-    judged: &[Judged],
-    memory: &Memory,
-    situation: Situation,
-) -> Vec<Write> {
-    let Situation {
-        intent, world, now, ..
-    } = situation;
+/// What the agent, or a person's command, wants the cluster to show.
+pub struct Wanted<'a> {
+    pub webhooks: &'a [Judged<'a>],
+    pub scale_downs: &'a [ScaleDownStatus],
+    /// But for its scale-downs, which come from the above.
+    pub ledger: Ledger,
+    /// The owners that the guard need not hold once nothing of theirs is open.
+    pub released: BTreeSet<Namespace>,
+    /// Remove a backup beside its original without waiting for whoever made it.
+    pub discards_backups: bool,
+}
+
+pub fn reconcile(wanted: &Wanted, state: &State, situation: Situation) -> Vec<Write> {
+    let world = situation.world;
+    let mut writes = Vec::from_iter(ledger::write(
+        wanted.ledger.clone(),
+        wanted.scale_downs,
+        world,
+    ));
+    writes.extend(guard::write(
+        wanted.webhooks,
+        &wanted.released,
+        state,
+        situation,
+    ));
+    writes.extend(configurations(wanted, state, situation));
+    let scale_downs = wanted.scale_downs.iter();
+    writes.extend(scale_downs.filter_map(|status| scale_down::scale_back(status, world)));
+    writes
+}
+
+fn configurations(wanted: &Wanted, state: &State, situation: Situation) -> Vec<Write> {
+    let (world, now) = (situation.world, **situation.now);
     let mut writes = Vec::new();
     // Webhooks are judged in the order of their configurations.
-    let mut rest = judged.iter().peekable();
+    let mut rest = wanted.webhooks.iter().peekable();
     for (config, deleted) in world.all_configurations() {
         let is_own = |one: &&Judged| Rc::ptr_eq(one.diagnosis.placed.config, config);
         let own: Vec<&Judged> = std::iter::from_fn(|| rest.next_if(is_own)).collect();
@@ -37,13 +62,15 @@ pub(crate) fn configurations(
             .iter()
             .find(|backup| backup.original.id == config.id);
         let is_later = config.record == Stored::Newer
-            || backup.is_some_and(|backup| backup.vault.record == Stored::Newer);
-        if is_later || !intent.reaches(&config.id) {
+            || backup.is_some_and(|backup| backup.object.record == Stored::Newer);
+        if is_later {
             continue;
         }
         let write = match (deleted, backup) {
             (Some(backup), _) => for_deleted(backup, &own, now),
-            (None, Some(backup)) if may_discard(backup, config, memory, situation) => {
+            (None, Some(backup))
+                if wanted.discards_backups || may_discard(backup, config, state, situation) =>
+            {
                 Some(Write::Configuration {
                     edit: Edit::Restore {
                         backup: backup.clone(),
@@ -68,7 +95,7 @@ pub(crate) fn configurations(
 enum Urgency {
     OpensOrCloses,
     ChangesExtent,
-    Beats,
+    Renewals,
 }
 
 /// A slow server may take only some writes of a plan. Among equals, whatever has waited longest goes first.
@@ -76,24 +103,19 @@ fn turn(judged: &[&Judged]) -> (Option<Urgency>, Option<Tick>) {
     let urgency = |one: &&Judged| match (one.diagnosis.opening(), desired(one)) {
         (Some(_), None) | (None, Some(_)) => Urgency::OpensOrCloses,
         (Some(before), Some(after)) if before.extent != after.extent => Urgency::ChangesExtent,
-        _ => Urgency::Beats,
+        _ => Urgency::Renewals,
     };
     let changed = judged.iter().map(|one| one.diagnosis.track.changed).max();
     (judged.iter().map(urgency).min(), changed)
 }
 
 /// Beside the very object that it was taken from, a backup may be about to be needed.
-fn may_discard(
-    backup: &Backup,
-    live: &Configuration,
-    memory: &Memory,
-    situation: Situation,
-) -> bool {
-    if situation.intent.is_by_hand() || live.uid != backup.original.uid {
+fn may_discard(backup: &Backup, live: &Configuration, state: &State, situation: Situation) -> bool {
+    if live.uid != backup.original.uid {
         return true;
     }
     let entry = backup
-        .vault
+        .object
         .record
         .valid()
         .and_then(|record| record.webhooks.values().next());
@@ -102,7 +124,7 @@ fn may_discard(
         Some(Holder::Agent(node)) if node == situation.policy.node => true,
         Some(_) => situation
             .now
-            .has_lasted(memory.unchanged_since(&backup.vault), TAKEOVER),
+            .has_lasted(state.unchanged_since(&backup.object), TAKEOVER),
     }
 }
 
@@ -158,7 +180,9 @@ fn moves(judged: &[&Judged]) -> Vec<Move> {
 fn purpose(judged: &[&Judged]) -> Purpose {
     let opens = |one: &&Judged| match (&one.next, one.diagnosis.opening()) {
         (Next::Open(_), _) => true,
-        (Next::Hold(after), Some(before)) => after.is_wide() && after.remedy() != before.remedy(),
+        (Next::Hold(after), Some(before)) => {
+            after.is_full_bypass() && after.remedy() != before.remedy()
+        }
         _ => false,
     };
     if judged.iter().any(opens) {
@@ -227,7 +251,7 @@ fn for_deleted(backup: &Backup, judged: &[&Judged], now: Now) -> Option<Write> {
             moves: moves(judged),
         });
     }
-    let stored = backup.vault.record.valid();
+    let stored = backup.object.record.valid();
     let mut record = stored.cloned().unwrap_or_else(|| Record::of([]));
     for Judged { diagnosis, next } in judged {
         if let Some(opening) = next
@@ -268,44 +292,15 @@ fn moves_to(record: &Record, config: &Configuration) -> Vec<Move> {
     moves
 }
 
-/// The wanted writes that may be tried now.
-pub(crate) fn admit(
-    wanted: &[Write],
-    judged: &[Judged],
-    memory: &Memory,
-    situation: Situation,
-) -> Vec<Write> {
-    let now = situation.now;
-    let mut admitted: Vec<Write> = Vec::new();
-    for write in wanted {
+/// The writes that may be tried now.
+pub fn admit(writes: &[Write], state: &State, situation: Situation) -> Vec<Write> {
+    let (budgets, now) = (&state.budgets, situation.now);
+    let may_go = |write: &&Write| {
         let object = write.object();
-        if memory
-            .attempts
-            .is_backing_off(&object, write.purpose(), now)
-        {
-            continue;
-        }
-        if !memory.attempts.has_credit(&object, now) && !ledger::may_borrow(write, memory, now) {
-            continue;
-        }
-        if ledger::must_wait(write, memory, situation) {
-            continue;
-        }
-        if write.needs_openings() && !will_all_be_open(judged, &admitted, situation.intent) {
-            continue;
-        }
-        admitted.push(write.clone());
-    }
-    admitted
-}
-
-/// The opening and the stop go out together, since an owner that reverts the one can block the other.
-fn will_all_be_open(judged: &[Judged], admitted: &[Write], intent: &Intent) -> bool {
-    let is_being_opened = |one: &Judged| {
-        admitted.iter().any(|write| {
-            matches!(write, Write::Configuration { moves, .. } if moves.iter().any(|moved| moved.webhook == one.diagnosis.id))
-        })
+        !budgets.in_flight.contains(&object)
+            && !budgets.is_backing_off(&object, write.purpose(), now)
+            && (ledger::may_borrow(write, state, now) || budgets.has_token(&object, now))
+            && !ledger::must_wait(write, state, situation)
     };
-    let mut chosen = judged.iter().filter(|one| intent.names(&one.diagnosis.id));
-    chosen.all(|one| matches!(one.next, Next::Hold(_)) || is_being_opened(one))
+    writes.iter().filter(may_go).cloned().collect()
 }

@@ -5,11 +5,9 @@ use std::ops::ControlFlow;
 use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::{
-    error::ApiError,
-    pages::{Pages, Skipped},
-    request::Request,
-};
+use crate::error::ApiError;
+use crate::pages::{Pages, Skipped};
+use crate::request::Request;
 
 /// Where requests go, as the credential's files say now.
 #[derive(Default)]

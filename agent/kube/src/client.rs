@@ -3,37 +3,29 @@
 //! Only a read is ever repeated here. A 401, a 403 or the credential's expiry drops all that was
 //! made with the old credential, so that the next request starts afresh.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::Duration,
-};
+use std::cell::RefCell;
+use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
-use hyper::{
-    Method, Response,
-    body::{Bytes, Incoming},
-    client::conn::http1::{Builder, SendRequest},
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, USER_AGENT},
-};
+use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, USER_AGENT};
+use hyper::{Method, Response};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::UnixTime;
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::{
-    access::{Credential, Secret, Server},
-    api::{Api, Connection, Stream},
-    error::{ApiError, CredentialError},
-    exec::Issued,
-    kubeconfig::{Access, Overrides},
-    pages::Skipped,
-    proxy::Proxy,
-    request::Request,
-    tls,
-};
+use crate::access::{Credential, Secret, Server};
+use crate::api::{Api, Connection, Stream};
+use crate::error::{ApiError, CredentialError};
+use crate::exec::Issued;
+use crate::kubeconfig::{Access, Overrides};
+use crate::pages::Skipped;
+use crate::proxy::Proxy;
+use crate::request::Request;
+use crate::tls;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
@@ -45,8 +37,7 @@ pub struct Client {
     idle: RefCell<Vec<Channel>>,
     /// A plugin may prompt or be slow, so its answer is kept until it expires or is rejected.
     issued: RefCell<Option<Issued>>,
-    /// The server asked everyone to wait until then.
-    not_before: Cell<Option<Instant>>,
+
     skipped: Skipped,
 }
 
@@ -110,16 +101,13 @@ impl Client {
             overrides,
             idle: RefCell::default(),
             issued: RefCell::default(),
-            not_before: Cell::default(),
+
             skipped: Skipped::default(),
         }
     }
 
     /// Sends a request, and returns once the head of a successful reply is in.
     async fn begin(&self, request: &Request) -> Result<(Response<Incoming>, Channel), ApiError> {
-        if let Some(not_before) = self.not_before.get() {
-            sleep_until(not_before).await;
-        }
         let idle = self.take_idle();
         let reused = idle.is_some();
         let mut channel = match idle {
@@ -139,9 +127,9 @@ impl Client {
         if response.status().is_success() {
             return Ok((response, channel));
         }
-        self.note_retry_after(&response);
+        let retry_after = retry_after(&response);
         let body = limited(read_all(response.body_mut(), request.reply_limit)).await?;
-        let error = ApiError::from_status(response.status().as_u16(), &body);
+        let error = ApiError::from_status(response.status().as_u16(), retry_after, &body);
         if let ApiError::Unauthorized = error {
             self.idle.borrow_mut().clear();
             self.issued.take();
@@ -152,18 +140,6 @@ impl Client {
             self.release(channel);
         }
         Err(error)
-    }
-
-    fn note_retry_after(&self, response: &Response<Incoming>) {
-        let header = response.headers().get(RETRY_AFTER);
-        let stated: Option<u64> = header.and_then(|value| value.to_str().ok()?.parse().ok());
-        let seconds = match (response.status().as_u16(), stated) {
-            (429 | 503, Some(seconds)) => seconds.min(LONGEST_RETRY_AFTER),
-            (429, None) => 1,
-            _ => return,
-        };
-        let until = Instant::now() + Duration::from_secs(seconds);
-        self.not_before.set(self.not_before.get().max(Some(until)));
     }
 
     fn take_idle(&self) -> Option<Channel> {
@@ -263,6 +239,16 @@ async fn dial(
         .map_err(broken)?;
     tokio::spawn(connection);
     Ok(sender)
+}
+
+fn retry_after(response: &Response<Incoming>) -> Duration {
+    let header = response.headers().get(RETRY_AFTER);
+    let stated: Option<u64> = header.and_then(|value| value.to_str().ok()?.parse().ok());
+    Duration::from_secs(match (response.status().as_u16(), stated) {
+        (429 | 503, Some(seconds)) => seconds.min(LONGEST_RETRY_AFTER),
+        (429, None) => 1,
+        _ => 0,
+    })
 }
 
 /// The clock that TLS goes by.

@@ -1,8 +1,13 @@
 //! Why a request failed. A reply is classified once, here, so that no caller matches text.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
-use crate::{exec::PluginError, kubeconfig::KubeconfigError, text::clip, tls::TlsError};
+use crate::exec::PluginError;
+use crate::kubeconfig::KubeconfigError;
+use crate::text::clip;
+use crate::tls::TlsError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CredentialError {
@@ -51,7 +56,12 @@ pub enum ApiError {
     },
     /// Any other status, such as the 500 of a failed webhook call.
     #[error("{message} ({code})")]
-    Status { code: u16, message: String },
+    Status {
+        code: u16,
+        message: String,
+        /// Zero unless the server has asked for a pause. It binds only whoever made this request.
+        retry_after: Duration,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,7 +96,7 @@ impl From<serde_json::Error> for ApiError {
 }
 
 impl ApiError {
-    pub fn from_status(code: u16, body: &[u8]) -> Self {
+    pub fn from_status(code: u16, retry_after: Duration, body: &[u8]) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let message = match status["message"].as_str() {
             Some(message) => clip(message.trim(), 400),
@@ -104,7 +114,11 @@ impl ApiError {
                 Self::Conflict { code, message }
             }
             400 | 403 | 413 | 422 => Self::Refused { code, message, by },
-            _ => Self::Status { code, message },
+            _ => Self::Status {
+                code,
+                message,
+                retry_after,
+            },
         }
     }
 
@@ -124,6 +138,13 @@ impl ApiError {
                 message.starts_with("admission webhook ").then_some(message)
             }
             _ => None,
+        }
+    }
+
+    pub fn retry_after(&self) -> Duration {
+        match self {
+            Self::Status { retry_after, .. } => *retry_after,
+            _ => Duration::ZERO,
         }
     }
 

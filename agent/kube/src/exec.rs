@@ -1,22 +1,18 @@
 //! Credential plugins: running one, and knowing how long its answer lasts.
 
-use std::{
-    io::IsTerminal,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    access::{Credential, Identity, Secret, Server},
-    file::to_base64,
-    subprocess::{self, Limits, SubprocessError},
-    text::parse_rfc3339,
-    tls,
-};
+use crate::access::{Credential, Identity, Secret, Server};
+use crate::file::to_base64;
+use crate::subprocess::{self, Limits, SubprocessError};
+use crate::text::parse_rfc3339;
+use crate::tls;
 
 const LIMITS: Limits = Limits {
     // Long enough for a login in a browser.

@@ -7,12 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::{
-    access::{Credential, Identity, Secret, Server, ServerError},
-    exec::Plugin,
-    file::{self, FileError, YamlError},
-    proxy::Proxy,
-};
+use crate::access::{Credential, Identity, Secret, Server, ServerError};
+use crate::exec::Plugin;
+use crate::file::{self, FileError, YamlError};
+use crate::proxy::Proxy;
 
 /// What the connection flags say.
 #[derive(Clone, Debug, Default)]

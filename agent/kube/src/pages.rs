@@ -1,11 +1,14 @@
 //! Lists in pages that shrink, so that no object can make one unreadable.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{error::ApiError, request::Request, text::clip};
+use crate::error::ApiError;
+use crate::request::Request;
+use crate::text::clip;
 
 const MOST_PAGES: usize = 10_000;
 /// A page of one object may be as large as any reply.

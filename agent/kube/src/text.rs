@@ -1,6 +1,7 @@
 //! Text from outside, cut to a size that fits an error, and Kubernetes's timestamps.
 
-use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 /// At most `limit` characters of `text`.
 pub fn clip(text: &str, limit: usize) -> String {

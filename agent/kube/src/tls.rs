@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use base64::Engine;
-use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
-    client::Resumption,
-    crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    sign::{CertifiedKey, SingleCertAndKey},
-};
-use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
+use rustls::client::Resumption;
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::parse_x509_certificate;
 
-use crate::{
-    access::{Credential, Identity},
-    text::rfc3339,
-};
+use crate::access::{Credential, Identity};
+use crate::text::rfc3339;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TlsError {

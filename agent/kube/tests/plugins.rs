@@ -4,18 +4,21 @@
     reason = "it writes a plugin, and certificates expire by the real clock"
 )]
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use rcgen::{CertificateParams, KeyPair};
-use rustls::{ServerConfig, pki_types::PrivateKeyDer};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpListener,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
-use unwedge_kube::{Api, Client, Request, kubeconfig::Overrides, text::rfc3339, tls};
+use unwedge_kube::kubeconfig::Overrides;
+use unwedge_kube::text::rfc3339;
+use unwedge_kube::{Api, Client, Request, tls};
 
 /// Answers every request on a loopback port, and writes a kubeconfig for it whose plugin prints `answer`.
 async fn client_in(directory: &Path, keeps_alive: bool) -> Client {

@@ -3,44 +3,33 @@
 mod replies;
 mod stored;
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
-use unwedge::{
-    commands::{args, talos_patch},
-    deploy::{
-        mint::{Authority, Terms, mint},
-        talos::{self, Dialect},
-    },
-    lines::Lines,
-    observe::{
-        audit, bpf, events,
-        evidence::{self, Evidence},
-        faults,
-        log_lines::LogParser,
-        manifests::Manifests,
-    },
-    render::{check::assessment::Risk, text},
-    resources::{
-        cilium,
-        configurations::{Listed, Wire},
-    },
-};
-use unwedge_core::{
-    blocking::{
-        admission::Admission,
-        exemption::Exemption,
-        risk,
-        rules::{Place, Request},
-    },
-    model::{Glob, Kind, MatchCondition, Namespace, World},
-};
-use unwedge_kube::{
-    access::Server,
-    file::yaml_documents,
-    kubeconfig::{File, Overrides},
-    proxy::Proxy,
-    tls,
-};
+use unwedge::args;
+use unwedge::check::assessment::Risk;
+use unwedge::check::manifests::Manifests;
+use unwedge::check::risk;
+use unwedge::install::talos::{self, Dialect};
+use unwedge::install::{secrets, talos_patch};
+use unwedge::report::audit_logs;
+use unwedge::status::services::{map_dump, table};
+use unwedge_core::admission::request::Admission;
+use unwedge_core::admission::rules::{Place, Request};
+use unwedge_core::model::{Exemption, Glob, Kind, MatchCondition, Namespace, World};
+use unwedge_daemon::issuer::mint::{Terms, mint};
+use unwedge_daemon::lines::Lines;
+use unwedge_daemon::log::text;
+use unwedge_daemon::observe::evidence::{self, Evidence};
+use unwedge_daemon::observe::log_lines::LogParser;
+use unwedge_daemon::observe::{audit, bpf, events, faults};
+use unwedge_daemon::resources::cilium;
+use unwedge_daemon::resources::configurations::{Listed, Wire};
+use unwedge_kube::access::Server;
+use unwedge_kube::file::yaml_documents;
+use unwedge_kube::kubeconfig::{File, Overrides};
+use unwedge_kube::proxy::Proxy;
+use unwedge_kube::tls;
 
 /// Inside the life of the certificates in the seeds.
 const NOW: i64 = 1_800_000_000;
@@ -129,12 +118,12 @@ fn event(input: &[u8]) {
 fn bpftool(input: &[u8]) {
     // An answer for no key would have the same batch run for ever.
     assert!(!bpf::read_lookups(input).is_ok_and(|found| found.is_empty()));
-    let entries = bpf::read_dump(input, |key, value| {
+    let entries = map_dump::read_dump(input, |key, value| {
         cilium::ServiceKey::decode(key).zip(cilium::ServiceValue::decode(value))
     });
     let (entries, backends) = (
         entries.unwrap_or_default(),
-        bpf::read_dump(input, cilium::decode_backend).unwrap_or_default(),
+        map_dump::read_dump(input, table::decode_backend).unwrap_or_default(),
     );
     assert!(
         entries
@@ -142,7 +131,7 @@ fn bpftool(input: &[u8]) {
             .all(|key| cilium::ServiceKey::decode(&key.encode()) == Some(*key))
     );
     assert!(
-        cilium::services(&entries, &backends)
+        table::join(&entries, &backends)
             .iter()
             .all(|service| service.port != 0)
     );
@@ -167,7 +156,10 @@ fn configuration(input: &[u8]) {
     });
     for webhook in &config.webhooks {
         // Whatever is read back from a condition is safe to write into another.
-        if let Some(exemption) = webhook.condition().and_then(|text| Exemption::parse(text)) {
+        if let Some(exemption) = webhook
+            .condition()
+            .and_then(|text| Exemption::of_released_text(text))
+        {
             let is_plain = |name: &Namespace| !name.as_str().contains(['\'', '\\', ']']);
             assert!(exemption.namespaces.iter().all(is_plain));
         }
@@ -236,7 +228,11 @@ fn audit(input: &[u8]) {
         line.refusal()
             .iter()
             .for_each(|(evidence, _)| assert_bounded(evidence));
-        let _ = (line.times(), line.write(), line.seen_by());
+        let _ = (
+            line.times(),
+            audit_logs::admitted_write(&line),
+            audit_logs::seen_by(&line),
+        );
     }
 }
 
@@ -273,12 +269,14 @@ fn secrets(input: &[u8]) {
 /// Whether a credential was minted. One that is must load, and be valid for the time asked.
 pub fn mints(input: &[u8]) -> bool {
     let lifetime = Duration::from_secs(60);
-    let minted = match Authority::read(input)
-        .and_then(|authority| mint(&authority, NOW, &Terms::lasting(lifetime)))
-    {
+    let minted = match secrets::authority(input)
+        .map_err(|error| error.to_string())
+        .and_then(|authority| {
+            mint(&authority, NOW, &Terms::lasting(lifetime)).map_err(|error| error.to_string())
+        }) {
         Ok(minted) => minted,
         Err(error) => {
-            assert!(error.to_string().chars().count() < 300);
+            assert!(error.chars().count() < 300);
             return false;
         }
     };

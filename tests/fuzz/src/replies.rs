@@ -1,17 +1,18 @@
 //! Every reader of the API, against a server that gives one reply to whatever it is asked.
 
-use std::{
-    cell::Cell,
-    pin::pin,
-    task::{Context, Waker},
-};
+use std::cell::Cell;
+use std::pin::pin;
+use std::task::{Context, Waker};
+use std::time::Duration;
 
 use hyper::body::Bytes;
-use unwedge::observe::{
-    backend, cluster, deployments, discovery, extras, guard, hosts, leaders, pods, posts, rbac,
-    stuck, workloads,
-};
+use unwedge::check::extras;
+use unwedge::discovery;
+use unwedge::status::posts;
 use unwedge_core::model::{Address, Namespace, PodSet, WorkloadKind};
+use unwedge_daemon::observe::{
+    backend, cluster, deployments, guard, hosts, leaders, pods, rbac, stuck, workloads,
+};
 use unwedge_kube::{Api, ApiError, Connection, Request, Skipped, Stream};
 
 /// A reply that always promises another page would keep a reader busy.
@@ -63,7 +64,7 @@ impl Api for Parrot<'_> {
 pub fn reply(input: &[u8]) {
     for code in [403, 409, 422, 500] {
         assert!(
-            ApiError::from_status(code, input)
+            ApiError::from_status(code, Duration::ZERO, input)
                 .to_string()
                 .chars()
                 .count()

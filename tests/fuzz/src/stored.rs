@@ -1,13 +1,14 @@
 //! What the agent stores in a cluster, and reads back after anyone may have edited it.
 
-use std::{collections::BTreeMap, fmt::Debug};
+use std::collections::BTreeMap;
+use std::fmt::Debug;
 
-use serde::{Serialize, de::DeserializeOwned};
-use unwedge::{render, resources::guard};
-use unwedge_core::{
-    history::{Chronicle, History},
-    model::{GuardRecord, Heartbeat, Mark, Now, Stored},
-};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use unwedge::report::history_text;
+use unwedge_core::history::{History, HistoryBuffer};
+use unwedge_core::model::{GuardRecord, Heartbeat, Mark, Now, Stored};
+use unwedge_daemon::resources::guard;
 
 pub fn assert_round_trip<T: Serialize + DeserializeOwned + PartialEq + Debug>(stored: &Stored<T>) {
     if let Stored::Valid(value) = stored {
@@ -45,13 +46,10 @@ pub fn history(input: &[u8]) {
     );
     let mut history = History::parse(BTreeMap::from([entry]));
     assert_eq!(history.episodes.len() + history.unreadable().count(), 1);
-    let _ = (
-        render::history::json(&history),
-        render::history::lines(&history),
-    );
+    let _ = (history_text::json(&history), history_text::lines(&history));
     assert!(history.changes().is_empty());
 
-    Chronicle::default().end_unseen(&mut history, i64::MAX, Now::default());
+    HistoryBuffer::default().end_unseen(&mut history, i64::MAX, Now::default());
     assert!(history.open_spans().all(|span| span.start == i64::MAX));
     for (id, text) in history.changes() {
         let again = History::parse(BTreeMap::from([(id, text.unwrap())]));

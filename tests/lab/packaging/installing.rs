@@ -1,18 +1,13 @@
 //! The binary works from where users install it.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    path::Path,
-    process::Command,
-};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::process::Command;
 
-use lab::{
-    Lab, Setup,
-    agent::Agent,
-    incident::GUARDED,
-    sandbox,
-    tools::{architecture, ok, repository, shell},
-};
+use lab::agent::Agent;
+use lab::incident::GUARDED;
+use lab::tools::{architecture, ok, repository, shell};
+use lab::{Lab, Setup, sandbox};
 
 fn cargo_install(home: &Path) {
     // Sharing the build directory saves compiling most crates again, but replaces the debug binary.

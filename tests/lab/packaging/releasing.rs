@@ -1,10 +1,8 @@
 //! What a tag publishes.
 
-use lab::{
-    api::{items, text},
-    talos::documents,
-    tools::{read, repository},
-};
+use lab::api::{items, text};
+use lab::talos::documents;
+use lab::tools::{read, repository};
 use serde_json::Value;
 
 #[test]

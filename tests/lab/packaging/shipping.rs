@@ -1,12 +1,13 @@
 //! Generated files, Talos patches, alert rules and the image.
 
-use std::{collections::BTreeSet, process::Command};
+use std::collections::BTreeSet;
+use std::process::Command;
 
-use lab::{
-    api::{items, text},
-    generated,
-    talos::{Talos, documents},
-    tools::{architecture, ok, read, repository, run, run_with_input, scratch, shell, tool, write},
+use lab::api::{items, text};
+use lab::generated;
+use lab::talos::{Talos, documents};
+use lab::tools::{
+    architecture, ok, read, repository, run, run_with_input, scratch, shell, tool, write,
 };
 use serde_json::{Value, json};
 use unwedge_kube::file::{from_base64, to_base64};

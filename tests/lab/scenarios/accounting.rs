@@ -1,17 +1,16 @@
 //! The morning after: `history`, `report`, and a pause under a webhook that blocks everything.
 
-use std::{collections::BTreeSet, io::Write};
+use std::collections::BTreeSet;
+use std::io::Write;
 
-use flate2::{Compression, write::GzEncoder};
-use lab::{
-    Lab, Setup,
-    api::{ADMIN_TOKEN, items, text},
-    engine::{Engine, FORBIDDEN},
-    incident::{WEBHOOK, kyverno_configuration},
-    objects::{self, Hook, MUTATING, configuration, object, path_of, rule},
-    tools::{self, Ran, ok, read, run_with_input, tool, write},
-    wait,
-};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use lab::api::{ADMIN_TOKEN, items, text};
+use lab::engine::{Engine, FORBIDDEN};
+use lab::incident::{WEBHOOK, kyverno_configuration};
+use lab::objects::{self, Hook, MUTATING, configuration, object, path_of, rule};
+use lab::tools::{self, Ran, ok, read, run_with_input, tool, write};
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 use unwedge_kube::file::to_base64;
 
@@ -177,7 +176,7 @@ fn go_through_an_automatic_opening(lab: &Lab, engine: &Engine, originals: &[Valu
     alice.ensure(&pod("after", json!({"inject": "please"})));
     wait::until("the history", || {
         lab.admin
-            .get(&unwedge::resources::history::path())
+            .get(&unwedge_daemon::resources::history::path())
             .is_ok_and(|history| history.to_string().contains("recovered"))
     });
     drop(agent);

@@ -1,11 +1,8 @@
 //! Several agents on one cluster.
 
-use lab::{
-    Lab, Setup,
-    incident::{GUARDED, WEBHOOK},
-    objects::opening,
-    wait,
-};
+use lab::incident::{GUARDED, WEBHOOK};
+use lab::objects::opening;
+use lab::{Lab, Setup, wait};
 
 #[test]
 fn three_agents_open_once_and_only_the_holder_closes() {

@@ -2,20 +2,15 @@
 
 use std::process::Stdio;
 
-use lab::{
-    Lab, Setup,
-    agent::Agent,
-    api::{items, text},
-    incident::GUARDED,
-    objects::{self, object},
-    process::Process,
-    tools::{self, Ran, repository},
-    wait,
-};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use lab::agent::Agent;
+use lab::api::{items, text};
+use lab::incident::GUARDED;
+use lab::objects::{self, object};
+use lab::process::Process;
+use lab::tools::{self, Ran, repository};
+use lab::{Lab, Setup, wait};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 fn label_control_plane(lab: &Lab, node: &str) {

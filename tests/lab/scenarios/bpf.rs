@@ -1,15 +1,15 @@
 //! `unwedge services` and the agent's lookups, on real maps in the layouts of each Cilium version.
 
-use std::{net::SocketAddr, path::PathBuf, process::Command};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
 
-use lab::{
-    maps::Maps,
-    sandbox,
-    tools::{self, Ran, run, tool},
-};
+use lab::maps::Maps;
+use lab::sandbox;
+use lab::tools::{self, Ran, run, tool};
 use serde_json::{Value, json};
-use unwedge::observe::bpf::Routes;
 use unwedge_core::model::Route;
+use unwedge_daemon::observe::bpf::Routes;
 
 fn maps() -> Option<Maps> {
     let sandbox = sandbox::has_root_for("BPF maps").then(sandbox::enter)??;
@@ -30,7 +30,7 @@ fn route(maps: &Maps, address: &str) -> Route {
 }
 
 fn routes(maps: &Maps, bpftool: PathBuf, addresses: &[SocketAddr]) -> Routes {
-    let reader = unwedge::observe::bpf::Maps {
+    let reader = unwedge_daemon::observe::bpf::Maps {
         bpffs: maps.bpffs.clone(),
         bpftool,
     };

@@ -1,25 +1,21 @@
 //! `unwedge check`, and whether its predictions come true.
 
-use std::{net::TcpStream, sync::Arc};
+use std::net::TcpStream;
+use std::sync::Arc;
 
-use lab::{
-    Lab, Setup,
-    api::{items, text},
-    cluster::{API, DNS, SHOP},
-    engine::Engine,
-    incident::{
-        ALL_RUNTIME_STATE, CONFIGURATION, GUARDED, KYVERNO, WEBHOOK, kyverno_configuration,
-    },
-    objects::{self, Hook, VALIDATING, configuration, object, path_of, rule},
-    tools::{self, run_with_input},
-    wait,
+use lab::api::{items, text};
+use lab::cluster::{API, DNS, SHOP};
+use lab::engine::Engine;
+use lab::incident::{
+    ALL_RUNTIME_STATE, CONFIGURATION, GUARDED, KYVERNO, WEBHOOK, kyverno_configuration,
 };
+use lab::objects::{self, Hook, VALIDATING, configuration, object, path_of, rule};
+use lab::tools::{self, run_with_input};
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 
-use crate::{
-    runbooks::scale,
-    single_node::{drain, evict_the_engine},
-};
+use crate::runbooks::scale;
+use crate::single_node::{drain, evict_the_engine};
 
 fn report(lab: &Lab, flags: &[&str]) -> Value {
     lab.unwedge(&[&["check", "-o", "json"], flags].concat())

@@ -1,19 +1,14 @@
 //! The classes of cycle, but for the restore (C4) and those of a cold start (C3, C8).
 
-use std::{
-    net::{SocketAddr, TcpStream},
-    sync::{Arc, Mutex},
-};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Arc, Mutex};
 
-use lab::{
-    Lab, Setup,
-    api::text,
-    cluster::API,
-    engine::{self, Engine},
-    incident::{KYVERNO, WEBHOOK, kyverno_configuration},
-    objects::{self, Hook, MUTATING, VALIDATING, configuration, object},
-    wait,
-};
+use lab::api::text;
+use lab::cluster::API;
+use lab::engine::{self, Engine};
+use lab::incident::{KYVERNO, WEBHOOK, kyverno_configuration};
+use lab::objects::{self, Hook, MUTATING, VALIDATING, configuration, object};
+use lab::{Lab, Setup, wait};
 use serde_json::json;
 
 use crate::outage::{NO_HOLD_ENDS, agent_heals, lose_pods, tenant_guard};

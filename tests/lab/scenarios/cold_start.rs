@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use lab::{
-    Lab, Setup,
-    api::Api,
-    incident::ALL_RUNTIME_STATE,
-    objects::{self, Hook, MUTATING, VALIDATING, configuration, object},
-    wait,
-};
+use lab::api::Api;
+use lab::incident::ALL_RUNTIME_STATE;
+use lab::objects::{self, Hook, MUTATING, VALIDATING, configuration, object};
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 
 use crate::outage::lose_pods;

@@ -1,19 +1,16 @@
 //! Holds the in-memory API server to the real one: the same requests must end the same way.
 
-use lab::{
-    Lab,
-    engine::Engine,
-    incident::WEBHOOK,
-    objects::{self, Hook, VALIDATING},
-};
+use lab::Lab;
+use lab::engine::Engine;
+use lab::incident::WEBHOOK;
+use lab::objects::{self, Hook, VALIDATING};
 use serde_json::{Value, json};
-use unwedge::observe::{
-    evidence::{Evidence, in_client_error},
-    permissions,
-};
-use unwedge::permissions::Powers;
-use unwedge_core::blocking::exemption::Exemption;
-use unwedge_kube::{Api, ApiError, Client, Request, Stream, kubeconfig::Overrides};
+use unwedge_core::model::Exemption;
+use unwedge_daemon::observe::evidence::{Evidence, in_client_error};
+use unwedge_daemon::observe::permissions;
+use unwedge_daemon::permissions::Powers;
+use unwedge_kube::kubeconfig::Overrides;
+use unwedge_kube::{Api, ApiError, Client, Request, Stream};
 
 use crate::credentials::kubeconfigs_work_as_with_kubectl_or_name_the_cause;
 

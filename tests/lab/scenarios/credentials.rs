@@ -1,15 +1,13 @@
 //! Kubeconfigs as people have them, compared with what kubectl makes of each; and credentials that fail.
 
 use std::path::Path;
+use std::time::Duration;
 
-use lab::{
-    Lab, Setup,
-    api::ADMIN_TOKEN,
-    objects::{self, path_of},
-    pki::Pair,
-    tools::{self, Ran, read, repository, run, shell, tool, write},
-    wait,
-};
+use lab::api::ADMIN_TOKEN;
+use lab::objects::{self, path_of};
+use lab::pki::Pair;
+use lab::tools::{self, Ran, read, repository, run, shell, tool, write};
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 use unwedge_kube::ApiError;
 
@@ -300,7 +298,7 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     });
     assert!(
         matches!(
-            ApiError::from_status(403, refusal.1.as_bytes()),
+            ApiError::from_status(403, Duration::ZERO, refusal.1.as_bytes()),
             ApiError::Forbidden(_)
         ),
         "{refusal:?}"

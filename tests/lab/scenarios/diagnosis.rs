@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use lab::{
-    Lab, Setup,
-    api::text,
-    engine::{BROKEN, Engine, FORBIDDEN},
-    incident::{CONFIGURATION, GUARDED, KYVERNO, WEBHOOK, kyverno_configuration},
-    objects::{self, Hook, VALIDATING, configuration},
-    wait,
-};
+use lab::api::text;
+use lab::engine::{BROKEN, Engine, FORBIDDEN};
+use lab::incident::{CONFIGURATION, GUARDED, KYVERNO, WEBHOOK, kyverno_configuration};
+use lab::objects::{self, Hook, VALIDATING, configuration};
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 
 use crate::runbooks::scale;

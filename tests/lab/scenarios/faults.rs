@@ -1,27 +1,21 @@
 //! A failing API server (a proxy in front of the real one), a failing `bpftool`, floods and a closed stdout.
 
-use std::{
-    collections::BTreeSet,
-    io::Write,
-    process::Stdio,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use lab::{
-    Lab, Setup,
-    agent::Agent,
-    engine::Engine,
-    incident::GUARDED,
-    objects::{self, Hook, VALIDATING, configuration},
-    process::{Process, Program},
-    proxy::Fault,
-    tools::{self, shell, write},
-    wait,
-};
+use lab::agent::Agent;
+use lab::engine::Engine;
+use lab::incident::GUARDED;
+use lab::objects::{self, Hook, VALIDATING, configuration};
+use lab::process::{Process, Program};
+use lab::proxy::Fault;
+use lab::tools::{self, shell, write};
+use lab::{Lab, Setup, wait};
 use serde_json::json;
 
 use crate::outage::Outage;

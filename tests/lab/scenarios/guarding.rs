@@ -1,22 +1,18 @@
 //! An owner that reverts an opening at once, empties its configuration, or deletes it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lab::{
-    Lab,
-    api::text,
-    cluster::API,
-    container::LONGEST_BACK_OFF,
-    engine::Engine,
-    hard_engine::{self, Habits},
-    incident::{CONFIGURATION, ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, usual_hook},
-    objects::{self, Hook, condition, path_of},
-    pki::Pair,
-    wait,
-};
+use lab::api::text;
+use lab::cluster::API;
+use lab::container::LONGEST_BACK_OFF;
+use lab::engine::Engine;
+use lab::hard_engine::{self, Habits};
+use lab::incident::{CONFIGURATION, ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, usual_hook};
+use lab::objects::{self, Hook, condition, path_of};
+use lab::pki::Pair;
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
 use crate::outage::agent_heals;

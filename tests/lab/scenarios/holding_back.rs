@@ -1,12 +1,9 @@
 //! Trouble where the right thing is to change nothing, or very little, and to say why.
 
-use lab::{
-    Lab,
-    engine::Engine,
-    incident::{GUARDED, WEBHOOK},
-    objects::{self, Hook, VALIDATING, condition, configuration, object},
-    wait,
-};
+use lab::engine::Engine;
+use lab::incident::{GUARDED, WEBHOOK};
+use lab::objects::{self, Hook, VALIDATING, condition, configuration, object};
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
 use crate::outage::lose_pods;

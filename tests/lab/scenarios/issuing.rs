@@ -2,14 +2,11 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use lab::{
-    Lab, Setup,
-    agent::issuer,
-    api::Api,
-    pki::Pair,
-    tools::{read, write},
-    wait,
-};
+use lab::agent::issuer;
+use lab::api::Api;
+use lab::pki::Pair;
+use lab::tools::{read, write};
+use lab::{Lab, Setup, wait};
 
 #[test]
 fn it_goes_on_across_half_written_files_renewals_and_a_new_ca_with_no_restart() {

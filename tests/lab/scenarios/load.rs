@@ -1,22 +1,16 @@
 //! Large objects, many dead backends, and an API server with no seat to spare.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use lab::{
-    Lab, Setup,
-    api::{Api, items, text},
-    cluster::{DNS, SHOP},
-    incident::{KYVERNO, WEBHOOK, kyverno_configuration},
-    objects::{self, Hook, VALIDATING, configuration, object},
-    tools::repository,
-    wait,
-};
+use lab::api::{Api, items, text};
+use lab::cluster::{DNS, SHOP};
+use lab::incident::{KYVERNO, WEBHOOK, kyverno_configuration};
+use lab::objects::{self, Hook, VALIDATING, configuration, object};
+use lab::tools::repository;
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 
 use crate::outage::{NO_HOLD_ENDS, Outage, agent_heals, lose_pods};

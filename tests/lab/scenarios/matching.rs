@@ -3,21 +3,14 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use lab::{
-    Lab, Setup,
-    api::{Api, Reply, text},
-    engine::Engine,
-    objects::{self, Hook, VALIDATING, configuration, object},
-};
+use lab::api::{Api, Reply, text};
+use lab::engine::Engine;
+use lab::objects::{self, Hook, VALIDATING, configuration, object};
+use lab::{Lab, Setup};
 use serde_json::{Value, json};
-use unwedge_core::{
-    blocking::{
-        admission::Admission,
-        exemption::Exemption,
-        rules::{Match, Place, Request, by_object, may_match},
-    },
-    model::{Labels, MatchCondition, User, Webhook},
-};
+use unwedge_core::admission::request::Admission;
+use unwedge_core::admission::rules::{Match, Place, Request, by_object, may_match};
+use unwedge_core::model::{Exemption, Labels, MatchCondition, User, Webhook};
 
 const NAMESPACES: [&str; 4] = ["plain", "red", "blue", "kube-public"];
 

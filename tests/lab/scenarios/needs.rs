@@ -1,22 +1,18 @@
 //! Deadlocks that show only in what this one backend needs.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lab::{
-    Lab,
-    api::{items, text},
-    cluster::{API, DNS},
-    container::LONGEST_BACK_OFF,
-    engine::Engine,
-    hard_engine::Habits,
-    incident::{ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, usual_hook},
-    kubelet::CNI_LABEL,
-    objects::{self, Hook, MUTATING, VALIDATING, configuration, object},
-    wait,
-};
+use lab::api::{items, text};
+use lab::cluster::{API, DNS};
+use lab::container::LONGEST_BACK_OFF;
+use lab::engine::Engine;
+use lab::hard_engine::Habits;
+use lab::incident::{ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, usual_hook};
+use lab::kubelet::CNI_LABEL;
+use lab::objects::{self, Hook, MUTATING, VALIDATING, configuration, object};
+use lab::{Lab, wait};
 use serde_json::json;
 
 use crate::outage::{NO_HOLD_ENDS, agent_heals, lose_pods, tenant_guard};

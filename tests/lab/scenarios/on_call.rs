@@ -1,23 +1,19 @@
 //! What those on call see, and what the agent is allowed to do.
 
-use std::{collections::BTreeSet, process::Command};
+use std::collections::BTreeSet;
+use std::process::Command;
 
-use lab::{
-    Lab,
-    api::{items, text},
-    container::LONGEST_BACK_OFF,
-    incident::{CONFIGURATION, WEBHOOK},
-    objects::{self, Hook, MUTATING, VALIDATING, configuration},
-    talos::documents,
-    tools::{read, repository, run_with_input, tool},
-    wait,
-};
+use lab::api::{items, text};
+use lab::container::LONGEST_BACK_OFF;
+use lab::incident::{CONFIGURATION, WEBHOOK};
+use lab::objects::{self, Hook, MUTATING, VALIDATING, configuration};
+use lab::talos::documents;
+use lab::tools::{read, repository, run_with_input, tool};
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
-use crate::{
-    outage::Outage,
-    single_node::{evict_the_engine, pretend_to_have_rebooted},
-};
+use crate::outage::Outage;
+use crate::single_node::{evict_the_engine, pretend_to_have_rebooted};
 
 pub fn scrape() -> String {
     let page = ureq::Agent::new_with_config(ureq::Agent::config_builder().proxy(None).build())

@@ -1,19 +1,14 @@
 //! An outage that lasts as long as a scenario wants, and its end.
 
-use std::{
-    net::{IpAddr, TcpStream},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::net::{IpAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lab::{
-    Lab,
-    api::text,
-    engine::{Engine, PORT},
-    objects::Hook,
-};
+use lab::Lab;
+use lab::api::text;
+use lab::engine::{Engine, PORT};
+use lab::objects::Hook;
 use serde_json::{Value, json};
 
 /// Whatever is opened under this flag was seen to be in a cycle.

@@ -1,19 +1,15 @@
 //! Others write to a configuration while it is open.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lab::{
-    Lab,
-    api::text,
-    incident::{CONFIGURATION, WEBHOOK, kyverno_configuration},
-    objects::{Hook, condition, path_of, without},
-    pki::Pair,
-    tools::{run, tool, write},
-    wait,
-};
+use lab::api::text;
+use lab::incident::{CONFIGURATION, WEBHOOK, kyverno_configuration};
+use lab::objects::{Hook, condition, path_of, without};
+use lab::pki::Pair;
+use lab::tools::{run, tool, write};
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
 use crate::outage::Outage;

@@ -2,13 +2,10 @@
 
 use std::sync::mpsc;
 
-use lab::{
-    Lab,
-    incident::CONFIGURATION,
-    objects::{Hook, path_of},
-    proxy::Fault,
-    wait,
-};
+use lab::incident::CONFIGURATION;
+use lab::objects::{Hook, path_of};
+use lab::proxy::Fault;
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
 use crate::outage::Outage;

@@ -1,13 +1,10 @@
 //! The restore deadlock (class C4), under each source of evidence, remedy and version.
 
-use lab::{
-    Lab, Setup,
-    disaster::Address,
-    hard_engine::Habits,
-    incident::{ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, deadlocking_hook},
-    objects::condition,
-    wait,
-};
+use lab::disaster::Address;
+use lab::hard_engine::Habits;
+use lab::incident::{ENDPOINT_KEYS, GUARDED, KYVERNO, WEBHOOK, deadlocking_hook};
+use lab::objects::condition;
+use lab::{Lab, Setup, wait};
 use serde_json::Value;
 
 fn an_untouched_snapshot_heals(setup: Setup, address: Address, cause: &str) {

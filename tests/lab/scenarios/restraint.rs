@@ -1,14 +1,12 @@
 //! Harmless outages change nothing. Backends of several kinds of product go through each outage together,
 //! watched by an agent with the audit log and by one without.
 
-use lab::{
-    Lab, Setup,
-    api::text,
-    container::MISSING_IMAGE,
-    engine::Engine,
-    objects::{self, Hook, MUTATING, VALIDATING, configuration, object},
-    wait::{self, every},
-};
+use lab::api::text;
+use lab::container::MISSING_IMAGE;
+use lab::engine::Engine;
+use lab::objects::{self, Hook, MUTATING, VALIDATING, configuration, object};
+use lab::wait::{self, every};
+use lab::{Lab, Setup};
 use serde_json::{Value, json};
 
 /// A product, what its webhook covers, and whether that spares the product's namespace and kube-system.

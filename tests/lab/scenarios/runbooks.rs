@@ -1,18 +1,17 @@
 //! `open`, `close` and `bounce`, from a laptop.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lab::{
-    Lab,
-    engine::{BROKEN, Engine},
-    incident::{CONFIGURATION, KYVERNO, WEBHOOK},
-    objects::{self, Hook, MUTATING, configuration, path_of, without},
-    tools::{self, Ran, run_with_input},
-    wait,
-};
+use lab::engine::{BROKEN, Engine};
+use lab::incident::{CONFIGURATION, KYVERNO, WEBHOOK};
+use lab::objects::{self, Hook, MUTATING, configuration, path_of, without};
+use lab::tools::{self, Ran, run_with_input};
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
-use crate::{outage::Outage, owners::guard_like_kyverno};
+use crate::outage::Outage;
+use crate::owners::guard_like_kyverno;
 
 const LEDGER: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/unwedge-ledger";

@@ -1,13 +1,10 @@
 //! Draining and upgrading a cluster's only node.
 
-use lab::{
-    Lab,
-    engine::Engine,
-    incident::{KYVERNO, WEBHOOK, kyverno_configuration},
-    objects::{self, Hook, rule},
-    tools::{Ran, repository},
-    wait,
-};
+use lab::engine::Engine;
+use lab::incident::{KYVERNO, WEBHOOK, kyverno_configuration};
+use lab::objects::{self, Hook, rule};
+use lab::tools::{Ran, repository};
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
 use crate::runbooks::{deployment, own_configuration_like_kyverno, scale};

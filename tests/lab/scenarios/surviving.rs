@@ -1,17 +1,12 @@
 //! Crashes, restarts, restores and time limits. No webhook is lost, and none stays open.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, mpsc},
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, mpsc};
 
-use lab::{
-    Lab,
-    incident::{CONFIGURATION, WEBHOOK},
-    objects::condition,
-    proxy::Fault,
-    wait,
-};
+use lab::incident::{CONFIGURATION, WEBHOOK};
+use lab::objects::condition;
+use lab::proxy::Fault;
+use lab::{Lab, wait};
 use serde_json::Value;
 
 use crate::outage::Outage;

@@ -1,18 +1,14 @@
 //! The shipped forms, under a real kubelet and containerd. No Talos node is run: the lab does what Talos
 //! does with a machine config's files, pods and manifests.
 
-use lab::{
-    Lab, Setup,
-    api::{items, text},
-    incident::{ENDPOINT_KEYS, KYVERNO, WEBHOOK, kyverno_configuration},
-    objects::{Hook, path_of},
-    process::Process,
-    real_node::{self, IMAGE, RealNode},
-    sandbox,
-    talos::{Talos, documents},
-    tools::{read, repository, shell, write},
-    wait,
-};
+use lab::api::{items, text};
+use lab::incident::{ENDPOINT_KEYS, KYVERNO, WEBHOOK, kyverno_configuration};
+use lab::objects::{Hook, path_of};
+use lab::process::Process;
+use lab::real_node::{self, IMAGE, RealNode};
+use lab::talos::{Talos, documents};
+use lab::tools::{read, repository, shell, write};
+use lab::{Lab, Setup, sandbox, wait};
 use serde_json::{Value, json};
 
 struct Site {

@@ -1,14 +1,11 @@
 //! What a tenant can set up beforehand gains it nothing from an outage.
 
-use lab::{
-    Lab,
-    container::LONGEST_BACK_OFF,
-    engine::Engine,
-    incident::{WEBHOOK, kyverno_configuration},
-    kubelet::CNI_LABEL,
-    objects::{self, Hook, MUTATING, VALIDATING, condition, configuration, object},
-    wait,
-};
+use lab::container::LONGEST_BACK_OFF;
+use lab::engine::Engine;
+use lab::incident::{WEBHOOK, kyverno_configuration};
+use lab::kubelet::CNI_LABEL;
+use lab::objects::{self, Hook, MUTATING, VALIDATING, condition, configuration, object};
+use lab::{Lab, wait};
 use serde_json::{Value, json};
 
 use crate::outage::{Outage, lose_pods};

@@ -2,17 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
-use crate::{
-    Lab,
-    process::{Process, Program},
-    tools::{self, read, repository},
-    wait,
-};
+use crate::process::{Process, Program};
+use crate::tools::{self, read, repository};
+use crate::{Lab, wait};
 
 pub struct Agent {
     pub process: Process,

@@ -1,21 +1,17 @@
 //! The lab's own API client. It shares no code with the agent's.
 
-use std::{
-    io::{BufRead, BufReader},
-    sync::Arc,
-    time::Duration,
-};
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use ureq::{
-    Body,
-    http::{Request, Response},
-    tls::{Certificate, RootCerts, TlsConfig},
-};
+use ureq::Body;
+use ureq::http::{Request, Response};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use crate::{objects::path_of, wait};
-
+use crate::objects::path_of;
 use crate::pki::Pair;
+use crate::wait;
 
 pub const ADMIN_TOKEN: &str = "lab-admin";
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use unwedge::observe::permissions::SELF_TEST_NAME;
+use unwedge_daemon::observe::permissions::SELF_TEST_NAME;
 
-use crate::{Lab, api::text, tools::read, wait};
+use crate::api::text;
+use crate::tools::read;
+use crate::{Lab, wait};
 
 #[derive(Debug)]
 pub struct Call {

@@ -1,29 +1,25 @@
 //! A running cluster with DNS and a tenant, and what scenarios ask of it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    process::Command,
-    sync::{Arc, Mutex},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::{
-    api::{Api, Refusal, items, text},
-    container::Image,
-    control_plane::{ControlPlane, Host},
-    datapath::{Datapath, socket},
-    engine::{self, Engine},
-    kubelet::{self, Runtime},
-    mirror::Mirror,
-    objects::{self, RBAC, object},
-    pki::Pair,
-    sandbox::{self, Sandbox},
-    tools::{self, Ran, read, repository, run, tool, write},
-    wait::{self, Repeating},
-};
+use crate::api::{Api, Refusal, items, text};
+use crate::container::Image;
+use crate::control_plane::{ControlPlane, Host};
+use crate::datapath::{Datapath, socket};
+use crate::engine::{self, Engine};
+use crate::kubelet::{self, Runtime};
+use crate::mirror::Mirror;
+use crate::objects::{self, RBAC, object};
+use crate::pki::Pair;
+use crate::sandbox::{self, Sandbox};
+use crate::tools::{self, Ran, read, repository, run, tool, write};
+use crate::wait::{self, Repeating};
 
 pub const API: &str = "default/kubernetes";
 pub const DNS: &str = "kube-system/kube-dns";

@@ -1,14 +1,13 @@
 //! A pod's one container, as a kubelet runs it: started, probed, and backed off when it exits.
 
-use std::{
-    net::IpAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{api::Api, objects::now};
+use crate::api::Api;
+use crate::objects::now;
 
 pub const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
 pub const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);

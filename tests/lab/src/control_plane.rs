@@ -1,21 +1,16 @@
 //! Real etcd, API servers, controller manager and scheduler.
 
-use std::{
-    net::IpAddr,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::json;
 
-use crate::{
-    Setup,
-    api::{ADMIN_TOKEN, Api},
-    pki::Pair,
-    process::{Process, Program, Supervised},
-    tools::{ok, read, run, tool, write},
-    wait,
-};
+use crate::api::{ADMIN_TOKEN, Api};
+use crate::pki::Pair;
+use crate::process::{Process, Program, Supervised};
+use crate::tools::{ok, read, run, tool, write};
+use crate::{Setup, wait};
 
 /// The agent's identity as a token, for a proxy that cannot pass its certificate on.
 pub const AGENT_TOKEN: &str = "lab-agent";
@@ -59,7 +54,8 @@ impl Host {
     }
 
     pub fn log(&self) -> String {
-        let files = unwedge::observe::log_files::discover(&self.pod_logs()).unwrap_or_default();
+        let files =
+            unwedge_daemon::observe::log_files::discover(&self.pod_logs()).unwrap_or_default();
         files.iter().rev().map(|(path, _)| read(path)).collect()
     }
 }

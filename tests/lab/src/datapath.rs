@@ -1,22 +1,18 @@
 //! The simulated CNI agent: it copies Services and their ready endpoints into a node's datapath.
 
-use std::{
-    collections::BTreeMap,
-    net::{Shutdown, SocketAddr, TcpStream},
-    path::Path,
-    sync::{Arc, Mutex},
-};
+use std::collections::BTreeMap;
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use crate::{
-    api::{Api, items, text},
-    http::{Listener, listen},
-    maps::{Maps, TCP, Table, UDP},
-    mirror::Mirror,
-    tools::shell,
-    wait::{Repeating, every},
-};
+use crate::api::{Api, items, text};
+use crate::http::{Listener, listen};
+use crate::maps::{Maps, TCP, Table, UDP};
+use crate::mirror::Mirror;
+use crate::tools::shell;
+use crate::wait::{Repeating, every};
 
 pub struct Datapath {
     state: Arc<Mutex<State>>,

@@ -1,15 +1,15 @@
 //! An etcd restore as it really is: the node starts empty, and the snapshot is untouched. So every endpoint,
 //! pod status and Lease in it is out of date.
 
-use std::{
-    net::{IpAddr, Ipv4Addr},
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
-use crate::{Lab, tools::shell, wait};
+use crate::tools::shell;
+use crate::{Lab, wait};
 
 /// Where the node comes back.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,26 +1,21 @@
 //! The simulated policy engine: an admission webhook that denies what is labelled as forbidden, and on
 //! the path `/inject` adds a label to what asks for it. On `/status/CODE` it answers as a web server would.
 
-use std::{
-    io::Write,
-    net::{IpAddr, SocketAddr, TcpStream},
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{
-    api::{Api, text},
-    container::{Image, Running},
-    http::{Listener, Request, listen, respond, serve_tls},
-    kubelet::{has_label, is_running},
-    pki::Pair,
-    wait::{Repeating, every},
-};
+use crate::api::{Api, text};
+use crate::container::{Image, Running};
+use crate::http::{Listener, Request, listen, respond, serve_tls};
+use crate::kubelet::{has_label, is_running};
+use crate::pki::Pair;
+use crate::wait::{Repeating, every};
 
 pub const PORT: u16 = 9443;
 /// Pods with this label run the engine of their namespace.

@@ -1,19 +1,15 @@
 //! The files under `manifests/` and `talos-patches/` that come from the agent's own generator.
 
 use serde_json::{Value, json};
-use unwedge::deploy::{
-    pod::{self, Credential, Settings},
-    priority, rbac,
-    talos::{self, Dialect},
-    yaml::yaml,
-};
-use unwedge::{commands::talos_patch, permissions::Powers};
+use unwedge::install::pod::{self, Credential, Settings};
+use unwedge::install::talos::{self, Dialect};
+use unwedge::install::{priority, rbac, talos_patch};
+use unwedge_daemon::permissions::Powers;
+use unwedge_daemon::resources::yaml::yaml;
 
-use crate::{
-    objects::object,
-    talos::documents,
-    tools::{read, repository},
-};
+use crate::objects::object;
+use crate::talos::documents;
+use crate::tools::{read, repository};
 
 /// No image is published, so the files hold a name that can never resolve.
 pub const IMAGE: &str = "example.invalid/unwedge:replace-me";

@@ -3,22 +3,18 @@
 //! It reaches the API through the `kubernetes` Service, and exits without it. It takes seconds to start, and
 //! meanwhile already undoes any edit of its configuration. It deletes that when it is scaled to 0.
 
-use std::{
-    sync::{Arc, Mutex, OnceLock},
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use crate::{
-    Lab,
-    api::{Api, Refusal, text},
-    engine::{self, Engine},
-    incident::{CONFIGURATION, kyverno_configuration},
-    mirror::Mirror,
-    objects::{self, Hook, object, path_of, without},
-};
+use crate::Lab;
+use crate::api::{Api, Refusal, text};
+use crate::engine::{self, Engine};
+use crate::incident::{CONFIGURATION, kyverno_configuration};
+use crate::mirror::Mirror;
+use crate::objects::{self, Hook, object, path_of, without};
 
 pub const START_UP: Duration = Duration::from_secs(3);
 const RENEWAL: Duration = Duration::from_secs(2);

@@ -1,10 +1,8 @@
 //! A small threaded server, for webhooks and for proxies.
 
-use std::{
-    io::{self, Read, Write},
-    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
-    sync::{Arc, Mutex, Weak},
-};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 

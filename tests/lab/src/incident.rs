@@ -1,20 +1,15 @@
 //! The restore deadlock: Kyverno must approve the EndpointSlice that would make Kyverno reachable.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{
-    Lab,
-    cluster::{API, DNS, SHOP},
-    disaster::Address,
-    engine::Engine,
-    objects::{self, Hook, MUTATING, VALIDATING, configuration, without},
-    wait,
-};
+use crate::cluster::{API, DNS, SHOP};
+use crate::disaster::Address;
+use crate::engine::Engine;
+use crate::objects::{self, Hook, MUTATING, VALIDATING, configuration, without};
+use crate::{Lab, wait};
 
 pub const KYVERNO: &str = "kyverno/kyverno-svc";
 pub const CONFIGURATION: &str = "kyverno-resource-validating-webhook-cfg";

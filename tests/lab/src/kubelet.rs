@@ -1,24 +1,18 @@
 //! The simulated kubelet. It makes a real kubelet's writes under a node's identity, and runs containers.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicU16, Ordering},
-    },
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{
-    api::{Api, Refusal, text},
-    container::{Container, FIRST_BACK_OFF, Image},
-    mirror::Mirror,
-    objects::now,
-    wait::{Repeating, every},
-};
+use crate::api::{Api, Refusal, text};
+use crate::container::{Container, FIRST_BACK_OFF, Image};
+use crate::mirror::Mirror;
+use crate::objects::now;
+use crate::wait::{Repeating, every};
 
 /// Pods with this label are the CNI.
 pub const CNI_LABEL: &str = "lab/cni";

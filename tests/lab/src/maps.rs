@@ -1,16 +1,12 @@
 //! Real BPF maps in Cilium's layout, written through `bpftool`. It shares no code with the agent's decoder.
 
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, SocketAddr},
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use crate::{
-    api::items,
-    tools::{ok, run_with_input, shell, tool},
-};
+use crate::api::items;
+use crate::tools::{ok, run_with_input, shell, tool};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;

@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    api::{items, text},
-    engine::{self, Engine},
-};
+use crate::api::{items, text};
+use crate::engine::{self, Engine};
 
 pub const VALIDATING: &str = "ValidatingWebhookConfiguration";
 pub const MUTATING: &str = "MutatingWebhookConfiguration";

@@ -1,16 +1,12 @@
 //! Stands between the agent and the real API server, for faults that the server cannot be made to produce.
 
-use std::{
-    io::{self, Read, Write},
-    sync::{Arc, Mutex},
-};
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Mutex};
 
-use crate::{
-    Lab,
-    api::Api,
-    control_plane::AGENT_TOKEN,
-    http::{Listener, Request, listen, respond, serve_tls},
-};
+use crate::Lab;
+use crate::api::Api;
+use crate::control_plane::AGENT_TOKEN;
+use crate::http::{Listener, Request, listen, respond, serve_tls};
 
 pub enum Fault {
     None,

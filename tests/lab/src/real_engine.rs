@@ -3,29 +3,23 @@
 //! It gets the pod's arguments, environment, token and Secrets in a root directory of its own. It shares
 //! the lab's network, so each workload runs one container at a time. Init containers are left out.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    path::{Path, PathBuf},
-    process::Command,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use ureq::tls::TlsConfig;
 
-use crate::{
-    api::{Api, items, text},
-    container::{Image, Running},
-    process::Process,
-    tools::write,
-    wait::{Repeating, every},
-};
+use crate::api::{Api, items, text};
+use crate::container::{Image, Running};
+use crate::process::Process;
+use crate::tools::write;
+use crate::wait::{Repeating, every};
 
 const ACCOUNT: &str = "var/run/secrets/kubernetes.io/serviceaccount";
 /// The mounts exist only in the container's own namespace.

@@ -1,22 +1,17 @@
 //! A real kubelet and containerd, which take their static pods from a URL as on Talos.
 
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-    process::Command,
-    sync::{Arc, Mutex},
-};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::{
-    Lab,
-    http::{Listener, listen, respond},
-    objects::object,
-    process::{Process, Program, Supervised},
-    tools::{ok, read, repository, run, shell, tool, write},
-    wait,
-};
+use crate::http::{Listener, listen, respond};
+use crate::objects::object;
+use crate::process::{Process, Program, Supervised};
+use crate::tools::{ok, read, repository, run, shell, tool, write};
+use crate::{Lab, wait};
 
 pub const NAME: &str = "talos1";
 pub const IMAGE: &str = "127.0.0.1:5000/unwedge:lab";

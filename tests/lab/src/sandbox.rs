@@ -1,11 +1,9 @@
 //! Runs the current test or program again in its own network, mount and PID namespaces. Nothing that it
 //! dials can leave, its ports never clash, and nothing outlives it.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::tools::{self, read, run, shell};
 

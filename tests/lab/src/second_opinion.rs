@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::{Lab, api::items, wait};
+use crate::api::items;
+use crate::{Lab, wait};
 
 fn is_failing(row: &Value) -> bool {
     matches!(row["state"].as_str(), Some("failing" | "orphaned" | "open"))

@@ -1,15 +1,12 @@
 //! Runs several scenarios on one control plane, since starting one costs more than most scenarios do.
 
 use serde_json::json;
-use unwedge::resources::objects::NUDGE_ANNOTATION;
+use unwedge_daemon::resources::objects::NUDGE_ANNOTATION;
 
-use crate::{
-    Lab, Setup,
-    api::text,
-    cluster::{API, DNS, SHOP},
-    objects::{MUTATING, VALIDATING},
-    sandbox, wait,
-};
+use crate::api::text;
+use crate::cluster::{API, DNS, SHOP};
+use crate::objects::{MUTATING, VALIDATING};
+use crate::{Lab, Setup, sandbox, wait};
 
 pub type Scenario = (&'static str, fn(&mut Lab));
 
@@ -118,7 +115,9 @@ impl Lab {
     /// Leaves the next agent no evidence, and the next scenario none of this one's requests.
     fn forget_the_past(&mut self) {
         self.admin.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?labelSelector=app.kubernetes.io/name").unwrap();
-        let _ = self.admin.delete(&unwedge::resources::history::path());
+        let _ = self
+            .admin
+            .delete(&unwedge_daemon::resources::history::path());
         for namespace in self.admin.list("/api/v1/namespaces").unwrap() {
             self.admin
                 .delete(&format!(
@@ -127,7 +126,8 @@ impl Lab {
                 ))
                 .unwrap();
         }
-        let logs = unwedge::observe::log_files::discover(&self.plane.hosts[0].pod_logs()).unwrap();
+        let logs =
+            unwedge_daemon::observe::log_files::discover(&self.plane.hosts[0].pod_logs()).unwrap();
         logs.iter()
             .for_each(|(log, _)| std::fs::write(log, "").unwrap());
         self.forecasts.get_mut().unwrap().clear();

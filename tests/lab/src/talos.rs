@@ -1,17 +1,13 @@
 //! Machine configs from the real `talosctl`.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{
-    api::text,
-    pki::Pair,
-    tools::{self, Ran, ok, read, run, run_with_input, tool, write},
-};
+use crate::api::text;
+use crate::pki::Pair;
+use crate::tools::{self, Ran, ok, read, run, run_with_input, tool, write};
 
 /// A directory with secrets.yaml, controlplane.yaml, worker.yaml and talosconfig.
 pub struct Talos(pub PathBuf);

@@ -1,16 +1,13 @@
 //! A tenant who keeps trying to get a forbidden pod in.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::json;
 
-use crate::{
-    Lab, objects,
-    wait::{Repeating, every, until},
-};
+use crate::wait::{Repeating, every, until};
+use crate::{Lab, objects};
 
 pub struct Intruder {
     _work: Repeating,

@@ -1,11 +1,9 @@
 //! Where the programs are, and running one to its end.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    sync::LazyLock,
-};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -152,8 +150,5 @@ pub fn architecture() -> &'static str {
 }
 
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    println!(
-        "{}",
-        unwedge::render::output::table(heading, rows).join("\n")
-    );
+    println!("{}", unwedge::output::table(heading, rows).join("\n"));
 }

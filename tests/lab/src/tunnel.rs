@@ -1,9 +1,7 @@
 //! A proxy that speaks HTTP's CONNECT and SOCKS5, and leads to one server whatever it is asked for.
 
-use std::{
-    io::{self, Read, Write},
-    net::{Shutdown, TcpStream},
-};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
 
 use crate::http::{Listener, listen};
 

@@ -1,13 +1,9 @@
 //! Waiting on conditions, and work that repeats in the background.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 /// Generous, because several clusters share a small machine. No test depends on it to pass.
 pub const PATIENCE: Duration = Duration::from_secs(150);

@@ -9,12 +9,10 @@ use serde_json::Value;
 use unwedge_core::model::Probe;
 use unwedge_kube::ApiError;
 
-use crate::{
-    backend::Backend,
-    cluster::Cluster,
-    objects::{condition, exempted, items, text},
-    server::status,
-};
+use crate::backend::Backend;
+use crate::cluster::Cluster;
+use crate::objects::{condition, exempted, items, text};
+use crate::server::status;
 
 const CONTROLLER: &str = "system:serviceaccount:kube-system:controller";
 

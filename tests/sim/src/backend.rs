@@ -3,22 +3,18 @@
 //! Each of its writes passes through admission. A controller whose write is refused backs off as the real
 //! one does, until its object is written to.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use unwedge_core::model::Probe;
 
-use crate::{
-    admission::Write,
-    cluster::Cluster,
-    objects::{self, items, text},
-    pods::Pods,
-    store::Key,
-};
+use crate::admission::Write;
+use crate::cluster::Cluster;
+use crate::objects::{self, items, text};
+use crate::pods::Pods;
+use crate::store::Key;
 
 const SHUT_DOWN: Duration = Duration::from_secs(1);
 

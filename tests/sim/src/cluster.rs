@@ -1,25 +1,19 @@
 //! Three control-plane nodes, their backends, and a tenant who keeps trying a forbidden pod.
 
-use std::{
-    cell::{Cell, RefCell},
-    rc::Rc,
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::{
-    task::spawn_local,
-    time::{Instant, sleep},
-};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep};
 use unwedge_kube::text::rfc3339;
 
-use crate::{
-    admission::Write,
-    backend::Backend,
-    objects::{self, ENGINE, VALIDATING, bare, condition, items, object, text},
-    store::{Key, Snapshot, Store, Stored},
-    truth::Truth,
-};
+use crate::admission::Write;
+use crate::backend::Backend;
+use crate::objects::{self, ENGINE, VALIDATING, bare, condition, items, object, text};
+use crate::store::{Key, Snapshot, Store, Stored};
+use crate::truth::Truth;
 
 pub const NODES: usize = 3;
 const SYNC: Duration = Duration::from_millis(250);

@@ -16,7 +16,8 @@ pub mod server;
 pub mod store;
 pub mod truth;
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
+use std::time::Duration;
 
 pub use cluster::Cluster;
 

@@ -1,18 +1,14 @@
 //! A backend's pods, and the kubelet that starts them, probes them and backs off when they exit.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{
-    cluster::Cluster,
-    objects::{ENGINE, object},
-};
+use crate::cluster::Cluster;
+use crate::objects::{ENGINE, object};
 
 const START_UP: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);

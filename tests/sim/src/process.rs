@@ -1,41 +1,32 @@
 //! One `unwedge` process: the real command line, on an environment that is all in memory.
 
-use std::{
-    cell::{Cell, RefCell},
-    io,
-    net::SocketAddr,
-    rc::Rc,
-    sync::LazyLock,
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytes::Bytes;
 use clap::Parser;
 use serde_json::Value;
-use tokio::{
-    sync::mpsc::UnboundedReceiver,
-    task::{JoinHandle, spawn_local},
-    time::{Instant, sleep, timeout_at},
-};
-use unwedge::{
-    cli::Cli,
-    environment::{Clock, Environment, Node, Page, Terminal},
-    observe::{
-        bpf::{BpfError, Routes},
-        evidence::Evidence,
-        log_files::LogError,
-        log_lines::LogParser,
-        sightings::Origin,
-    },
-};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, sleep, timeout_at};
+use unwedge::cli::Cli;
 use unwedge_core::model::{Address, Now, Probe, Target, Tick, Wiring};
-use unwedge_kube::{Api, ApiError, Connection, Request, Skipped, Stream, file::yaml_documents};
+use unwedge_daemon::environment::{Clock, Environment, Node, Page, Terminal};
+use unwedge_daemon::observe::bpf::{BpfError, Routes};
+use unwedge_daemon::observe::evidence::Evidence;
+use unwedge_daemon::observe::log_files::LogError;
+use unwedge_daemon::observe::log_lines::LogParser;
+use unwedge_daemon::observe::observations::Origin;
+use unwedge_kube::file::yaml_documents;
+use unwedge_kube::{Api, ApiError, Connection, Request, Skipped, Stream};
 
-use crate::{
-    cluster::Cluster,
-    objects::items,
-    server::{Call, Caller, status},
-};
+use crate::cluster::Cluster;
+use crate::objects::items;
+use crate::server::{Call, Caller, status};
 
 const LATENCY: Duration = Duration::from_millis(2);
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);

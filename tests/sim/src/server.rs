@@ -1,17 +1,16 @@
 //! The API server's REST semantics, as far as `unwedge` relies on them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use unwedge_kube::{ApiError, Request};
 
-use crate::{
-    admission::Write,
-    cluster::Cluster,
-    objects::{items, text},
-    store::{Key, Watcher},
-};
+use crate::admission::Write;
+use crate::cluster::Cluster;
+use crate::objects::{items, text};
+use crate::store::{Key, Watcher};
 
 const MOST_CONDITIONS: usize = 64;
 
@@ -109,7 +108,11 @@ impl Call {
 }
 
 pub fn status(code: u16, message: &str) -> ApiError {
-    ApiError::from_status(code, json!({"message": message}).to_string().as_bytes())
+    ApiError::from_status(
+        code,
+        Duration::ZERO,
+        json!({"message": message}).to_string().as_bytes(),
+    )
 }
 
 impl Cluster {
@@ -319,7 +322,11 @@ fn validate(configuration: &Value) -> Result<(), ApiError> {
         if names.len() < conditions.len() || conditions.len() > MOST_CONDITIONS {
             let invalid =
                 json!({"message": "matchConditions is invalid", "details": {"causes": [{}]}});
-            return Err(ApiError::from_status(422, invalid.to_string().as_bytes()));
+            return Err(ApiError::from_status(
+                422,
+                Duration::ZERO,
+                invalid.to_string().as_bytes(),
+            ));
         }
     }
     Ok(())

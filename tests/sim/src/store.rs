@@ -1,6 +1,7 @@
 //! What etcd holds, and who is watching it.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;

@@ -3,20 +3,16 @@
 //! It shares no code with the agent's diagnosis. An agent acts on what it has read, so whatever was true
 //! within [`LAG`] counts.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{
-    admission::{Write, covers},
-    cluster::{Cluster, NODES},
-    objects::{items, text},
-};
+use crate::admission::{Write, covers};
+use crate::cluster::{Cluster, NODES};
+use crate::objects::{items, text};
 
 /// A request that is lost takes 10 s, and the agent reads at least every 15 s.
 const LAG: Duration = Duration::from_secs(30);

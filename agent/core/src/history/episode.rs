@@ -4,15 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    blocking::exemption::Exemption,
-    drill,
-    gather::Gather,
-    model::{
-        Attribution, MatchCondition, Namespace, OPEN, Remedy, Rule, Selector, Webhook, WebhookId,
-    },
-    write::CloseReason,
+use crate::model::{
+    Attribution, Exemption, Gather, MatchCondition, Namespace, OPEN, Remedy, Rule, Selector,
+    Webhook, WebhookId,
 };
+use crate::outage::drill;
+use crate::plan::write::CloseReason;
 
 /// One command's opening, or the agents' in one incident, with every time that it was undone and made again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

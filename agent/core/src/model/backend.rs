@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{names::Labels, workload::PodSet};
+use super::names::Labels;
+use super::workload::PodSet;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Backend {

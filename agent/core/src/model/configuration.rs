@@ -3,11 +3,9 @@
 
 use std::rc::Rc;
 
-use super::{
-    names::Glob,
-    stored::{Kind, Ledger, Record, Stored, WebhookId},
-    webhook::Webhook,
-};
+use super::names::Glob;
+use super::stored::{Kind, Ledger, Record, Stored, WebhookId};
+use super::webhook::Webhook;
 
 /// Set to `none` by an administrator to forbid opening.
 pub const REMEDY_ANNOTATION: &str = "unwedge/remedy";
@@ -69,7 +67,7 @@ impl Configuration {
 #[derive(Clone, Debug)]
 pub struct Backup {
     /// The empty configuration. It carries the record.
-    pub vault: Rc<Configuration>,
+    pub object: Rc<Configuration>,
     pub original: Rc<Configuration>,
 }
 
@@ -94,8 +92,8 @@ impl<'a> Placed<'a> {
     }
 
     /// The object that carries its record.
-    pub fn carrier(self) -> &'a Configuration {
-        self.backup.map_or(self.config, |backup| &backup.vault)
+    pub fn annotated_object(self) -> &'a Configuration {
+        self.backup.map_or(self.config, |backup| &backup.object)
     }
 
     pub fn is_open(self) -> bool {

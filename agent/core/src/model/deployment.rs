@@ -1,10 +1,8 @@
 //! Deployments, which `--stop-backend` scales to 0.
 
-use super::{
-    names::Labels,
-    stored::{DeploymentId, Mark, Stored},
-    workload::PodSet,
-};
+use super::names::Labels;
+use super::stored::{DeploymentId, Mark, Stored};
+use super::workload::PodSet;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deployment {

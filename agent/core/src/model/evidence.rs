@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::{time::Tick, webhook::Webhook};
-use crate::timing::SILENCE;
+use super::time::Tick;
+use super::webhook::Webhook;
+use crate::timing::RECENT;
 
 /// A tenant's own writes must not crowd out a backend's.
 const MOST_REFUSALS_IN_A_NAMESPACE: usize = 8;
@@ -11,7 +12,7 @@ const MOST_REFUSALS: usize = 128;
 
 /// One thing that was reported, how often, and in which words the last time.
 #[derive(Clone, Debug, Default)]
-pub struct Sighting {
+pub struct Observation {
     pub count: usize,
     pub last: Tick,
     pub text: String,
@@ -39,7 +40,7 @@ impl Callee {
 /// Failed calls, and what went wrong with the last.
 #[derive(Clone, Debug)]
 pub struct Calls {
-    pub seen: Sighting,
+    pub seen: Observation,
     pub fault: Fault,
 }
 
@@ -103,7 +104,7 @@ impl Failure {
     pub fn has_ended_before(&self, later: &Self) -> bool {
         let last = |failure: &Self| failure.attested().map(|calls| calls.seen.last);
         let both = last(self).zip(last(later));
-        both.is_some_and(|(last, next)| next.since(last) >= SILENCE)
+        both.is_some_and(|(last, next)| next.since(last) >= RECENT)
     }
 
     pub fn cast_doubt(&mut self) {
@@ -194,11 +195,11 @@ impl Refused {
 /// The latest denials of one webhook.
 #[derive(Clone, Debug, Default)]
 pub struct Denials {
-    pub all: Sighting,
+    pub all: Observation,
     /// Those whose message tells of an error in the backend.
-    pub faulty: Option<Sighting>,
+    pub faulty: Option<Observation>,
     /// Those whose write is known.
-    pub writes: Vec<(Refused, Sighting)>,
+    pub writes: Vec<(Refused, Observation)>,
 }
 
 /// Trouble that resembles a dead admission webhook, and that opening one would not cure.

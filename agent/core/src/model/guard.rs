@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{names::Namespace, stored::Stored};
+use super::names::Namespace;
+use super::stored::Stored;
 
 /// The name of the policy, and of its binding.
 pub const GUARD_NAME: &str = "unwedge-guard";

@@ -1,6 +1,9 @@
 //! Names and labels, checked where they enter.
 
-use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;

@@ -1,11 +1,13 @@
 //! What we store in a cluster. Every later release must read these formats; see docs/formats.md.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::names::Namespace;
-use crate::gather::Gather;
+use super::{Exemption, Gather};
 
 pub const FORMAT_VERSION: u32 = 1;
 pub const RECORD_ANNOTATION: &str = "unwedge/record";
@@ -92,7 +94,7 @@ pub enum Remedy {
 
 impl Remedy {
     /// Whether tenants skip the webhook too.
-    pub fn is_wide(self) -> bool {
+    pub fn is_full_bypass(self) -> bool {
         matches!(self, Self::Drop | Self::Delete)
     }
 }
@@ -113,20 +115,23 @@ impl Record {
     }
 }
 
-/// An opening as it is stored. The core works on [`crate::phase::Opening`] instead.
+/// An opening as it is stored. The core works on [`super::Opening`] instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub remedy: Remedy,
+    /// What its match condition lets through. Records of 0.1.0 lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exemption: Option<Rc<Exemption>>,
     pub holder: String,
-    pub beat: u64,
+    #[serde(rename = "beat")]
+    pub renewals: u64,
     pub since: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asked: Option<i64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wide_since: Option<i64>,
+    #[serde(rename = "wideSince", default, skip_serializing_if = "Option::is_none")]
+    pub full_bypass_since: Option<i64>,
     #[serde(default, skip_serializing_if = "Attribution::is_empty")]
     pub attribution: Attribution,
 }
@@ -165,8 +170,8 @@ pub struct Mark {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     pub version: u32,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stops: Vec<Stop>,
+    #[serde(rename = "stops", default, skip_serializing_if = "Vec::is_empty")]
+    pub scale_downs: Vec<ScaleDown>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outages: Vec<LedgerOutage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -176,13 +181,13 @@ pub struct Ledger {
 impl Ledger {
     pub const EMPTY: Self = Self {
         version: FORMAT_VERSION,
-        stops: Vec::new(),
+        scale_downs: Vec::new(),
         outages: Vec::new(),
         pause: None,
     };
 
     pub fn is_empty(&self) -> bool {
-        self.stops.is_empty() && self.outages.is_empty() && self.pause.is_none()
+        self.scale_downs.is_empty() && self.outages.is_empty() && self.pause.is_none()
     }
 
     pub fn pause_at(&self, unix: i64) -> Option<&Pause> {
@@ -207,7 +212,7 @@ pub struct Pause {
 
 /// Says that we stopped a Deployment. It vouches for the [`Mark`] with the same `since` on that object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stop {
+pub struct ScaleDown {
     #[serde(flatten)]
     pub deployment: DeploymentId,
     pub uid: String,
@@ -218,14 +223,13 @@ pub struct Stop {
 
 /// Says that an agent has already opened a webhook in its present outage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct LedgerOutage {
     #[serde(flatten)]
     pub webhook: WebhookId,
     pub holder: String,
     /// When its automatic drop or delete began.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wide_since: Option<i64>,
+    #[serde(rename = "wideSince", default, skip_serializing_if = "Option::is_none")]
+    pub full_bypass_since: Option<i64>,
     /// No further one may begin.
     #[serde(default)]
     pub spent: bool,

@@ -1,6 +1,8 @@
 //! One admission webhook, as far as we read it. It is never written back from these types.
 
-use std::{fmt, rc::Rc, time::Duration};
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 

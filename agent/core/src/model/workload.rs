@@ -1,6 +1,7 @@
 //! The controllers that make pods, and the pods themselves.
 
-use std::{fmt, net::IpAddr};
+use std::fmt;
+use std::net::IpAddr;
 
 use super::names::{Labels, Namespace};
 
@@ -36,12 +37,12 @@ pub struct Workload {
 
 impl Workload {
     /// By its status, some of its pods are not ready.
-    pub fn is_short(&self) -> bool {
+    pub fn is_under_replicated(&self) -> bool {
         self.ready < self.wanted && !self.fits_no_node
     }
 
     pub fn is_down(&self) -> bool {
-        self.is_short() && self.ready == 0
+        self.is_under_replicated() && self.ready == 0
     }
 }
 

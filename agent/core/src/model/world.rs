@@ -1,23 +1,23 @@
 //! Everything that has been observed, and the sources that it comes from.
 
-use std::{collections::BTreeMap, net::SocketAddr, rc::Rc};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
 
-use super::{
-    backend::{Backend, Probe, Route, Wiring},
-    cluster::{Cluster, NodeState},
-    configuration::{Backup, Configuration, ConfigurationId, LedgerObject, Placed},
-    deployment::{Deployment, Labelled},
-    evidence::{Callee, Denials, Failure, Lookalike, Sighting},
-    grants::{Grants, RoleRule},
-    guard::Guard,
-    host::Claim,
-    listing::Listing,
-    names::{Labels, Namespace, picks},
-    stored::{DeploymentId, Ledger, Stored, WebhookId},
-    time::{Observed, Tick},
-    webhook::{Address, Target},
-    workload::{Pod, PodPhase, PodSet, Workload, WorkloadKind},
-};
+use super::backend::{Backend, Probe, Route, Wiring};
+use super::cluster::{Cluster, NodeState};
+use super::configuration::{Backup, Configuration, ConfigurationId, LedgerObject, Placed};
+use super::deployment::{Deployment, Labelled};
+use super::evidence::{Callee, Denials, Failure, Lookalike, Observation};
+use super::grants::{Grants, RoleRule};
+use super::guard::Guard;
+use super::host::Claim;
+use super::listing::Listing;
+use super::names::{Labels, Namespace, picks};
+use super::stored::{DeploymentId, Ledger, Stored, WebhookId};
+use super::time::{Observed, Tick};
+use super::webhook::{Address, Target};
+use super::workload::{Pod, PodPhase, PodSet, Workload, WorkloadKind};
 
 /// Something that is read only while the core asks for it. Later ones may need earlier ones.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +60,7 @@ pub struct World {
     pub failures: BTreeMap<Callee, Failure>,
     /// Denials, by webhook name.
     pub denials: BTreeMap<String, Denials>,
-    pub lookalikes: BTreeMap<Lookalike, Sighting>,
+    pub lookalikes: BTreeMap<Lookalike, Observation>,
 
     pub cluster: Option<Observed<Cluster>>,
     pub backends: BTreeMap<Address, Observed<Backend>>,
@@ -194,7 +194,7 @@ impl World {
     }
 
     /// That Service's namespace.
-    pub fn home_of(&self, address: &Address) -> Option<Namespace> {
+    pub fn backend_namespace_of(&self, address: &Address) -> Option<Namespace> {
         self.service_of(address).namespace()
     }
 

@@ -1,17 +1,15 @@
 //! Deadlocks a local cluster, shows it stuck, and lets the agent heal it.
 
-use std::{process::ExitCode, time::Instant};
+use std::process::ExitCode;
+use std::time::Instant;
 
-use lab::{
-    Lab, Setup,
-    cluster::API,
-    disaster::Address,
-    hard_engine::Habits,
-    incident::{EVERY_SERVICE, usual_hook},
-    sandbox::{self, Sandbox},
-    tools::table,
-    wait,
-};
+use lab::cluster::API;
+use lab::disaster::Address;
+use lab::hard_engine::Habits;
+use lab::incident::{EVERY_SERVICE, usual_hook};
+use lab::sandbox::{self, Sandbox};
+use lab::tools::table;
+use lab::{Lab, Setup, wait};
 
 fn main() -> ExitCode {
     match sandbox::inside() {

@@ -1,8 +1,13 @@
 //! Crashes: nothing is lost, and a crash loop writes no faster than a long life.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
 
-use sim::{cluster::Extent, objects::VALIDATING, process::Fault, within};
+use sim::cluster::Extent;
+use sim::objects::VALIDATING;
+use sim::process::Fault;
+use sim::within;
 
 use crate::agents::guard;
 

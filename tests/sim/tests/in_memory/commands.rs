@@ -3,18 +3,13 @@
 use std::time::Duration;
 
 use serde_json::json;
-use sim::{
-    cluster::Extent::{Closed, Drop, Exempt},
-    objects::{MUTATING, configuration, except_in, hook},
-    pass,
-    process::{Fault, rules_in},
-    throughout, within,
-};
+use sim::cluster::Extent::{Closed, Drop, Exempt};
+use sim::objects::{MUTATING, configuration, except_in, hook};
+use sim::process::{Fault, rules_in};
+use sim::{pass, throughout, within};
 
-use crate::{
-    agents::guard,
-    timers::{becomes, plant, stays},
-};
+use crate::agents::guard;
+use crate::timers::{becomes, plant, stays};
 
 #[test]
 fn a_running_agent_honours_the_end_time() {

@@ -5,15 +5,11 @@ use std::rc::Rc;
 
 use clap::{CommandFactory, Parser};
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    backend::Backend,
-    cluster::Extent::{self, Closed, Deleted, Drop, Exempt},
-    objects::{VALIDATING, annotation, object, text},
-    pass,
-    process::{Running, rules_in},
-    throughout, within,
-};
+use sim::backend::Backend;
+use sim::cluster::Extent::{self, Closed, Deleted, Drop, Exempt};
+use sim::objects::{VALIDATING, annotation, object, text};
+use sim::process::{Running, rules_in};
+use sim::{Cluster, pass, throughout, within};
 use unwedge::cli::Cli;
 
 use crate::timers::{becomes, stays};
@@ -112,10 +108,11 @@ fn the_exemption_is_still_written_as_it_was() {
             (&now["webhooks"], &now["metadata"]["labels"]),
             (&then["webhooks"], &then["metadata"]["labels"])
         );
-        assert_eq!(
-            shape(&annotation(&now, "unwedge/record")),
-            shape(&annotation(&then, "unwedge/record"))
-        );
+        let mut record = annotation(&now, "unwedge/record");
+        for entry in record["webhooks"].as_object_mut().unwrap().values_mut() {
+            entry.as_object_mut().unwrap().remove("exemption").unwrap();
+        }
+        assert_eq!(shape(&record), shape(&annotation(&then, "unwedge/record")));
     });
 }
 
@@ -124,7 +121,7 @@ fn a_manual_exemption_is_still_read_and_so_can_be_extended() {
     let configuration = fixture("stopped-configuration");
     let expression = sim::objects::condition(&configuration["webhooks"][0]).unwrap();
     assert!(
-        unwedge_core::blocking::exemption::Exemption::parse(expression)
+        unwedge_core::model::Exemption::of_released_text(expression)
             .unwrap()
             .drain
     );

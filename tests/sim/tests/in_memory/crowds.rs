@@ -1,17 +1,16 @@
 //! Many dead backends at once, and more webhooks than the agent keeps.
 
-use std::{cell::Cell, collections::BTreeSet, rc::Rc, time::Duration};
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    backend::Backend,
-    cluster::Extent::{Closed, Exempt},
-    objects::{self, MUTATING, VALIDATING, configuration, except_in, hook, webhook_of},
-    pass,
-    process::Fault,
-    within,
-};
+use sim::backend::Backend;
+use sim::cluster::Extent::{Closed, Exempt};
+use sim::objects::{self, MUTATING, VALIDATING, configuration, except_in, hook, webhook_of};
+use sim::process::Fault;
+use sim::{Cluster, pass, within};
 
 fn name(number: usize) -> String {
     format!("dead-{number}")

@@ -1,13 +1,10 @@
 //! The `delete` remedy, beside people, neighbours and uninstalls.
 
 use serde_json::json;
-use sim::{
-    cluster::Extent::{Closed, Deleted, Exempt},
-    objects::{self, VALIDATING, annotation, bare, condition, configuration, hook},
-    pass,
-    process::Fault,
-    within,
-};
+use sim::cluster::Extent::{Closed, Deleted, Exempt};
+use sim::objects::{self, VALIDATING, annotation, bare, condition, configuration, hook};
+use sim::process::Fault;
+use sim::{pass, within};
 
 use crate::timers::{becomes, stays};
 

@@ -1,17 +1,15 @@
 //! What counts as evidence, whose it is, and for how long.
 
 use serde_json::json;
-use sim::{
-    admission::Write,
-    cluster::Extent::{Closed, Exempt},
-    objects::{self, ENGINE, MUTATING, VALIDATING, configuration, except_in, hook, object},
-    pass,
-    process::Fault,
-    within,
-};
+use sim::admission::Write;
+use sim::cluster::Extent::{Closed, Exempt};
+use sim::objects::{self, ENGINE, MUTATING, VALIDATING, configuration, except_in, hook, object};
+use sim::process::Fault;
+use sim::{pass, within};
 use unwedge_core::model::Probe;
 
-use crate::{needs::set_dns, timers::stays};
+use crate::needs::set_dns;
+use crate::timers::stays;
 
 #[test]
 fn a_tenants_events_open_no_healthy_webhook_while_dns_is_down() {

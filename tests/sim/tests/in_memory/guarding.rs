@@ -1,17 +1,15 @@
 //! Holding an opening against the backend's own reverts.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::Value;
-use sim::{
-    Cluster,
-    backend::Backend,
-    cluster::Extent::{Closed, Exempt},
-    objects::VALIDATING,
-    pass,
-    process::{Fault, rules_in},
-    within,
-};
+use sim::backend::Backend;
+use sim::cluster::Extent::{Closed, Exempt};
+use sim::objects::VALIDATING;
+use sim::process::{Fault, rules_in};
+use sim::{Cluster, pass, within};
 
 use crate::timers::stays;
 

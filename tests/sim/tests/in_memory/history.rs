@@ -1,16 +1,13 @@
 //! The history: who writes it, what it survives, and its bounds.
 
-use std::{cell::Cell, rc::Rc};
+use std::cell::Cell;
+use std::rc::Rc;
 
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    cluster::Extent::{Closed, Exempt},
-    objects::{items, object, text},
-    pass,
-    process::Fault,
-    within,
-};
+use sim::cluster::Extent::{Closed, Exempt};
+use sim::objects::{items, object, text};
+use sim::process::Fault;
+use sim::{Cluster, pass, within};
 use unwedge_kube::text::parse_rfc3339;
 
 const HISTORY: &str = "kube-system/unwedge-history";

@@ -1,14 +1,10 @@
 //! Closing waits for the needs that a webhook blocks, and for no others.
 
 use serde_json::json;
-use sim::{
-    Cluster,
-    cluster::Extent::{Closed, Exempt},
-    objects::{self, object},
-    process::Fault,
-    within,
-};
-
+use sim::cluster::Extent::{Closed, Exempt};
+use sim::objects::{self, object};
+use sim::process::Fault;
+use sim::{Cluster, within};
 use unwedge_core::model::Probe;
 
 use crate::timers::{becomes, stays};

@@ -1,11 +1,8 @@
 //! Each outage is one story, which neither an earlier one nor another backend's is part of.
 
-use sim::{
-    Cluster,
-    cluster::Extent::Exempt,
-    objects::{self, VALIDATING, configuration, except_in, hook},
-    pass, within,
-};
+use sim::cluster::Extent::Exempt;
+use sim::objects::{self, VALIDATING, configuration, except_in, hook};
+use sim::{Cluster, pass, within};
 
 /// The first word of each line but those about the agent itself.
 fn story(log: &str) -> Vec<&str> {

@@ -1,10 +1,8 @@
 //! `pause`, `resume`, and what the commands say before they act.
 
 use serde_json::Value;
-use sim::{
-    cluster::Extent::{Closed, Exempt},
-    pass, throughout, within,
-};
+use sim::cluster::Extent::{Closed, Exempt};
+use sim::{pass, throughout, within};
 
 #[test]
 fn close_warns_of_the_reopening_and_a_pause_prevents_it_until_its_end() {

@@ -1,13 +1,11 @@
 //! The agent's Lease, and what `status` makes of it.
 
-use std::{cell::Cell, rc::Rc};
+use std::cell::Cell;
+use std::rc::Rc;
 
 use serde_json::Value;
-use sim::{
-    Cluster, pass,
-    process::{Fault, rules_in},
-    within,
-};
+use sim::process::{Fault, rules_in};
+use sim::{Cluster, pass, within};
 
 async fn state(cluster: &Rc<Cluster>, code: u8) -> Value {
     let report: Value = cluster
@@ -93,7 +91,7 @@ fn a_trial_with_its_own_role_sees_a_deadlock_and_complains_of_nothing() {
 
 #[test]
 fn a_credential_that_does_not_come_is_an_error_after_the_start() {
-    use unwedge::render::{line::Level, problems::unreadable};
+    use unwedge_daemon::log::{line::Level, problems::unreadable};
     use unwedge_kube::{Api, Client, Request, kubeconfig::Overrides};
     sim::run(async |_| {
         let client = Client::new(Overrides {

@@ -1,12 +1,9 @@
 //! The log, the counters and the Events follow what happened in the cluster, not what was replied.
 
 use serde_json::json;
-use sim::{
-    objects::{VALIDATING, webhook_of},
-    pass,
-    process::{Fault, Running},
-    within,
-};
+use sim::objects::{VALIDATING, webhook_of};
+use sim::process::{Fault, Running};
+use sim::{pass, within};
 
 /// The first word after the level of each line on an opening or a closing.
 fn story(agent: &Running) -> Vec<String> {
@@ -282,6 +279,6 @@ fn a_command_names_nudges_that_failed() {
             }
         });
         let printed = process.start("open policy --yes").exits(0).await;
-        assert!(printed.contains("skipped: some nudges"), "{printed}");
+        assert!(printed.contains("skipped: some requeues"), "{printed}");
     });
 }

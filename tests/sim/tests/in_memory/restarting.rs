@@ -3,14 +3,10 @@
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    backend::Backend,
-    objects::{self, VALIDATING, configuration, except_in, hook},
-    pass,
-    process::{Fault, rules_in},
-    throughout, within,
-};
+use sim::backend::Backend;
+use sim::objects::{self, VALIDATING, configuration, except_in, hook};
+use sim::process::{Fault, rules_in};
+use sim::{Cluster, pass, throughout, within};
 
 /// The backend exits without the API, whose endpoints its webhook blocks. It is at its longest back-off.
 pub async fn crash_loop(cluster: &Cluster) -> (Rc<Backend>, Value) {

@@ -5,13 +5,10 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    admission::Write,
-    backend::Backend,
-    objects::{self, MUTATING, VALIDATING, configuration, except_in, hook, object},
-    pass, within,
-};
+use sim::admission::Write;
+use sim::backend::Backend;
+use sim::objects::{self, MUTATING, VALIDATING, configuration, except_in, hook, object};
+use sim::{Cluster, pass, within};
 
 /// What a kind of product's webhook covers, and the namespaces that it spares.
 const SHAPES: [(&[&str], &[&str]); 8] = [

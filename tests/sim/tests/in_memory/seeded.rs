@@ -4,23 +4,19 @@
 //! wider than the flags allow, all that an agent does and calls recovered is justified, and writes stay
 //! within their bounds. Then it must return to what it was.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    time::Duration,
-};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    backend::Backend,
-    cluster::{Extent, NODES},
-    objects::{self, MUTATING, OPEN, VALIDATING, condition, configuration, hook, items, text},
-    process::{Fault, Process, Running},
-    store::Snapshot,
-};
+use sim::Cluster;
+use sim::backend::Backend;
+use sim::cluster::{Extent, NODES};
+use sim::objects::{self, MUTATING, OPEN, VALIDATING, condition, configuration, hook, items, text};
+use sim::process::{Fault, Process, Running};
+use sim::store::Snapshot;
 
 const SEEDS_FOR_EACH_SETTING: u64 = 10;
 const BACKENDS: [&str; 2] = ["alpha", "beta"];

@@ -1,11 +1,9 @@
 //! The shape of the code, and the pages that describe it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
-use unwedge_core::blocking::exemption::Exemption;
+use unwedge_core::model::Exemption;
 
 fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -1,12 +1,9 @@
 //! Nothing that a tenant can write makes the agent, or a person's command, act for it.
 
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    cluster::Extent::Closed,
-    objects::{self, object, posing_as_stopped},
-    pass, within,
-};
+use sim::cluster::Extent::Closed;
+use sim::objects::{self, object, posing_as_stopped};
+use sim::{Cluster, pass, within};
 
 const NAMES: [&str; 3] = ["policy", "validate.policy.svc-fail", "*"];
 

@@ -1,14 +1,10 @@
 //! When the agent opens, widens, narrows and closes.
 
 use serde_json::{Value, json};
-use sim::{
-    Cluster,
-    cluster::Extent::{self, Closed, Deleted, Drop, Exempt},
-    objects::{self, OPEN, VALIDATING},
-    pass,
-    process::Fault,
-    throughout, within,
-};
+use sim::cluster::Extent::{self, Closed, Deleted, Drop, Exempt};
+use sim::objects::{self, OPEN, VALIDATING};
+use sim::process::Fault;
+use sim::{Cluster, pass, throughout, within};
 use unwedge_core::model::Probe;
 
 /// Checks that a configuration comes to have this extent after about this long, and no sooner.

@@ -1,11 +1,11 @@
 //! Load that is real: backends that are dead, and Services that are stuck.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use lab::{Lab, api::items, incident::GUARDED, objects, wait};
+use lab::api::items;
+use lab::incident::GUARDED;
+use lab::{Lab, objects, wait};
 use serde_json::{Value, json};
 
 use crate::trials::{LIMIT, cpu_seconds};

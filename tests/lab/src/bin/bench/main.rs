@@ -8,14 +8,13 @@ mod plot;
 mod report;
 mod trials;
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
-use lab::{
-    hard_engine::START_UP,
-    incident::OUTAGES,
-    sandbox,
-    tools::{self, table},
-};
+use lab::hard_engine::START_UP;
+use lab::incident::OUTAGES;
+use lab::sandbox;
+use lab::tools::{self, table};
 use serde_json::Value;
 
 const RUNS: usize = 3;

@@ -1,17 +1,12 @@
 //! `unwedge report` on a gigabyte of audit log, in which every second line is a write that skipped a webhook.
 
-use std::{
-    io::{BufWriter, Write},
-    process::Stdio,
-    time::Instant,
-};
+use std::io::{BufWriter, Write};
+use std::process::Stdio;
+use std::time::Instant;
 
-use lab::{
-    Lab,
-    incident::WEBHOOK,
-    objects,
-    tools::{self, read},
-};
+use lab::incident::WEBHOOK;
+use lab::tools::{self, read};
+use lab::{Lab, objects};
 use serde_json::{Value, json};
 
 const BYTES: usize = 1_000_000_000;

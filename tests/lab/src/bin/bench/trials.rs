@@ -1,26 +1,21 @@
 //! What runs inside each sandbox.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use lab::{
-    Lab, Setup,
-    agent::Agent,
-    cluster::API,
-    disaster::Address,
-    engine::Engine,
-    hard_engine::Habits,
-    incident::{
-        ENDPOINT_KEYS, EVERY_SERVICE, GUARDED, KYVERNO, WEBHOOK, deadlocking_hook, usual_hook,
-    },
-    maps::hex,
-    objects::{self, Hook, MUTATING, VALIDATING, configuration, object, path_of},
-    sandbox::Sandbox,
-    tools::{read, write},
-    wait,
+use lab::agent::Agent;
+use lab::cluster::API;
+use lab::disaster::Address;
+use lab::engine::Engine;
+use lab::hard_engine::Habits;
+use lab::incident::{
+    ENDPOINT_KEYS, EVERY_SERVICE, GUARDED, KYVERNO, WEBHOOK, deadlocking_hook, usual_hook,
 };
+use lab::maps::hex;
+use lab::objects::{self, Hook, MUTATING, VALIDATING, configuration, object, path_of};
+use lab::sandbox::Sandbox;
+use lab::tools::{read, write};
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 
 use crate::RUNS;

@@ -4,7 +4,8 @@
 mod products;
 mod scenarios;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use lab::sandbox;
 

@@ -1,11 +1,8 @@
 //! What differs between the real engines: their names, and how each is given a policy.
 
-use lab::{
-    Lab,
-    engine::FORBIDDEN,
-    objects::{object, path_of},
-    wait,
-};
+use lab::engine::FORBIDDEN;
+use lab::objects::{object, path_of};
+use lab::{Lab, wait};
 use serde_json::json;
 
 pub struct Product {

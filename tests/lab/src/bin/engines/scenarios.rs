@@ -1,25 +1,21 @@
 //! What runs inside each engine's sandbox. Each scenario leaves the cluster healed for the next.
 
-use std::{
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use lab::{
-    Lab, Setup,
-    agent::Agent,
-    api::text,
-    cluster::{API, DNS, SHOP},
-    disaster::Address,
-    incident::{ALL_RUNTIME_STATE, ENDPOINT_KEYS, OUTAGES},
-    objects::{self, VALIDATING},
-    real_engine::RealEngine,
-    sandbox::Sandbox,
-    wait,
-};
+use lab::agent::Agent;
+use lab::api::text;
+use lab::cluster::{API, DNS, SHOP};
+use lab::disaster::Address;
+use lab::incident::{ALL_RUNTIME_STATE, ENDPOINT_KEYS, OUTAGES};
+use lab::objects::{self, VALIDATING};
+use lab::real_engine::RealEngine;
+use lab::sandbox::Sandbox;
+use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 
-use crate::{Files, products::Product};
+use crate::Files;
+use crate::products::Product;
 
 struct Trial<'a> {
     lab: Lab,

@@ -1,0 +1,4 @@
+//! What a step asks for and says: writes, events and conditions.
+
+pub mod event;
+pub mod write;

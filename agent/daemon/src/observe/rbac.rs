@@ -1,0 +1,189 @@
+//! What RBAC says of ServiceAccounts.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use unwedge_core::admission::rules::lists;
+use unwedge_core::model::{Grants, Kind, Listing, Namespace, RoleRule};
+use unwedge_kube::{Api, ApiError, Request, collection};
+
+use super::listing;
+use crate::resources::configurations;
+use crate::resources::objects::Meta;
+
+const GROUP: &str = "rbac.authorization.k8s.io";
+const PAGE: usize = 50;
+const MOST_RULES: usize = 200;
+const WRITES: [&str; 3] = ["create", "update", "patch"];
+/// Nodes, and what CNIs keep for each.
+const NODE_KINDS: [(&str, &str); 6] = [
+    ("", "nodes"),
+    ("", "nodes/status"),
+    ("cilium.io", "ciliumnodes"),
+    ("crd.projectcalico.org", "blockaffinities"),
+    ("crd.projectcalico.org", "caliconodestatuses"),
+    ("crd.antrea.io", "antreaagentinfos"),
+];
+
+#[derive(Deserialize)]
+struct Role {
+    metadata: Meta,
+    rules: Option<Vec<RoleRule>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Binding {
+    role_ref: Reference,
+    subjects: Option<Vec<Reference>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    kind: String,
+    name: String,
+    namespace: String,
+}
+
+/// Without a namespace, of the resource's cluster-wide kind.
+fn list(namespace: Option<&Namespace>, resource: &str) -> Request {
+    Request::get(match namespace {
+        Some(namespace) => collection(GROUP, Some(namespace.as_str()), resource),
+        None => collection(GROUP, None, &format!("cluster{resource}")),
+    })
+}
+
+async fn roles(
+    api: &impl Api,
+    namespace: Option<&Namespace>,
+    visit: &mut dyn FnMut(String, Vec<RoleRule>),
+) -> Result<bool, ApiError> {
+    let list = list(namespace, "roles");
+    let keep = |Role { metadata, rules }| {
+        visit(metadata.name, rules.unwrap_or_default());
+        true
+    };
+    listing::visit(api, list, PAGE, keep).await
+}
+
+/// Visits each subject, with the role that it is bound to.
+async fn bindings(
+    api: &impl Api,
+    namespace: Option<&Namespace>,
+    visit: &mut dyn FnMut(&Reference, Reference),
+) -> Result<bool, ApiError> {
+    let list = list(namespace, "rolebindings");
+    let keep = |Binding { role_ref, subjects }| {
+        for mut subject in subjects.into_iter().flatten() {
+            if let Some(namespace) = namespace.filter(|_| subject.namespace.is_empty()) {
+                subject.namespace = namespace.to_string();
+            }
+            visit(&role_ref, subject);
+        }
+        true
+    };
+    listing::visit(api, list, PAGE, keep).await
+}
+
+pub async fn grants(api: &impl Api) -> Result<Listing<Grants>, ApiError> {
+    let (mut for_webhooks, mut for_nodes) = (BTreeSet::new(), BTreeSet::new());
+    let mut is_complete = roles(api, None, &mut |name, rules| {
+        if rules.iter().any(creates_webhooks) {
+            for_webhooks.insert(name.clone());
+        }
+        if rules.iter().any(writes_nodes) {
+            for_nodes.insert(name);
+        }
+    })
+    .await?;
+    let mut grants = Grants::default();
+    is_complete &= bindings(api, None, &mut |role, subject| {
+        let Some((namespace, name)) = account(&subject) else {
+            return;
+        };
+        if for_webhooks.contains(&role.name) {
+            grants.privileged.insert(namespace.clone());
+        }
+        if for_nodes.contains(&role.name) {
+            grants.node_writers.insert((namespace, name));
+        }
+    })
+    .await?;
+    Ok(Listing::of(grants, is_complete))
+}
+
+/// The rules by which a ServiceAccount may write, in its own namespace or everywhere.
+pub async fn rules(
+    api: &impl Api,
+    namespace: &Namespace,
+    name: &str,
+) -> Result<Listing<Vec<RoleRule>>, ApiError> {
+    let own = Some((namespace.clone(), name.to_owned()));
+    let groups = [
+        "system:authenticated",
+        "system:serviceaccounts",
+        &format!("system:serviceaccounts:{namespace}"),
+    ];
+    let (mut cluster_roles, mut own_roles) = (BTreeSet::new(), BTreeSet::new());
+    let mut is_complete = true;
+    for place in [Some(namespace), None] {
+        is_complete &= bindings(api, place, &mut |role, subject| {
+            let is_its_group = subject.kind == "Group" && groups.contains(&subject.name.as_str());
+            if is_its_group || account(&subject) == own {
+                let bound = match role.kind.as_str() {
+                    "Role" => &mut own_roles,
+                    _ => &mut cluster_roles,
+                };
+                bound.insert(role.name.clone());
+            }
+        })
+        .await?;
+    }
+    let mut all = Vec::new();
+    for (place, bound) in [(Some(namespace), own_roles), (None, cluster_roles)] {
+        is_complete &= roles(api, place, &mut |name, mut rules| {
+            rules.retain(|rule| bound.contains(&name) && has_any(rule, &WRITES));
+            all.append(&mut rules);
+            all.truncate(MOST_RULES);
+        })
+        .await?;
+    }
+    let is_complete = is_complete && all.len() < MOST_RULES;
+    Ok(Listing::of(all, is_complete))
+}
+
+/// A binding to a group names no account.
+fn account(subject: &Reference) -> Option<(Namespace, String)> {
+    let (namespace, name) = match subject.kind.as_str() {
+        "ServiceAccount" => (subject.namespace.as_str(), subject.name.as_str()),
+        "User" => subject
+            .name
+            .strip_prefix("system:serviceaccount:")?
+            .split_once(':')?,
+        _ => return None,
+    };
+    Some((namespace.parse().ok()?, name.to_owned()))
+}
+
+fn has_any(rule: &RoleRule, verbs: &[&str]) -> bool {
+    verbs.iter().any(|verb| lists(&rule.verbs, verb))
+}
+
+fn allows_for_all(rule: &RoleRule, verbs: &[&str], group: &str, resource: &str) -> bool {
+    rule.resource_names.is_empty()
+        && has_any(rule, verbs)
+        && lists(&rule.api_groups, group)
+        && lists(&rule.resources, resource)
+}
+
+fn creates_webhooks(rule: &RoleRule) -> bool {
+    let mut resources = Kind::ALL.into_iter().map(configurations::resource);
+    resources
+        .any(|resource| allows_for_all(rule, &["create"], "admissionregistration.k8s.io", resource))
+}
+
+fn writes_nodes(rule: &RoleRule) -> bool {
+    let mut kinds = NODE_KINDS.iter();
+    kinds.any(|(group, resource)| allows_for_all(rule, &WRITES, group, resource))
+}

@@ -1,0 +1,173 @@
+//! What `check` reads beyond the agent's own sources.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+use unwedge_core::model::Namespace;
+use unwedge_daemon::lines::Lines;
+use unwedge_daemon::observe::events::refused_by_controller;
+use unwedge_daemon::observe::evidence::{Counted, Evidence, in_client_error, in_metric};
+use unwedge_daemon::observe::observations::Origin;
+use unwedge_daemon::resources::objects::{Meta, Workload};
+use unwedge_kube::{Api, ApiError, Request, Stream};
+
+use super::dry_run::design::Creatable;
+use crate::check::dry_run::send::list_of;
+use crate::discovery;
+
+/// The namespaces of all that looks like a CNI. A tenant can be among them.
+pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiError> {
+    let mut names = BTreeSet::new();
+    api.each(
+        Workload::list(None, "daemonsets"),
+        Workload::PAGE,
+        |set: Workload| {
+            if set.mounts_cni_directory() {
+                names.extend(set.metadata.namespace.parse());
+            }
+        },
+    )
+    .await?;
+    Ok(names.into_iter().collect())
+}
+
+/// Since the API server started.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub denials: usize,
+    pub failed_calls: usize,
+}
+
+/// By webhook name. A person's refused request leaves no Event, but the API server counts it.
+pub async fn counts(api: &impl Api) -> Result<BTreeMap<String, Counts>, ApiError> {
+    let read = async {
+        let mut counts = BTreeMap::<String, Counts>::new();
+        let mut lines = Lines::new(4096);
+        let mut stream = api
+            .stream(Request {
+                accept: "text/plain",
+                ..Request::get("/metrics")
+            })
+            .await?;
+        while let Some(chunk) = stream.next().await? {
+            lines.feed(&chunk, |line| {
+                if let Some((name, counted, count)) = str::from_utf8(line).ok().and_then(in_metric)
+                {
+                    let Counts {
+                        denials,
+                        failed_calls,
+                    } = counts.entry(name.to_owned()).or_default();
+                    let total = if counted == Counted::Denials {
+                        denials
+                    } else {
+                        failed_calls
+                    };
+                    *total = total.saturating_add(count);
+                }
+            });
+        }
+        Ok(counts)
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(20), read)
+        .await
+        .unwrap_or(Err(ApiError::Timeout))
+}
+
+/// Unlike an Event, a Deployment's condition lasts until its controller has succeeded.
+pub async fn standing_failures(
+    api: &impl Api,
+    mut visit: impl FnMut(Evidence, Origin),
+) -> Result<(), ApiError> {
+    api.each(
+        Workload::list(None, "deployments"),
+        Workload::PAGE,
+        |Workload {
+             metadata, status, ..
+         }| {
+            for condition in status.conditions.iter().flatten() {
+                let refused = refused_by_controller(
+                    &condition.reason,
+                    "Deployment",
+                    &metadata.namespace,
+                    &metadata.name,
+                );
+                if let Some(evidence) = in_client_error(&condition.message) {
+                    visit(
+                        evidence,
+                        Origin::Event {
+                            namespace: metadata.namespace.clone(),
+                            count: 1,
+                            refused,
+                        },
+                    );
+                }
+            }
+        },
+    )
+    .await
+}
+
+#[derive(Default)]
+pub struct Kyverno {
+    pub policies: usize,
+    pub not_ready: usize,
+    /// The first few.
+    pub not_ready_names: Vec<String>,
+}
+
+/// `None` where Kyverno's CRDs do not exist.
+pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
+    #[derive(Deserialize)]
+    struct KyvernoPolicy {
+        metadata: Meta,
+        #[serde(default)]
+        status: Value,
+    }
+    let mut totals: Option<Kyverno> = None;
+    for kind in policy_kinds(api).await? {
+        // No controller reports on these.
+        let has_no_readiness = kind.resource.ends_with("deletingpolicies");
+        let totals = totals.get_or_insert_default();
+        api.each(
+            Request::get(list_of(&kind, None)),
+            100,
+            |KyvernoPolicy { metadata, status }| {
+                let mut conditions = status["conditions"].as_array().into_iter().flatten();
+                let by_condition = conditions
+                    .find(|condition| condition["type"] == "Ready")
+                    .map(|ready| ready["status"] == "True");
+                let ready = by_condition.unwrap_or(
+                    has_no_readiness
+                        || status["ready"] == true
+                        || status["conditionStatus"]["ready"] == true,
+                );
+                totals.policies += 1;
+                totals.not_ready += usize::from(!ready);
+                if !ready && totals.not_ready_names.len() < 10 {
+                    totals.not_ready_names.push(
+                        format!("{}/{}", metadata.namespace, metadata.name)
+                            .trim_start_matches('/')
+                            .to_owned(),
+                    );
+                }
+            },
+        )
+        .await?;
+    }
+    Ok(totals)
+}
+
+/// The classic kinds and the CEL kinds, as far as they are served. Cleanup policies admit nothing.
+async fn policy_kinds(api: &impl Api) -> Result<Vec<Creatable>, ApiError> {
+    let mut kinds = Vec::new();
+    for group in discovery::groups(api).await? {
+        if matches!(group.name.as_str(), "kyverno.io" | "policies.kyverno.io") {
+            kinds.extend(discovery::resources(api, &group).await?);
+        }
+    }
+    kinds.retain(|kind| {
+        kind.resource.ends_with("policies") && !kind.resource.ends_with("cleanuppolicies")
+    });
+    Ok(kinds)
+}

@@ -1,0 +1,17 @@
+//! `unwedge check`. [`examination`] reads a cluster and [`manifests`] reads files. [`risk`] says what would deadlock.
+//! [`assessment`] is the result as data, and [`text`] the same for people.
+
+pub mod assessment;
+pub mod command;
+pub mod dry_run;
+pub mod examination;
+pub mod examined;
+pub mod extras;
+pub mod fix;
+pub mod fixes;
+pub mod manifests;
+pub mod paragraph;
+pub mod risk;
+pub mod table;
+pub mod text;
+pub mod triage;

@@ -1,0 +1,339 @@
+//! What each webhook would do if backends went away.
+//!
+//! A cold start loses every pod, slice, lease and node, and so every backend at once. A webhook is at risk if
+//! it blocks a need of its own backend, or of one that its own waits for. A drain takes the backends that have
+//! all their pods on one node. The needs are those that the agent goes by.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use unwedge_core::admission::blockage::{self, Blockage};
+use unwedge_core::admission::dependencies::{Dead, Groups};
+use unwedge_core::admission::lacks::{Lacks, NeedState};
+use unwedge_core::admission::namespaces;
+use unwedge_core::admission::needs::{self, Need, Requirement, Symptoms, Writes};
+use unwedge_core::admission::network::{self, Cni};
+use unwedge_core::admission::rules::Match;
+use unwedge_core::admission::writes::VitalWrite;
+use unwedge_core::model::{
+    Address, Backend, Gather, Kind, Namespace, Placed, Webhook, WebhookId, WorkloadKind, World,
+};
+use unwedge_core::status::obstacle::blocks_pods_in;
+
+use super::fix::Fix;
+
+/// A leader election gives up on a request after this long, so a webhook that hangs for as long ends it.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(5);
+
+const GONE: Symptoms = Symptoms {
+    is_failing: true,
+    lacks: Lacks::EVERYTHING,
+    is_stopped: false,
+    is_leaderless: true,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Forecast {
+    pub cold_start: Option<Risk>,
+    /// Why a cold start without a risk is not known to be safe.
+    pub doubt: Option<Doubt>,
+    pub drain: Option<Risk>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Risk {
+    /// The first write that would be blocked.
+    pub write: VitalWrite,
+    /// Set where that is a need of another backend, which this one waits for.
+    pub through: Option<Address>,
+    /// False if labels or a match condition might spare it, or the backend might do without it.
+    pub certain: bool,
+    /// It fails open, and does harm only if its backend hangs.
+    pub if_it_hangs: bool,
+    pub fix: Fix,
+}
+
+#[derive(Clone, Debug)]
+pub enum Doubt {
+    /// No Service is known to be behind it, so its needs are unknown.
+    Outside,
+    /// It blocks this, and nothing shows whether its backend waits for that.
+    Blocks(VitalWrite),
+}
+
+/// `guessed` holds the namespaces of all that looks like a CNI, proved or not.
+pub fn forecast(
+    flagged: &[Namespace],
+    guessed: &[Namespace],
+    world: &World,
+) -> BTreeMap<WebhookId, Forecast> {
+    let trusted = namespaces::trusted(flagged, world);
+    let mut shared = needs::of_cluster(GONE, &trusted, world);
+    shared.retain(|one| !matches!(one.need, Need::Drain | Need::Server));
+    let unproved = unproved_cnis(guessed, &shared, world);
+    let everyone = backends(|_| true, world);
+    let (surely, possibly) = (
+        Deadlocks::of(&everyone, Match::Certain, world),
+        Deadlocks::of(&everyone, Match::Maybe, world),
+    );
+    let election_stalls = election_stalls(&shared, world);
+
+    let mut forecasts = BTreeMap::new();
+    for placed in world.webhooks() {
+        let (webhook, address) = (placed.webhook, placed.webhook.address());
+        let mut forecast = Forecast::default();
+        if !webhook.fails_closed() {
+            forecast.cold_start = hanging(webhook, &shared, world).filter(|_| election_stalls);
+        } else if let Some(backend_namespace) = world.backend_namespace_of(address) {
+            let own = needs::in_backend_namespace(
+                &backend_namespace,
+                world.serving(address),
+                GONE,
+                world,
+            );
+            let mut blockages = blocked(webhook, &own, Match::Certain, world);
+            blockages.extend(blocked(webhook, &shared, Match::Certain, world));
+            blockages.extend(surely.blockages(webhook, Match::Certain, world));
+            blockages.extend(possibly.blockages(webhook, Match::Maybe, world));
+            blockages.extend(blocked(webhook, &unproved, Match::Maybe, world));
+            // Nothing is left to delete.
+            blockages.retain(|one| one.write.operation != "DELETE");
+            let is_guess = |one: &Blockage| one.need == Need::System || one.need == Need::StartUp;
+            forecast.doubt = blockages
+                .iter()
+                .find(|one| is_guess(one))
+                .map(|one| Doubt::Blocks(one.write.clone()));
+            blockages.retain(|one| !is_guess(one));
+            forecast.cold_start = risk(webhook, blockages);
+        } else {
+            forecast.doubt = Some(Doubt::Outside);
+        }
+        forecasts.insert(placed.id(), forecast);
+    }
+    for (id, risk) in drains(world) {
+        forecasts.entry(id).or_default().drain = risk;
+    }
+    forecasts
+}
+
+/// Those that it may block, none more certainly than `most`.
+fn blocked(
+    webhook: &Webhook,
+    requirements: &[Requirement],
+    most: Match,
+    world: &World,
+) -> Vec<Blockage> {
+    let mut blockages = blockage::all(webhook, requirements, world);
+    blockages.retain(|one| one.certainty > Match::Unlikely);
+    blockages
+        .iter_mut()
+        .for_each(|one| one.certainty = one.certainty.min(most));
+    blockages
+}
+
+fn risk(webhook: &Webhook, blockages: Vec<Blockage>) -> Option<Risk> {
+    let certain = blockages.iter().find(|one| one.certainty == Match::Certain);
+    let first = certain.or(blockages.first())?;
+    Some(Risk {
+        write: first.write.clone(),
+        through: first.of.clone(),
+        certain: certain.is_some(),
+        if_it_hangs: !webhook.fails_closed(),
+        fix: Fix::of(webhook, &blockages),
+    })
+}
+
+fn unproved_cnis<'a>(
+    guessed: &[Namespace],
+    proved: &[Requirement],
+    world: &'a World,
+) -> Vec<Requirement<'a>> {
+    let mut requirements = Vec::new();
+    for namespace in guessed
+        .iter()
+        .filter(|name| !proved.iter().any(|one| one.cni.as_ref() == Some(name)))
+    {
+        let daemon_sets = world.workloads_of(namespace, WorkloadKind::DaemonSet);
+        for daemon_set in daemon_sets.each().filter(|one| one.looks_like_cni) {
+            let cni = Cni {
+                namespace: namespace.clone(),
+                daemon_set,
+            };
+            requirements.extend(needs::of_network(&cni, false, world));
+        }
+    }
+    requirements
+}
+
+/// The backends of fail-closed webhooks, by their Services, as if they had no pods.
+pub fn backends(is_gone: impl Fn(Placed) -> bool, world: &World) -> BTreeMap<Address, Dead<'_>> {
+    let mut dead = BTreeMap::new();
+    for placed in world
+        .webhooks()
+        .filter(|placed| placed.webhook.fails_closed() && is_gone(*placed))
+    {
+        let address = world.service_of(placed.webhook.address());
+        let Some(backend_namespace) = address.namespace() else {
+            continue;
+        };
+        let serving = world.backend(&address);
+        let backend = dead.entry(address).or_insert_with(|| {
+            let mut requirements =
+                needs::in_backend_namespace(&backend_namespace, serving, GONE, world);
+            requirements
+                .retain(|one| one.need != Need::StartUp && matches!(one.writes, Writes::Listed(_)));
+            Dead {
+                backend_namespace,
+                requirements,
+                webhooks: Vec::new(),
+                least: NeedState::Missing,
+            }
+        });
+        backend.webhooks.push(placed.webhook);
+    }
+    dead
+}
+
+/// Backends that are gone, and which of them each waits for.
+pub struct Deadlocks<'a> {
+    dead: &'a BTreeMap<Address, Dead<'a>>,
+    groups: Groups<'a>,
+}
+
+impl<'a> Deadlocks<'a> {
+    pub fn of(dead: &'a BTreeMap<Address, Dead<'a>>, least: Match, world: &World) -> Self {
+        Self {
+            dead,
+            groups: Groups::of(dead, least, world),
+        }
+    }
+
+    pub fn awaited_by(&self, backend: &Address) -> impl Iterator<Item = &'a Address> {
+        let group = self.groups.group_of(backend).into_iter().flatten();
+        group.copied().filter(move |other| *other != backend)
+    }
+
+    /// What a webhook blocks of the backends that its own waits for.
+    fn blockages(&self, webhook: &Webhook, most: Match, world: &World) -> Vec<Blockage> {
+        let mut blockages = Vec::new();
+        for other in self.awaited_by(&world.service_of(webhook.address())) {
+            let requirements = self
+                .dead
+                .get(other)
+                .map_or(&[][..], |dead| &dead.requirements);
+            for blockage in blocked(webhook, requirements, most, world) {
+                blockages.push(Blockage {
+                    of: Some(other.clone()),
+                    ..blockage
+                });
+            }
+        }
+        blockages
+    }
+}
+
+/// Mutating webhooks are called in turn, and validating ones at once.
+fn election_stalls(shared: &[Requirement], world: &World) -> bool {
+    let timeouts = |kind: Kind| {
+        let of_kind = world
+            .webhooks()
+            .filter(move |placed| placed.config.id.kind == kind);
+        let open = of_kind
+            .map(|placed| placed.webhook)
+            .filter(|webhook| !webhook.fails_closed());
+        open.filter(|webhook| hanging(webhook, shared, world).is_some())
+            .map(Webhook::timeout)
+    };
+    let wait = timeouts(Kind::Mutating).chain(timeouts(Kind::Validating).max());
+    wait.sum::<Duration>() >= ELECTION_TIMEOUT
+}
+
+fn hanging(webhook: &Webhook, shared: &[Requirement], world: &World) -> Option<Risk> {
+    let leases = shared.iter().find(|one| one.need == Need::Controllers)?;
+    risk(
+        webhook,
+        blocked(webhook, std::slice::from_ref(leases), Match::Certain, world),
+    )
+}
+
+/// Evictions fail once a drain has taken the backend's last pod, or the pods that it took cannot be replaced.
+fn drains(world: &World) -> Vec<(WebhookId, Option<Risk>)> {
+    let node_of = |placed: Placed| sole_node(world.serving(placed.webhook.address())?, world);
+    let nodes: BTreeSet<Option<&String>> = world.webhooks().map(node_of).gather();
+    let mut risks = Vec::new();
+    for node in nodes {
+        let taken = backends(|placed| node.is_some() && node_of(placed) == node, world);
+        let deadlocks = Deadlocks::of(&taken, Match::Certain, world);
+        for placed in world
+            .webhooks()
+            .filter(|placed| placed.webhook.fails_closed() && node_of(*placed) == node)
+        {
+            let (webhook, address) = (placed.webhook, placed.webhook.address());
+            if node.is_none() && !world.serving(address).is_some_and(Backend::lacks_endpoints) {
+                continue;
+            }
+            let mut blockages = blocked(
+                webhook,
+                &needs::of_drain(NeedState::Missing),
+                Match::Certain,
+                world,
+            );
+            if let Some(own) = taken.get(&world.service_of(address)) {
+                blockages.extend(blocked(webhook, &own.requirements, Match::Certain, world));
+                blockages.extend(deadlocks.blockages(webhook, Match::Certain, world));
+            }
+            risks.push((placed.id(), risk(webhook, blockages)));
+        }
+    }
+    risks
+}
+
+/// The node whose drain would take all its ready pods. A drain leaves a DaemonSet's.
+fn sole_node<'a>(backend: &'a Backend, world: &World) -> Option<&'a String> {
+    let makers = backend
+        .pods
+        .as_ref()
+        .and_then(|pods| world.makers_of(pods).found())
+        .unwrap_or_default();
+    let stays = makers
+        .iter()
+        .any(|maker| maker.kind == WorkloadKind::DaemonSet);
+    backend.shared_node().filter(|_| !stays)
+}
+
+/// A namespace that a recovery needs, that a webhook blocks, and that the agent would not exempt.
+pub struct Suggestion {
+    pub namespace: Namespace,
+    pub webhook: String,
+    /// It is that of the webhook's own backend, not of the CNI or DNS.
+    pub is_own: bool,
+}
+
+pub fn suggestions(flagged: &[Namespace], world: &World, guessed: &[Namespace]) -> Vec<Suggestion> {
+    let mut exempted = namespaces::trusted(flagged, world);
+    let proved = network::find(&exempted, world);
+    exempted.extend(proved.into_iter().map(|cni| cni.namespace));
+    let mut found = BTreeMap::new();
+    for Placed { webhook, .. } in world.webhooks() {
+        let address = webhook.address();
+        let backend_namespace = namespaces::backend_namespace(flagged, world, address);
+        for namespace in guessed
+            .iter()
+            .cloned()
+            .chain(world.backend_namespace_of(address))
+        {
+            let is_exempted =
+                exempted.contains(&namespace) || backend_namespace.as_ref() == Some(&namespace);
+            if webhook.fails_closed() && !is_exempted && blocks_pods_in(webhook, &namespace, world)
+            {
+                let is_own = !guessed.contains(&namespace);
+                found.entry(namespace.clone()).or_insert(Suggestion {
+                    namespace,
+                    webhook: webhook.name.clone(),
+                    is_own,
+                });
+            }
+        }
+    }
+    found.into_values().collect()
+}

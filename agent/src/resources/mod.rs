@@ -1,9 +1,0 @@
-//! Others' formats: Kubernetes objects with their paths, and Cilium's maps. Readers and writers share these.
-
-pub mod cilium;
-pub mod configurations;
-pub mod drill;
-pub mod guard;
-pub mod history;
-pub mod lease;
-pub mod objects;

@@ -1,0 +1,8 @@
+//! Whether the agents would act: `unwedge status`, [`drill`] and [`services`].
+
+pub mod command;
+pub mod drill;
+pub mod posts;
+pub mod presence;
+pub mod services;
+pub mod text;

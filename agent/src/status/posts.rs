@@ -1,0 +1,95 @@
+//! The control-plane nodes, and the agents' pods and Leases.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use unwedge_core::model::{HEARTBEAT_ANNOTATION, LEDGER_NAME, Pause, Stored};
+use unwedge_daemon::resources::configurations::{self, LEDGER_KIND, Listed, list_path};
+use unwedge_daemon::resources::lease::{self, LABEL};
+use unwedge_daemon::resources::objects::{Meta, Object};
+use unwedge_kube::text::parse_rfc3339;
+use unwedge_kube::{Api, ApiError, Request, collection};
+
+use super::presence::Post;
+
+const PAGE: usize = 100;
+const ROLES: [&str; 2] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+];
+
+/// A pod or a Lease.
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Meta,
+    #[serde(default)]
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    holder_identity: String,
+    renew_time: String,
+}
+
+/// One for each node that is labelled as control plane, or has an agent's pod or Lease.
+pub async fn read(api: &impl Api) -> Result<Vec<Post>, ApiError> {
+    let mut control_plane = BTreeSet::new();
+    for role in ROLES {
+        let nodes = Request::get("/api/v1/nodes")
+            .metadata_only()
+            .with("labelSelector", role);
+        api.each(nodes, PAGE, |Object { metadata }| {
+            _ = control_plane.insert(metadata.name)
+        })
+        .await?;
+    }
+    let ours = |path: String| {
+        Request::get(path).with("labelSelector", &format!("{}={}", LABEL.0, LABEL.1))
+    };
+    let mut with_pods = BTreeSet::new();
+    let pods = ours(collection("", Some("kube-system"), "pods"));
+    api.each(pods, PAGE, |pod: Wire| {
+        _ = with_pods.insert(pod.spec.node_name)
+    })
+    .await?;
+    let mut leases = BTreeMap::new();
+    api.each(ours(lease::list_path()), PAGE, |lease: Wire| {
+        _ = leases.insert(lease.spec.holder_identity.clone(), lease)
+    })
+    .await?;
+
+    let mut nodes = &control_plane | &with_pods;
+    nodes.extend(leases.keys().cloned());
+    nodes.remove("");
+    let post = |node: String| {
+        let lease = leases.get(&node);
+        Post {
+            is_control_plane: control_plane.contains(&node),
+            has_pod: with_pods.contains(&node),
+            heartbeat: Stored::parse(
+                lease.and_then(|lease| lease.metadata.annotations.get(HEARTBEAT_ANNOTATION)),
+            ),
+            renewed: lease.and_then(|lease| parse_rfc3339(&lease.spec.renew_time)),
+            node,
+        }
+    };
+    Ok(nodes.into_iter().map(post).collect())
+}
+
+/// The pause that is in force at this Unix time.
+pub async fn pause(api: &impl Api, now: i64) -> Result<Option<Pause>, ApiError> {
+    let found = api
+        .find::<configurations::Wire>(&format!("{}/{LEDGER_NAME}", list_path(LEDGER_KIND)))
+        .await?;
+    let Some(Listed::Ledger(ledger)) = found.map(|wire| wire.classify(LEDGER_KIND)) else {
+        return Ok(None);
+    };
+    Ok(ledger
+        .contents
+        .valid()
+        .and_then(|ledger| ledger.pause_at(now))
+        .cloned())
+}
