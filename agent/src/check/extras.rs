@@ -12,9 +12,7 @@ use unwedge_daemon::observe::observations::Origin;
 use unwedge_daemon::resources::objects::{Meta, Workload};
 use unwedge_kube::{Api, ApiError, Request, Stream};
 
-use super::dry_run::design::Creatable;
-use crate::check::dry_run::send::list_of;
-use crate::discovery;
+use crate::discovery::{self, Creatable, list_of};
 
 /// The namespaces of all that looks like a CNI. A tenant can be among them.
 pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiError> {

@@ -7,7 +7,7 @@ use unwedge_core::outage::streak::Health;
 use unwedge_core::plan::write::{Object, WriteError};
 use unwedge_core::status::finding::Finding;
 use unwedge_daemon::log::names::{self, UNDO};
-use unwedge_daemon::log::text::{escape, some_of};
+use unwedge_daemon::log::text::some_of;
 use unwedge_daemon::log::{conditions, events};
 use unwedge_kube::ApiError;
 use unwedge_kube::text::rfc3339;

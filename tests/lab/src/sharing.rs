@@ -1,7 +1,7 @@
 //! Runs several scenarios on one control plane, since starting one costs more than most scenarios do.
 
 use serde_json::json;
-use unwedge_daemon::resources::objects::NUDGE_ANNOTATION;
+use unwedge_daemon::resources::objects::REQUEUE_ANNOTATION;
 
 use crate::api::text;
 use crate::cluster::{API, DNS, SHOP};
@@ -88,7 +88,7 @@ impl Lab {
         for (root, resource) in [("/apis/apps/v1", "replicasets"), ("/api/v1", "services")] {
             for object in self.admin.list(&format!("{root}/{resource}")).unwrap() {
                 let annotations =
-                    json!({"lab/reset": fastrand::u64(..).to_string(), NUDGE_ANNOTATION: null});
+                    json!({"lab/reset": fastrand::u64(..).to_string(), REQUEUE_ANNOTATION: null});
                 let touch = json!({"metadata": {"annotations": annotations}});
                 let _ = self.admin.merge(&path(root, resource, &object), &touch);
             }

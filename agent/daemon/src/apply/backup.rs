@@ -59,7 +59,7 @@ pub async fn restore(
 ) -> Result<(), WriteError> {
     let Backup { object, original } = backup;
     let stored = stored_original(api, object).await?;
-    let object: Value = match api.find(&path(&original.id)).await.map_err(classify)? {
+    let current: Value = match api.find(&path(&original.id)).await.map_err(classify)? {
         Some(live) => live,
         None => {
             let restored = with_openings(portable(stored.clone()), openings);
@@ -70,10 +70,10 @@ pub async fn restore(
             .await?
         }
     };
-    let live = serde_json::from_slice::<Wire>(object.to_string().as_bytes())
+    let live = serde_json::from_slice::<Wire>(current.to_string().as_bytes())
         .map_err(|error| WriteError::Failed(error.to_string(), Duration::ZERO))?
         .read(original.id.kind);
-    let managers = object["metadata"]["managedFields"].as_array();
+    let managers = current["metadata"]["managedFields"].as_array();
     let is_recreated_by_us = managers.is_some_and(|all| all.iter().all(is_our_entry));
 
     if live.uid == original.uid && live.resource_version == original.resource_version {

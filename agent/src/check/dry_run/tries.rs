@@ -9,10 +9,10 @@ use unwedge_daemon::environment::Environment;
 use unwedge_daemon::observe::evidence::{Evidence, in_client_error};
 use unwedge_kube::{Api, ApiError};
 
-use super::design::{self, Creatable};
-use super::send;
-use crate::check::dry_run::send::DRY_RUN_TIMEOUT;
+use super::design;
+use super::send::{self, DRY_RUN_TIMEOUT};
 use crate::discovery;
+use crate::discovery::Creatable;
 
 const MOST_TRIES: usize = 3;
 
