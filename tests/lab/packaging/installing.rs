@@ -74,6 +74,6 @@ fn it_heals_from_cargo_install_and_from_the_release_archive() {
             &lab.directory,
         );
         lab.assert_healed(&[&original]);
-        agent.says(&["recovered"]);
+        agent.logs("recovered", &[]);
     }
 }

@@ -16,10 +16,14 @@ use unwedge_kube::file::to_base64;
 
 use crate::outage::Outage;
 
+lab::scenarios! {
+    Alone:
+        an_opening_is_accounted_for_from_the_history_and_the_audit_log;
+}
+
 const PASSWORD: &str = "hunter2-of-the-database";
 
-#[test]
-fn on_one_control_plane() {
+fn an_opening_is_accounted_for_from_the_history_and_the_audit_log() {
     let Some(lab) = Lab::start(Setup {
         audits_everyone: true,
         ..Setup::default()
@@ -97,8 +101,8 @@ fn go_through_an_automatic_opening(lab: &Lab, engine: &Engine, originals: &[Valu
     }
     let outage = Outage::begin(lab, engine);
     let agent = lab.agent(&[]);
-    agent.says(&["opened", "inject.lab.test"]);
-    agent.says(&["opened", WEBHOOK]);
+    agent.logs("opened", &["inject.lab.test"]);
+    agent.logs("opened", &[WEBHOOK]);
     for kind in originals.iter().map(|original| text(original, "/kind")) {
         lab.settle(kind);
     }
@@ -168,7 +172,7 @@ fn go_through_an_automatic_opening(lab: &Lab, engine: &Engine, originals: &[Valu
         .says("a dry run would skip it too");
 
     outage.end();
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[&originals[0], &originals[1]]);
     for kind in originals.iter().map(|original| text(original, "/kind")) {
         lab.settle(kind);
@@ -419,7 +423,7 @@ fn a_pause_works_under_a_dead_webhook_on_everything(lab: &Lab, engine: &Engine) 
     lab.assert_stuck_while(|| true);
     lab.unwedge(&["pause", "--for=1h"]).exits(0);
     let agent = lab.agent(&["--hold=0s"]);
-    agent.says(&["would open it, but the agents are paused"]);
+    agent.logs("leaving", &["would open it, but the agents are paused"]);
     assert!(!lab.is_open(&everything));
     lab.unwedge(&["status"])
         .exits(1)

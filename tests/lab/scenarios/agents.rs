@@ -4,7 +4,11 @@ use lab::incident::{GUARDED, WEBHOOK};
 use lab::objects::opening;
 use lab::{Lab, Setup, wait};
 
-#[test]
+lab::scenarios! {
+    Alone:
+        three_agents_open_once_and_only_the_holder_closes;
+}
+
 fn three_agents_open_once_and_only_the_holder_closes() {
     if !lab::sandbox::has_root_for("a datapath for each node") {
         return;
@@ -19,18 +23,12 @@ fn three_agents_open_once_and_only_the_holder_closes() {
     lab.deadlock();
     let intruder = lab.intruder();
     let agents: Vec<_> = (0..3).map(|node| lab.agent_on(node, &[])).collect();
-    let total = |agents: &[lab::agent::Agent], text: &str| {
-        agents.iter().map(|agent| agent.count(text)).sum::<usize>()
+    let total = |agents: &[lab::agent::Agent], event: &str| {
+        agents.iter().map(|agent| agent.count(event)).sum::<usize>()
     };
     lab.assert_healed(&[&original]);
-    wait::until("the recovery", || total(&agents, "recovered in") > 0);
-    assert_eq!(
-        (
-            total(&agents, "WARN  opened"),
-            total(&agents, "INFO  closed validate")
-        ),
-        (1, 1)
-    );
+    wait::until("the recovery", || total(&agents, "recovered") > 0);
+    assert_eq!((total(&agents, "opened"), total(&agents, "closed")), (1, 1));
 
     // Only the third node cannot reach the backend. The others must not close what it holds.
     lab.datapaths[2].set_blind(true);
@@ -39,20 +37,12 @@ fn three_agents_open_once_and_only_the_holder_closes() {
     let held = || opening(&lab.admin.current(&original).unwrap());
     wait::until("an opening by cp3", || held()["holder"] == "cp3");
     // A write shows in the cluster before its author has logged it.
-    wait::until("its line", || total(&agents, "WARN  opened") > 1);
-    agents[0].says(&["open: ", WEBHOOK, "held by cp3"]);
+    wait::until("its line", || total(&agents, "opened") > 1);
+    agents[0].logs("open", &[WEBHOOK, "held by cp3"]);
 
-    assert_eq!(
-        (
-            total(&agents, "WARN  opened"),
-            total(&agents, "INFO  closed validate")
-        ),
-        (2, 1)
-    );
+    assert_eq!((total(&agents, "opened"), total(&agents, "closed")), (2, 1));
     lab.datapaths[2].set_blind(false);
-    wait::until("the second closing", || {
-        total(&agents, "INFO  closed validate") == 2
-    });
+    wait::until("the second closing", || total(&agents, "closed") == 2);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }

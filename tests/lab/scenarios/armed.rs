@@ -13,6 +13,15 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
+lab::scenarios! {
+    Pooled:
+        a_drill_that_is_interrupted_or_killed_leaves_nothing_after_the_next,
+        a_drill_passes_under_each_remedy_and_counts_as_no_opening;
+    Alone:
+        on_one_node_from_nothing_through_a_trial_to_armed_and_uninstalled,
+        on_three_nodes_each_must_be_armed_and_any_one_passes_a_drill;
+}
+
 fn label_control_plane(lab: &Lab, node: &str) {
     let metadata = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
     lab.admin.ensure(&object(
@@ -86,7 +95,6 @@ fn powers(lab: &Lab, user: &str) -> String {
     .stdout
 }
 
-#[test]
 fn on_one_node_from_nothing_through_a_trial_to_armed_and_uninstalled() {
     let Some(lab) = Lab::start(Setup {
         rbac: false,
@@ -107,17 +115,17 @@ fn on_one_node_from_nothing_through_a_trial_to_armed_and_uninstalled() {
     mirror["spec"]["nodeName"] = json!("cp1");
     lab.admin.ensure(&mirror);
     let mut shadow = lab.agent(&["--remedy=none", "--protect=vault-*"]);
-    shadow.says(&["permissions missing"]);
+    shadow.logs("permissions-missing", &[]);
     assert_status(&lab, &["unreported"], 1).says("lacks its image, its credential or its RBAC");
 
     apply(&lab, "rbac-trial.yaml");
-    shadow.says(&["permissions ok for watching"]);
+    shadow.logs("ready", &["permissions ok for watching"]);
     assert_status(&lab, &["shadow"], 1).says("--protect=vault-*");
     assert_eq!(
         row(&drill_fails(&lab), "cp1")[..4],
         ["cp1", "shadow", "yes", "yes"]
     );
-    shadow.says(&["drill.unwedge", "would open it"]);
+    shadow.logs("leaving", &["drill.unwedge", "would open it"]);
     let trial = powers(&lab, "unwedge");
     let writes = trial.lines().filter(|line| {
         ["patch", "update", "delete", "create"]
@@ -159,7 +167,7 @@ fn on_one_node_from_nothing_through_a_trial_to_armed_and_uninstalled() {
     assert_eq!(
         (
             lab.admin.current(&original).unwrap(),
-            agent.count("not enforced")
+            agent.mentions("not enforced")
         ),
         (original, 0)
     );
@@ -211,7 +219,6 @@ fn uninstalling_leaves_no_power(lab: &Lab, agent: Agent) {
     assert!(!left.exits(0).stdout.contains("/unwedge"));
 }
 
-#[test]
 fn on_three_nodes_each_must_be_armed_and_any_one_passes_a_drill() {
     if !lab::sandbox::has_root_for("a datapath for each node") {
         return;
@@ -286,8 +293,3 @@ fn a_drill_passes_under_each_remedy_and_counts_as_no_opening(lab: &mut Lab) {
         assert_no_canary(lab);
     }
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    a_drill_that_is_interrupted_or_killed_leaves_nothing_after_the_next,
-    a_drill_passes_under_each_remedy_and_counts_as_no_opening,
-);

@@ -11,6 +11,13 @@ use serde_json::{Value, json};
 use unwedge_core::model::Route;
 use unwedge_daemon::observe::bpf::Routes;
 
+lab::scenarios! {
+    Alone:
+        current_layouts_with_every_kind_of_entry,
+        old_layouts_without_protocols_and_an_unknown_one,
+        lookups_share_their_runs_of_bpftool_and_a_miss_hides_no_other;
+}
+
 fn maps() -> Option<Maps> {
     let sandbox = sandbox::has_root_for("BPF maps").then(sandbox::enter)??;
     Some(Maps::mount(&sandbox.directory.join("bpffs")))
@@ -69,7 +76,6 @@ fn summary(maps: &Maps) -> Vec<Value> {
         .collect()
 }
 
-#[test]
 fn current_layouts_with_every_kind_of_entry() {
     let Some(maps) = maps() else { return };
     services(&maps, "json")
@@ -186,7 +192,6 @@ fn current_layouts_with_every_kind_of_entry() {
     assert_eq!(addresses.map(|address| route(&maps, address)), routes);
 }
 
-#[test]
 fn old_layouts_without_protocols_and_an_unknown_one() {
     let Some(maps) = maps() else { return };
     let entries = [
@@ -223,7 +228,6 @@ fn old_layouts_without_protocols_and_an_unknown_one() {
         .says("a layout that no known Cilium version uses");
 }
 
-#[test]
 fn lookups_share_their_runs_of_bpftool_and_a_miss_hides_no_other() {
     let Some(mut maps) = maps() else { return };
     maps.create("lb4_services_v2", 12, 12);

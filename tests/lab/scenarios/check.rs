@@ -17,6 +17,17 @@ use serde_json::{Value, json};
 use crate::runbooks::scale;
 use crate::single_node::{drain, evict_the_engine};
 
+lab::scenarios! {
+    Pooled:
+        webhooks_that_are_harmless_alone_or_in_fair_weather,
+        it_has_the_habits_of_kubectl,
+        it_reports_state_replicas_and_dates_with_the_right_exit_code,
+        drains_go_as_predicted,
+        it_counts_thousands_of_kyverno_policies;
+    Alone:
+        cold_starts_go_as_predicted;
+}
+
 fn report(lab: &Lab, flags: &[&str]) -> Value {
     lab.unwedge(&[&["check", "-o", "json"], flags].concat())
         .json()
@@ -105,7 +116,6 @@ fn apply_fix(lab: &Lab, configuration: &Value, risk: &Value) {
 type Case = (Option<&'static str>, Vec<Hook>);
 
 /// Cold-starts the cluster under each set of webhooks, and compares what happens with what `check` said.
-#[test]
 fn cold_starts_go_as_predicted() {
     let Some(mut lab) = Lab::start(Setup {
         leader_election: true,
@@ -396,11 +406,3 @@ fn it_has_the_habits_of_kubectl(lab: &mut Lab) {
         assert_eq!(words(&[&flag]).exits(0).stdout, page);
     }
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    webhooks_that_are_harmless_alone_or_in_fair_weather,
-    it_has_the_habits_of_kubectl,
-    it_reports_state_replicas_and_dates_with_the_right_exit_code,
-    drains_go_as_predicted,
-    it_counts_thousands_of_kyverno_policies,
-);

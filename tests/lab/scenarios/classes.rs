@@ -13,6 +13,21 @@ use serde_json::json;
 
 use crate::outage::{NO_HOLD_ENDS, agent_heals, lose_pods, tenant_guard};
 
+lab::scenarios! {
+    Pooled:
+        c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another,
+        c2_a_webhook_blocks_a_cni_outside_kube_system,
+        c6_an_expired_certificate_blocks_its_own_renewal,
+        c7_a_backend_needs_the_reviews_that_it_blocks,
+        c10_two_webhooks_block_each_others_pods,
+        a_url_webhook_needs_the_lease_that_it_blocks,
+        a_backend_that_hangs_blocks_its_replacement,
+        a_backend_passes_the_probe_but_needs_the_api_service;
+    Alone:
+        c5_a_hanging_fail_open_webhook_starves_leader_election,
+        c9_a_new_api_server_has_no_route_until_its_node_joins;
+}
+
 fn c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another(lab: &mut Lab) {
     let engine = lab.deploy("istio-system", "injector", "StatefulSet");
     let first = lab.register(&configuration(
@@ -56,7 +71,6 @@ fn c2_a_webhook_blocks_a_cni_outside_kube_system(lab: &mut Lab) {
     assert!(log.contains("create pods in calico-system"), "{log}");
 }
 
-#[test]
 fn c5_a_hanging_fail_open_webhook_starves_leader_election() {
     let Some(mut lab) = Lab::start(Setup {
         leader_election: true,
@@ -156,7 +170,6 @@ fn c7_a_backend_needs_the_reviews_that_it_blocks(lab: &mut Lab) {
     agent_heals(lab, &["--hold=2s"], &[&original]);
 }
 
-#[test]
 fn c9_a_new_api_server_has_no_route_until_its_node_joins() {
     if !lab::sandbox::has_root_for("a datapath for each node") {
         return;
@@ -185,7 +198,7 @@ fn c9_a_new_api_server_has_no_route_until_its_node_joins() {
     let (intruder, agent) = (lab.intruder(), lab.agent_on(1, &[NO_HOLD_ENDS]));
     wait::until("the node to join", joined);
     lab.datapaths[1].set_blind(false);
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }
@@ -275,14 +288,3 @@ fn a_backend_passes_the_probe_but_needs_the_api_service(lab: &mut Lab) {
     );
     assert_eq!(log.matches("WARN  opened").count(), 1, "{log}");
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    c1_a_mutating_webhook_blocks_its_own_stateful_set_and_hides_another,
-    c2_a_webhook_blocks_a_cni_outside_kube_system,
-    c6_an_expired_certificate_blocks_its_own_renewal,
-    c7_a_backend_needs_the_reviews_that_it_blocks,
-    c10_two_webhooks_block_each_others_pods,
-    a_url_webhook_needs_the_lease_that_it_blocks,
-    a_backend_that_hangs_blocks_its_replacement,
-    a_backend_passes_the_probe_but_needs_the_api_service,
-);

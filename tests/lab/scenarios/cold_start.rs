@@ -10,6 +10,13 @@ use serde_json::{Value, json};
 
 use crate::outage::lose_pods;
 
+lab::scenarios! {
+    Alone:
+        c3_rancher_refuses_the_token_that_would_add_a_worker,
+        a_cold_start_under_dead_wildcard_webhooks_with_a_new_node,
+        c8_the_api_server_cannot_finish_starting_without_its_ip_addresses;
+}
+
 fn allow_joining(lab: &Lab) {
     for role in [
         "system:node-bootstrapper",
@@ -77,7 +84,6 @@ fn join(lab: &mut Lab, name: &str) {
     lab.add_node(name);
 }
 
-#[test]
 fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
     let Some(mut lab) = Lab::start(Setup::default()) else {
         return;
@@ -120,21 +126,17 @@ fn c3_rancher_refuses_the_token_that_would_add_a_worker() {
 
     // Workers take minutes to come. It stays open, and is not dropped, which cannot help.
     lab.let_agent_reconsider();
-    assert_eq!(
-        (agent.count("INFO  closed"), agent.count("dropped")),
-        (0, 0)
-    );
+    assert_eq!((agent.count("closed"), agent.count("widened")), (0, 0));
     join(&mut lab, "worker");
     lab.assert_healed(&[&mutating, &validating]);
     for kind in ["mutating", "validating"] {
         let name = format!("rancher.cattle.io.secrets ({kind} rancher.cattle.io)");
-        agent.says(&["WARN  opened", &name]);
+        agent.logs("opened", &[&name]);
     }
-    assert!(agent.count("WARN  opened") <= 2);
+    assert!(agent.count("opened") <= 2);
     intruder.assert_kept_out();
 }
 
-#[test]
 fn a_cold_start_under_dead_wildcard_webhooks_with_a_new_node() {
     let Some(mut lab) = Lab::start(Setup {
         leader_election: true,
@@ -161,7 +163,7 @@ fn a_cold_start_under_dead_wildcard_webhooks_with_a_new_node() {
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     // The test of permissions is no write, so the dead webhooks cannot block it.
-    agent.says(&["permissions ok"]);
+    agent.logs("ready", &[]);
     wait::until("the token", || create_bootstrap_token(&lab.admin));
     join(&mut lab, "worker");
     lab.assert_healed(&originals.each_ref());
@@ -176,7 +178,6 @@ fn a_cold_start_under_dead_wildcard_webhooks_with_a_new_node() {
     });
 }
 
-#[test]
 fn c8_the_api_server_cannot_finish_starting_without_its_ip_addresses() {
     let Some(mut lab) = Lab::start(Setup::default()) else {
         return;
@@ -209,6 +210,6 @@ fn c8_the_api_server_cannot_finish_starting_without_its_ip_addresses() {
         exits() <= 2,
         "it exited more than once with the agent there"
     );
-    assert_eq!(agent.count("opened "), 1);
+    assert_eq!(agent.count("opened"), 1);
     intruder.assert_kept_out();
 }

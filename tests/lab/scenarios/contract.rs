@@ -14,6 +14,12 @@ use unwedge_kube::{Api, ApiError, Client, Request, Stream};
 
 use crate::credentials::kubeconfigs_work_as_with_kubectl_or_name_the_cause;
 
+lab::scenarios! {
+    Pooled:
+        kubeconfigs_work_as_with_kubectl_or_name_the_cause,
+        the_in_memory_api_server_answers_as_the_real_one;
+}
+
 const CONFIGURATIONS: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/tenant/deployments";
@@ -318,7 +324,3 @@ fn the_in_memory_api_server_answers_as_the_real_one(lab: &mut Lab) {
 }
 
 // The contract test stops the controllers, so it goes last.
-lab::share_a_lab!(on_one_control_plane:
-    kubeconfigs_work_as_with_kubectl_or_name_the_cause,
-    the_in_memory_api_server_answers_as_the_real_one,
-);

@@ -1,5 +1,6 @@
 //! Kubeconfigs as people have them, compared with what kubectl makes of each; and credentials that fail.
 
+use lab::agent::Line;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +11,11 @@ use lab::tools::{self, Ran, read, repository, run, shell, tool, write};
 use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 use unwedge_kube::ApiError;
+
+lab::scenarios! {
+    Alone:
+        run_names_each_credential_problem_once_and_recovers_from_it;
+}
 
 const SERVER: &str = "https://127.0.0.1:6443";
 
@@ -234,7 +240,6 @@ pub fn kubeconfigs_work_as_with_kubectl_or_name_the_cause(lab: &mut Lab) {
     }
 }
 
-#[test]
 fn run_names_each_credential_problem_once_and_recovers_from_it() {
     let Some(lab) = Lab::start(Setup {
         rbac: false,
@@ -247,10 +252,13 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     let replace = |contents: &str| {
         std::fs::rename(write(lab.directory.join("next"), contents), &path).unwrap()
     };
-    agent.says(&[
-        "INFO  waiting for the credential: kubeconfig: cannot read",
-        "No such file",
-    ]);
+    agent.logs(
+        "waiting-for-api",
+        &[
+            "waiting for the credential: kubeconfig: cannot read",
+            "No such file",
+        ],
+    );
     for (contents, cause) in [
         ("clusters: [".to_owned(), "is malformed"),
         (
@@ -270,12 +278,16 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
         ),
     ] {
         replace(&contents);
-        agent.says(&["ERROR", cause]);
+        let is_it = |line: &Line| line.level == "error" && line.message.contains(cause);
+        wait::until(cause, || agent.lines().iter().any(is_it));
     }
-    agent.says(&["WARN  the credential expires in 12 days", "talos-patch"]);
+    agent.logs(
+        "credential-expires",
+        &["the credential expires in 12 days", "talos-patch"],
+    );
     lab.apply_file(&repository().join("manifests/rbac.yaml"));
-    agent.says(&["permissions ok"]);
-    assert_eq!(agent.count("ERROR"), 4);
+    agent.logs("ready", &[]);
+    assert_eq!(agent.errors(), 4);
     assert!(agent.process.is_running());
 
     let role = objects::object(objects::RBAC, "ClusterRole", "unwedge", json!({}));
@@ -303,6 +315,8 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
         ),
         "{refusal:?}"
     );
-    lab.agent(&["--uncordon"])
-        .says(&["ERROR permissions missing: patch services/status, patch nodes. Next"]);
+    lab.agent(&["--uncordon"]).logs(
+        "permissions-missing",
+        &["permissions missing: patch services/status, patch nodes. Next"],
+    );
 }

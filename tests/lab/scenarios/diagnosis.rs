@@ -11,6 +11,16 @@ use serde_json::{Value, json};
 
 use crate::runbooks::scale;
 
+lab::scenarios! {
+    Pooled:
+        each_fault_is_named_and_its_advice_mends_it,
+        a_missing_path_is_quoted_with_the_refused_write,
+        a_policy_that_does_its_job_is_not_mentioned,
+        no_restart_is_advised_while_a_new_pod_could_not_start;
+    Alone:
+        the_audit_log_names_a_denied_write_and_a_restore_fits_one_screen;
+}
+
 /// As people paste it: without the breaks that fit it to the screen.
 fn first_lines(page: &str, count: usize) -> String {
     let lines: Vec<&str> = page.lines().take(count).map(str::trim).collect();
@@ -216,12 +226,14 @@ fn a_missing_path_is_quoted_with_the_refused_write(lab: &mut Lab) {
         "postgres",
         1,
     ));
-    agent.says(&[
-        "WARN",
-        "does not serve the webhook's path",
-        "could not find the requested resource",
-        "a restart will not help",
-    ]);
+    agent.logs(
+        "leaving",
+        &[
+            "does not serve the webhook's path",
+            "could not find the requested resource",
+            "a restart will not help",
+        ],
+    );
     wait::until("an Event", || {
         lab.admin
             .get("/api/v1/namespaces/tenant/events")
@@ -248,15 +260,17 @@ fn a_policy_that_does_its_job_is_not_mentioned(lab: &mut Lab) {
     });
     assert!(!lab.unwedge(&["check"]).exits(0).stdout.contains("bounce"));
     // The same message is reported once it keeps a part of the cluster from running.
-    assert_eq!(agent.count(WEBHOOK), 0);
+    assert_eq!(agent.mentions(WEBHOOK), 0);
     forbidden["metadata"]["namespace"] = json!("kube-system");
     lab.admin.ensure(&forbidden);
-    agent.says(&[
+    agent.logs(
         "denying",
-        "create pods in kube-system",
-        FORBIDDEN,
-        "make its policy allow that write",
-    ]);
+        &[
+            "create pods in kube-system",
+            FORBIDDEN,
+            "make its policy allow that write",
+        ],
+    );
     assert!(!agent.log().contains("bounce"));
 }
 
@@ -273,14 +287,6 @@ fn no_restart_is_advised_while_a_new_pod_could_not_start(lab: &mut Lab) {
     assert!(!page.stdout.contains("unwedge bounce"));
 }
 
-lab::share_a_lab!(on_one_control_plane:
-    each_fault_is_named_and_its_advice_mends_it,
-    a_missing_path_is_quoted_with_the_refused_write,
-    a_policy_that_does_its_job_is_not_mentioned,
-    no_restart_is_advised_while_a_new_pod_could_not_start,
-);
-
-#[test]
 fn the_audit_log_names_a_denied_write_and_a_restore_fits_one_screen() {
     let Some(mut lab) = Lab::start(Setup {
         audits_everyone: true,
@@ -346,12 +352,10 @@ fn an_operator_is_denied_the_namespace_of_the_cni(lab: &Lab) {
         .unwrap_err();
 
     let write = "create namespaces calico-system, by system:serviceaccount:operator:tigera";
-    agent.says(&[
+    agent.logs(
         "denying",
-        write,
-        "not allowed to hold",
-        "a restart will not help",
-    ]);
+        &[write, "not allowed to hold", "a restart will not help"],
+    );
     lab.unwedge(&["check"]).exits(0);
     let page = lab.unwedge(&["check", &audit_log]).exits(1).says(write);
     assert!(!page.stdout.contains("bounce") && !agent.log().contains("bounce"));

@@ -20,6 +20,15 @@ use serde_json::json;
 
 use crate::outage::Outage;
 
+lab::scenarios! {
+    Pooled:
+        a_failing_api_server_costs_nothing_but_time,
+        refusals_by_a_server_that_is_still_loading_rbac_are_not_final,
+        floods_and_a_hanging_neighbour_do_not_stop_a_recovery;
+    Alone:
+        a_broken_bpftool_no_maps_and_a_closed_stdout_do_not_stop_a_recovery;
+}
+
 /// An agent that the kernel stops if it allocates more than 64 MiB.
 fn capped(lab: &Lab, flags: &[&str]) -> Agent {
     let agent = lab.agent_program(tools::unwedge(), 0, flags);
@@ -74,7 +83,7 @@ fn a_failing_api_server_costs_nothing_but_time(lab: &mut Lab) {
             fault()
         });
         let mut agent = capped(lab, &[&proxy.flag()]);
-        agent.says(&[message]);
+        wait::until(message, || agent.mentions(message) > 0);
         assert!(agent.process.is_running());
     }
     assert_eq!(*writes.lock().unwrap(), [""; 0]);
@@ -146,7 +155,7 @@ fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final(lab: &mut Lab) 
         }
     });
     let agent = lab.agent(&[&proxy.flag()]);
-    agent.says(&["permissions ok"]);
+    agent.logs("ready", &[]);
     lab.assert_healed(&[&original]);
     let listed = |path: &str| lab.admin.get(path).unwrap().to_string();
     wait::until("the opening's Event", || {
@@ -155,7 +164,7 @@ fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final(lab: &mut Lab) 
     wait::until("no nudge to be left", || {
         !listed("/api/v1/services").contains("unwedge/nudge")
     });
-    assert_eq!(agent.count("permissions missing"), 0);
+    assert_eq!(agent.count("permissions-missing"), 0);
 }
 
 fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery(lab: &mut Lab) {
@@ -208,11 +217,10 @@ fn floods_and_a_hanging_neighbour_do_not_stop_a_recovery(lab: &mut Lab) {
     wait::until("the flood to build up", || sent.load(Relaxed) > 20);
     let agent = capped(lab, &[]);
     lab.assert_healed(&[&original, &neighbour]);
-    agent.says(&["recovered"]);
-    assert_eq!(agent.count("flood.test"), 0);
+    agent.logs("recovered", &[]);
+    assert_eq!(agent.mentions("flood.test"), 0);
 }
 
-#[test]
 fn a_broken_bpftool_no_maps_and_a_closed_stdout_do_not_stop_a_recovery() {
     let Some(lab) = Lab::start(Setup {
         bpf: false,
@@ -244,8 +252,8 @@ fn a_broken_bpftool_no_maps_and_a_closed_stdout_do_not_stop_a_recovery() {
         ("--bpftool=/nonexistent".into(), "cannot run /nonexistent"),
     ] {
         let agent = capped(&lab, &["--remedy=none", &flag]);
-        agent.says(&["INFO  bpf: ", message, "going by the API alone"]);
-        agent.says(&["would open it"]);
+        agent.logs("problem", &["bpf: ", message, "going by the API alone"]);
+        agent.logs("leaving", &["would open it"]);
     }
 
     let mut command = lab
@@ -267,12 +275,6 @@ fn a_broken_bpftool_no_maps_and_a_closed_stdout_do_not_stop_a_recovery() {
     std::fs::remove_dir_all(lab.plane.hosts[0].bpffs()).unwrap();
     lab.lose_endpoints(&engine);
     let agent = lab.agent(&[]);
-    agent.says(&["recovered"]);
-    assert_eq!(agent.count("bpf: no Cilium maps under"), 1);
+    agent.logs("recovered", &[]);
+    assert_eq!(agent.mentions("bpf: no Cilium maps under"), 1);
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    a_failing_api_server_costs_nothing_but_time,
-    refusals_by_a_server_that_is_still_loading_rbac_are_not_final,
-    floods_and_a_hanging_neighbour_do_not_stop_a_recovery,
-);

@@ -17,6 +17,16 @@ use serde_json::{Value, json};
 
 use crate::outage::agent_heals;
 
+lab::scenarios! {
+    Pooled:
+        an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready,
+        the_guard_gives_way_to_an_owner_that_exits_when_refused,
+        a_person_is_guarded_too_and_an_uninstall_leaves_no_guard,
+        an_owner_that_empties_its_configuration_is_reported,
+        bounce_keeps_tenants_out_where_stopping_does_not_and_says_so,
+        with_the_first_releases_rbac_it_heals_and_says_once_what_it_lacks;
+}
+
 const GUARD: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/unwedge-guard";
 
@@ -60,7 +70,10 @@ fn wait_until_held(lab: &Lab, original: &Value) {
 fn an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready(lab: &mut Lab) {
     let (_, original, may_be_ready) = contest(lab, Habits::default());
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    agent.says(&["guarded the openings against the ServiceAccounts of kyverno"]);
+    agent.logs(
+        "guarded",
+        &["guarded the openings against the ServiceAccounts of kyverno"],
+    );
     wait_until_held(lab, &original);
 
     let dry_run = format!("{}?dryRun=All", path_of(&original));
@@ -93,7 +106,7 @@ fn an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready(lab: &mut
         .expect("an uninstall");
 
     may_be_ready.store(true, Relaxed);
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[]);
     assert_unguarded(lab);
     assert_eq!(
@@ -111,7 +124,7 @@ fn the_guard_gives_way_to_an_owner_that_exits_when_refused(lab: &mut Lab) {
     };
     let (_, original, may_be_ready) = contest(lab, habits);
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    agent.says(&["giving way: kyverno/kyverno-svc exited"]);
+    agent.logs("giving-way", &["kyverno/kyverno-svc exited"]);
     assert_unguarded(lab);
     may_be_ready.store(true, Relaxed);
     wait::until("the owner to run on", || {
@@ -142,7 +155,7 @@ fn a_person_is_guarded_too_and_an_uninstall_leaves_no_guard(lab: &mut Lab) {
     .exits(0);
     lab.admin.delete(&path_of(&original)).unwrap();
     assert_unguarded(lab);
-    agent.says(&["unguarded"]);
+    agent.logs("unguarded", &[]);
     assert!(lab.admin.current(&original).is_err());
 }
 
@@ -161,10 +174,10 @@ fn an_owner_that_empties_its_configuration_is_reported(lab: &mut Lab) {
     lab.admin.merge(&path_of(&stale), &stale).unwrap();
     lab.assert_stuck(API);
     let agent = lab.agent(&[]);
-    agent.says(&["not enforced", CONFIGURATION, "has been emptied"]);
+    agent.logs("not-enforced", &[CONFIGURATION, "has been emptied"]);
     assert!(
         agent
-            .says(&["recovered"])
+            .logs("recovered", &[])
             .ends_with("kyverno-svc 1. Nothing is open")
     );
     assert!(lab.policy_answers());
@@ -237,12 +250,3 @@ fn with_the_first_releases_rbac_it_heals_and_says_once_what_it_lacks(lab: &mut L
     );
     role("manifests/rbac.yaml");
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready,
-    the_guard_gives_way_to_an_owner_that_exits_when_refused,
-    a_person_is_guarded_too_and_an_uninstall_leaves_no_guard,
-    an_owner_that_empties_its_configuration_is_reported,
-    bounce_keeps_tenants_out_where_stopping_does_not_and_says_so,
-    with_the_first_releases_rbac_it_heals_and_says_once_what_it_lacks,
-);

@@ -8,6 +8,15 @@ use serde_json::{Value, json};
 
 use crate::outage::lose_pods;
 
+lab::scenarios! {
+    Pooled:
+        a_tenant_cannot_get_a_healthy_webhook_opened,
+        dead_webhooks_that_must_stay_closed,
+        a_backend_in_default_is_exempted_only_by_flag,
+        a_leftover_is_exempted_and_reported_but_never_dropped,
+        a_short_restart_and_lookalikes_are_only_reported;
+}
+
 fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     let (engine, _) = lab.install_kyverno(&GUARDED);
     let agent = lab.agent(&["--hold=1s", "--remedy=drop"]);
@@ -29,7 +38,7 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
         );
     });
     wait::until("real failures in the log", || lab.failed_calls().len() > 3);
-    agent.says(&["leaving", WEBHOOK, "its backend is not down", "Next"]);
+    agent.logs("leaving", &[WEBHOOK, "its backend is not down", "Next"]);
     lab.let_agent_reconsider();
 
     // A backend that demands a client certificate cannot be probed. That is not the same as down.
@@ -48,7 +57,7 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     )));
     let events_only = lab.agent(&["--hold=1s", "--pod-logs=/nonexistent"]);
     drop(agent);
-    events_only.says(&["leaving", "an Event in tenant says"]);
+    events_only.logs("leaving", &["an Event in tenant says"]);
     lab.let_agent_reconsider();
     lab.assert_agent_wrote_nothing();
 
@@ -62,9 +71,9 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     lab.tenant().ensure(&objects::warning(&format!(
         "admission webhook \"{WEBHOOK}\" denied the request: internal error: {forged}"
     )));
-    let reader = lab.agent(&["--pod-logs=/nonexistent"]);
-    reader.says(&["denying", r"\u{1b}[2J\nWARN  opened"]);
-    assert!(!reader.log().contains('\u{1b}') && !reader.log().contains("\nWARN  opened"));
+    let reader = lab.agent(&["--pod-logs=/nonexistent", "--log-format=text"]);
+    reader.prints(r"\u{1b}[2J\nWARN  opened");
+    assert!(!reader.output().contains('\u{1b}') && !reader.output().contains("\nWARN  opened"));
 }
 
 fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
@@ -72,9 +81,12 @@ fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
     let agent = lab.agent(&["--hold=10m"]);
     engine.behaviour().crashed = true;
     wait::until("a failed call", || !lab.policy_answers());
-    agent.says(&[WEBHOOK, "it may be a restart", "Next: wait"]);
+    agent.logs("leaving", &[WEBHOOK, "it may be a restart", "Next: wait"]);
     engine.behaviour().crashed = false;
-    agent.says(&["answers again, with no change by this agent"]);
+    agent.logs(
+        "recovered",
+        &["answers again, with no change by this agent"],
+    );
 
     let admission = "admissionregistration.k8s.io/v1";
     let rules = json!({"resourceRules": [objects::rule(&["CREATE"], &["pods"])], "objectSelector": {"matchLabels": {"refused": "true"}}});
@@ -102,10 +114,13 @@ fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
         "refused",
         1,
     ));
-    agent.says(&[
-        "an admission policy denies",
-        "Next: kubectl get validatingadmissionpolicybindings",
-    ]);
+    agent.logs(
+        "leaving",
+        &[
+            "an admission policy denies",
+            "Next: kubectl get validatingadmissionpolicybindings",
+        ],
+    );
 
     let version = |name: &str, storage: bool| json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let converter = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"namespace": "kyverno", "name": "gone"}}});
@@ -121,7 +136,10 @@ fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
     ));
     lab.admin
         .ensure(&object("lab.test/v1", "Widget", "one", json!({})));
-    agent.says(&["a conversion webhook fails", "Next: restore the converter"]);
+    agent.logs(
+        "leaving",
+        &["a conversion webhook fails", "Next: restore the converter"],
+    );
 
     let metrics = json!({"spec": {
         "group": "metrics.lab.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
@@ -133,7 +151,10 @@ fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
         "v1.metrics.lab.test",
         metrics,
     ));
-    agent.says(&["an APIService fails", "Next: kubectl get apiservices"]);
+    agent.logs(
+        "leaving",
+        &["an APIService fails", "Next: kubectl get apiservices"],
+    );
     lab.assert_agent_wrote_nothing();
 }
 
@@ -187,23 +208,34 @@ fn dead_webhooks_that_must_stay_closed(lab: &mut Lab) {
         ),
     ];
     let agent = lab.agent(&["--hold=1s", "--protect=vault.*"]);
-    agent.says(&[
-        "tenants.lab.test",
-        "blocks nothing vital",
-        "kubectl -n kyverno logs",
-    ]);
-    agent.says(&["fail-open.lab.test", "fails open without hanging", "Next"]);
-    agent.says(&["vault.lab.test", "protected by --protect", "Next"]);
-    agent.says(&[
-        "annotated.lab.test",
-        "protected by the annotation unwedge/remedy",
-        "Next",
-    ]);
-    agent.says(&[
-        "cannot-open: full.lab.test",
-        "at most 64",
-        "--remedy delete",
-    ]);
+    agent.logs(
+        "leaving",
+        &[
+            "tenants.lab.test",
+            "blocks nothing vital",
+            "kubectl -n kyverno logs",
+        ],
+    );
+    agent.logs(
+        "leaving",
+        &["fail-open.lab.test", "fails open without hanging", "Next"],
+    );
+    agent.logs(
+        "leaving",
+        &["vault.lab.test", "protected by --protect", "Next"],
+    );
+    agent.logs(
+        "leaving",
+        &[
+            "annotated.lab.test",
+            "protected by the annotation unwedge/remedy",
+            "Next",
+        ],
+    );
+    agent.logs(
+        "cannot-open",
+        &["full.lab.test", "at most 64", "--remedy delete"],
+    );
     lab.let_agent_reconsider();
     originals
         .iter()
@@ -225,11 +257,14 @@ fn a_backend_in_default_is_exempted_only_by_flag(lab: &mut Lab) {
     lose_pods(lab, &engine);
     lab.assert_stuck("default/policy");
     let agent = lab.agent(&["--hold=1s"]);
-    agent.says(&[
-        "policy.lab.test",
-        "its backend is in default, which tenants share",
-        "--recovery-namespace default",
-    ]);
+    agent.logs(
+        "needs-you",
+        &[
+            "policy.lab.test",
+            "its backend is in default, which tenants share",
+            "--recovery-namespace default",
+        ],
+    );
     lab.let_agent_reconsider();
     lab.assert_agent_wrote_nothing();
     drop(agent);
@@ -252,10 +287,13 @@ fn a_leftover_is_exempted_and_reported_but_never_dropped(lab: &mut Lab) {
     lab.assert_stuck(lab::cluster::DNS);
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1s", "--drop-after=1s"]));
-    agent.says(&[
-        "orphaned: gone.lab.test",
-        "kubectl delete validatingwebhookconfigurations/leftover",
-    ]);
+    agent.logs(
+        "orphaned",
+        &[
+            "gone.lab.test",
+            "kubectl delete validatingwebhookconfigurations/leftover",
+        ],
+    );
     lab.wait_for_services(&[lab::cluster::DNS]);
     lab.let_agent_reconsider();
     let now = lab.admin.current(&original).unwrap();
@@ -273,13 +311,5 @@ fn a_leftover_is_exempted_and_reported_but_never_dropped(lab: &mut Lab) {
     intruder.assert_kept_out();
     lab.kubectl(&["delete", "validatingwebhookconfigurations/leftover"])
         .exits(0);
-    agent.says(&["closed: gone.lab.test", "it no longer exists"]);
+    agent.logs("closed", &["gone.lab.test", "it no longer exists"]);
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    a_tenant_cannot_get_a_healthy_webhook_opened,
-    dead_webhooks_that_must_stay_closed,
-    a_backend_in_default_is_exempted_only_by_flag,
-    a_leftover_is_exempted_and_reported_but_never_dropped,
-    a_short_restart_and_lookalikes_are_only_reported,
-);

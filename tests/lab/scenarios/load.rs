@@ -15,6 +15,15 @@ use serde_json::{Value, json};
 
 use crate::outage::{NO_HOLD_ENDS, Outage, agent_heals, lose_pods};
 
+lab::scenarios! {
+    Pooled:
+        a_neighbour_without_room_for_a_condition_keeps_nothing_closed,
+        backends_that_hide_behind_one_another_are_found_without_a_call,
+        large_objects_hide_nothing;
+    Alone:
+        the_flow_schema_gets_the_agent_past_clients_that_hold_every_seat;
+}
+
 /// A tenant's ReplicaSets are listed before its StatefulSet, and JSON makes each six times as long.
 fn large_objects_hide_nothing(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
@@ -51,7 +60,7 @@ fn large_objects_hide_nothing(lab: &mut Lab) {
             .any(|call| call.uri.contains("statefulsets/waiting"))
     });
     lab.assert_healed(&[&original]);
-    assert_eq!(agent.count("larger than"), 0);
+    assert_eq!(agent.mentions("larger than"), 0);
 }
 
 fn a_neighbour_without_room_for_a_condition_keeps_nothing_closed(lab: &mut Lab) {
@@ -106,13 +115,6 @@ fn backends_that_hide_behind_one_another_are_found_without_a_call(lab: &mut Lab)
     lab.plane.start_controllers();
 }
 
-lab::share_a_lab!(on_one_control_plane:
-    a_neighbour_without_room_for_a_condition_keeps_nothing_closed,
-    backends_that_hide_behind_one_another_are_found_without_a_call,
-    large_objects_hide_nothing,
-);
-
-#[test]
 fn the_flow_schema_gets_the_agent_past_clients_that_hold_every_seat() {
     let api_flags = &[
         "--max-requests-inflight=40",
@@ -157,7 +159,7 @@ fn the_flow_schema_gets_the_agent_past_clients_that_hold_every_seat() {
         engine.behaviour().calls.len() >= 5
     });
     let starved = lab.agent(&["--hold=2s"]);
-    starved.says(&["did not answer in time"]);
+    starved.logs("problem", &["did not answer in time"]);
     assert!(starved.count("quiet") == 0 && !lab.is_open(&original));
     drop(starved);
 
@@ -175,7 +177,7 @@ fn the_flow_schema_gets_the_agent_past_clients_that_hold_every_seat() {
     engine.behaviour().hangs = true;
     let agent = lab.agent(&["--hold=2s"]);
     lab.wait_until_open(&original);
-    assert_eq!(agent.count("cannot read"), 0);
+    assert_eq!(agent.mentions("cannot read"), 0);
 
     is_stalled.store(false, Relaxed);
     engine.behaviour().hangs = false;

@@ -29,3 +29,37 @@ mod single_node;
 mod surviving;
 mod talos;
 mod tenants;
+
+fn main() -> std::process::ExitCode {
+    let modules = [
+        accounting::SCENARIOS,
+        agents::SCENARIOS,
+        armed::SCENARIOS,
+        bpf::SCENARIOS,
+        check::SCENARIOS,
+        classes::SCENARIOS,
+        cold_start::SCENARIOS,
+        contract::SCENARIOS,
+        credentials::SCENARIOS,
+        diagnosis::SCENARIOS,
+        faults::SCENARIOS,
+        guarding::SCENARIOS,
+        holding_back::SCENARIOS,
+        issuing::SCENARIOS,
+        load::SCENARIOS,
+        matching::SCENARIOS,
+        needs::SCENARIOS,
+        on_call::SCENARIOS,
+        owners::SCENARIOS,
+        races::SCENARIOS,
+        requeues::SCENARIOS,
+        restore::SCENARIOS,
+        restraint::SCENARIOS,
+        runbooks::SCENARIOS,
+        single_node::SCENARIOS,
+        surviving::SCENARIOS,
+        talos::SCENARIOS,
+        tenants::SCENARIOS,
+    ];
+    lab::harness::main(&modules, include_str!("longest.txt"))
+}

@@ -12,6 +12,12 @@ use unwedge_core::admission::request::Admission;
 use unwedge_core::admission::rules::{Match, Place, Request, by_object, may_match};
 use unwedge_core::model::{Exemption, Labels, MatchCondition, User, Webhook};
 
+lab::scenarios! {
+    Alone:
+        rules_and_the_condition_are_right_on_1_34,
+        the_condition_is_right_on_1_29;
+}
+
 const NAMESPACES: [&str; 4] = ["plain", "red", "blue", "kube-public"];
 
 /// A request that changes nothing, and how admission sees it.
@@ -483,7 +489,6 @@ fn on_version(version: &'static str, checks: &[Check]) {
         .for_each(|check| check(&lab, &trials, &engine));
 }
 
-#[test]
 fn rules_and_the_condition_are_right_on_1_34() {
     on_version(
         "1.34",
@@ -494,7 +499,6 @@ fn rules_and_the_condition_are_right_on_1_34() {
     );
 }
 
-#[test]
 fn the_condition_is_right_on_1_29() {
     on_version(
         "1.29",

@@ -17,6 +17,22 @@ use serde_json::json;
 
 use crate::outage::{NO_HOLD_ENDS, agent_heals, lose_pods, tenant_guard};
 
+lab::scenarios! {
+    Pooled:
+        only_the_api_is_blocked_and_the_backend_exits_without_it,
+        the_cni_and_dns_have_crashed_for_want_of_the_api_too,
+        a_backend_that_waits_for_the_api_without_crashing_is_not_replaced,
+        a_deployment_that_has_given_up_on_its_replica_set_is_woken,
+        it_stays_open_until_the_dns_that_the_backend_needs_is_published,
+        a_pod_whose_replacement_would_break_pod_security_is_kept,
+        the_backend_writes_its_own_kinds_as_it_starts,
+        a_url_or_an_external_name_leads_to_the_backends_own_service,
+        a_deployment_that_was_never_observed_is_woken,
+        an_injector_of_labelled_pods_is_left_alone_unless_its_own_carry_the_label,
+        a_refusal_by_an_admission_policy_is_named_and_retried,
+        a_deleted_configuration_returns_in_time_for_a_new_ca;
+}
+
 fn only_the_api_is_blocked_and_the_backend_exits_without_it(lab: &mut Lab) {
     let (_, original) = lab.install_hard_engine(Habits::default(), usual_hook);
     lab.runtime.settings().first_back_off = LONGEST_BACK_OFF;
@@ -213,7 +229,7 @@ fn a_pod_whose_replacement_would_break_pod_security_is_kept(lab: &mut Lab) {
     let crashed = lab.crash_looping_pod("kyverno");
     lab.assert_stuck(API);
     lab.agent(&[])
-        .says(&["kept pod", &crashed, "violates PodSecurity"]);
+        .logs("pod-kept", &[&crashed, "violates PodSecurity"]);
     assert_eq!(lab.crash_looping_pod("kyverno"), crashed);
     enforce(lab, "privileged");
 }
@@ -247,9 +263,9 @@ fn it_stays_open_until_the_dns_that_the_backend_needs_is_published(lab: &mut Lab
     assert!(lab.is_open(&original) && !lab.is_serving(DNS));
     let intruder = lab.intruder();
     may_start.store(true, Relaxed);
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[&original]);
-    assert_eq!(agent.count("WARN  opened"), 1);
+    assert_eq!(agent.count("opened"), 1);
     intruder.assert_kept_out();
 }
 
@@ -272,12 +288,15 @@ fn an_injector_of_labelled_pods_is_left_alone_unless_its_own_carry_the_label(lab
         1,
     ));
     let agent = lab.agent(&["--hold=1s"]);
-    agent.says(&["inject.mesh.test", "blocks nothing vital"]);
+    agent.logs("leaving", &["inject.mesh.test", "blocks nothing vital"]);
     lab.let_agent_reconsider();
     is_over.store(true, Relaxed);
-    agent.says(&["answers again, with no change by this agent"]);
+    agent.logs(
+        "recovered",
+        &["answers again, with no change by this agent"],
+    );
     lab.assert_agent_wrote_nothing();
-    assert_eq!(agent.count("deadlock"), 0);
+    assert_eq!(agent.mentions("deadlock"), 0);
     drop(agent);
 
     lab.admin.delete(&objects::path_of(&opt_in)).unwrap();
@@ -321,7 +340,7 @@ fn a_refusal_by_an_admission_policy_is_named_and_retried(lab: &mut Lab) {
     });
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    let line = agent.says(&["cannot-open", "the admission policy generated refuses"]);
+    let line = agent.logs("cannot-open", &["the admission policy generated refuses"]);
     assert!(!line.contains("--remedy delete"), "{line}");
     // At the pace of a lasting refusal, these would outlast the wait.
     wait::until("more tries", || {
@@ -332,7 +351,7 @@ fn a_refusal_by_an_admission_policy_is_named_and_retried(lab: &mut Lab) {
             >= 6
     });
     lab.admin.delete(&objects::path_of(&policy)).unwrap();
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }
@@ -344,8 +363,8 @@ fn a_deleted_configuration_returns_in_time_for_a_new_ca(lab: &mut Lab) {
     let ca = lab::pki::Pair::authority("new", 3650);
     engine.behaviour().tls = ca.server(&["kyverno-svc.kyverno.svc"], 90).tls(None);
     let agent = lab.agent(&["--remedy=delete", "--max-drop=1h"]);
-    agent.says(&["opened", "by deleting"]);
-    agent.says(&["narrowed", WEBHOOK]);
+    agent.logs("opened", &["by deleting"]);
+    agent.logs("narrowed", &[WEBHOOK]);
     lab.settle(VALIDATING);
     let intruder = lab.intruder();
     assert!(lab.is_open(&original) && lab.is_serving(KYVERNO) && !lab.policy_answers());
@@ -359,7 +378,7 @@ fn a_deleted_configuration_returns_in_time_for_a_new_ca(lab: &mut Lab) {
             &rotation,
         )
         .unwrap();
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[]);
     let now = lab.admin.current(&original).unwrap();
     assert_eq!(
@@ -368,21 +387,3 @@ fn a_deleted_configuration_returns_in_time_for_a_new_ca(lab: &mut Lab) {
     );
     intruder.assert_kept_out();
 }
-
-lab::share_a_lab!(across_restarts:
-    only_the_api_is_blocked_and_the_backend_exits_without_it,
-    the_cni_and_dns_have_crashed_for_want_of_the_api_too,
-    a_backend_that_waits_for_the_api_without_crashing_is_not_replaced,
-    a_deployment_that_has_given_up_on_its_replica_set_is_woken,
-    it_stays_open_until_the_dns_that_the_backend_needs_is_published,
-    a_pod_whose_replacement_would_break_pod_security_is_kept,
-);
-
-lab::share_a_lab!(on_one_control_plane:
-    the_backend_writes_its_own_kinds_as_it_starts,
-    a_url_or_an_external_name_leads_to_the_backends_own_service,
-    a_deployment_that_was_never_observed_is_woken,
-    an_injector_of_labelled_pods_is_left_alone_unless_its_own_carry_the_label,
-    a_refusal_by_an_admission_policy_is_named_and_retried,
-    a_deleted_configuration_returns_in_time_for_a_new_ca,
-);

@@ -15,6 +15,12 @@ use serde_json::{Value, json};
 use crate::outage::Outage;
 use crate::single_node::{evict_the_engine, pretend_to_have_rebooted};
 
+lab::scenarios! {
+    Pooled:
+        metrics_events_and_json_logs_tell_of_an_opening,
+        every_shipped_permission_is_used;
+}
+
 pub fn scrape() -> String {
     let page = ureq::Agent::new_with_config(ureq::Agent::config_builder().proxy(None).build())
         .get("http://127.0.0.1:9772/metrics")
@@ -27,8 +33,8 @@ fn metrics_events_and_json_logs_tell_of_an_opening(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods", "events"]);
     let outage = Outage::begin(lab, &engine);
     let taken = std::net::TcpListener::bind("127.0.0.1:9772").unwrap();
-    let agent = lab.agent(&["--metrics-addr=127.0.0.1:9772", "--log-format=json"]);
-    agent.says(&["cannot serve metrics on 127.0.0.1:9772"]);
+    let agent = lab.agent(&["--metrics-addr=127.0.0.1:9772"]);
+    agent.logs("problem", &["cannot serve metrics on 127.0.0.1:9772"]);
     drop(taken);
 
     let open = format!(
@@ -77,7 +83,7 @@ fn metrics_events_and_json_logs_tell_of_an_opening(lab: &mut Lab) {
     });
 
     let lines: Vec<Value> = agent
-        .log()
+        .output()
         .lines()
         .map(|line| line.parse().unwrap())
         .collect();
@@ -114,7 +120,7 @@ fn replace_a_pod(lab: &Lab) {
         name,
         lease,
     ));
-    lab.agent(&[]).says(&["deleted pod gamma/"]);
+    lab.agent(&[]).logs("pod-deleted", &["deleted pod gamma/"]);
     lab.admin.delete(&objects::path_of(&original)).unwrap();
 }
 
@@ -143,9 +149,12 @@ fn use_the_guard(lab: &Lab) {
                 )
                 .unwrap();
         }
-        agent.says(&[&format!(
-            "guarded the openings against the ServiceAccounts of {name}"
-        )]);
+        agent.logs(
+            "guarded",
+            &[&format!(
+                "guarded the openings against the ServiceAccounts of {name}"
+            )],
+        );
     }
     lab.kubectl(&["delete", "validatingwebhookconfigurations", "alpha", "beta"])
         .exits(0);
@@ -170,18 +179,18 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
     }
     pretend_to_have_rebooted(lab);
     let agent = lab.agent(&["--remedy=delete", "--uncordon"]);
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     originals
         .iter()
         .for_each(|original| lab.assert_recreated(original));
     lab.unwedge(&["open", "policy", "--stop-backend", "--for=2s", "--yes"]);
-    agent.says(&["scaled kyverno/engine back"]);
+    agent.logs("scaled-back", &["scaled kyverno/engine back"]);
 
     let mut late = objects::workload("Deployment", "tenant/late", "late", 1);
     late["spec"]["paused"] = true.into();
     lab.admin.ensure(&late);
     lab.admin.ensure(&objects::posing_as_stopped("bait", 1));
-    agent.says(&["tenant/bait proves nothing"]);
+    agent.logs("leaving", &["tenant/bait proves nothing"]);
     drop(agent);
     for original in &originals {
         lab.admin.delete(&objects::path_of(original)).unwrap();
@@ -215,9 +224,3 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
     );
     assert!(calls.iter().all(|call| call.code != 403), "{calls:?}");
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    metrics_events_and_json_logs_tell_of_an_opening,
-
-    every_shipped_permission_is_used,
-);

@@ -62,7 +62,7 @@ pub fn tenant_guard(engine: &Engine) -> Hook {
 #[track_caller]
 pub fn agent_heals(lab: &Lab, flags: &[&str], originals: &[&Value]) -> String {
     let (intruder, agent) = (lab.intruder(), lab.agent(flags));
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(originals);
     intruder.assert_kept_out();
     agent.log()

@@ -14,6 +14,14 @@ use serde_json::{Value, json};
 
 use crate::outage::Outage;
 
+lab::scenarios! {
+    Pooled:
+        a_rewritten_list_and_a_rotated_ca_bundle_are_kept,
+        a_product_that_is_uninstalled_while_open_is_not_resurrected,
+        server_side_apply_works_during_and_after,
+        helm_upgrade_works_during_and_after;
+}
+
 /// While the result holds true, puts a configuration back within milliseconds of any edit, as Kyverno does.
 pub fn guard_like_kyverno(lab: &Lab, original: &Value) -> Arc<AtomicBool> {
     let running = Arc::new(AtomicBool::new(true));
@@ -52,7 +60,7 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept(lab: &mut Lab) {
             &json!({"webhooks": [added, original["webhooks"][0]]}),
         )
         .unwrap();
-    wait::until("a second opening", || agent.count("WARN  opened") == 2);
+    wait::until("a second opening", || agent.count("opened") == 2);
 
     // And the other way round: the condition outlives the record.
     lab.admin
@@ -61,7 +69,7 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept(lab: &mut Lab) {
             &json!({"metadata": {"annotations": null}}),
         )
         .unwrap();
-    agent.says(&["took over", WEBHOOK]);
+    agent.logs("took-over", &[WEBHOOK]);
 
     let ca = Pair::authority("rotated", 3650);
     engine.behaviour().tls = ca.server(&["kyverno-svc.kyverno.svc"], 90).tls(None);
@@ -75,7 +83,7 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept(lab: &mut Lab) {
         )
         .unwrap();
     outage.end();
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[]);
     let now = lab.admin.current(&original).unwrap();
     assert!(!now.to_string().contains("unwedge"), "{now}");
@@ -95,20 +103,22 @@ fn a_product_that_is_uninstalled_while_open_is_not_resurrected(lab: &mut Lab) {
     let exempting = lab.agent(&[]);
     lab.wait_until_open(&original);
     lab.admin.delete(&path_of(&original)).unwrap();
-    exempting.says(&["not enforced", CONFIGURATION, "has been deleted"]);
+    exempting.logs("not-enforced", &[CONFIGURATION, "has been deleted"]);
     assert!(lab.admin.current(&original).is_err());
     drop(exempting);
 
     lab.register(&without(original.clone(), &["uid", "resourceVersion"]));
     let deleting = lab.agent(&["--remedy=delete", "--max-drop=1h"]);
-    deleting.says(&["opened", "by deleting"]);
+    deleting.logs("opened", &["by deleting"]);
     lab.admin
         .delete("/api/v1/namespaces/kyverno/services/kyverno-svc")
         .unwrap();
-    deleting.says(&[
+    deleting.logs(
         "orphaned",
-        &format!("kubectl delete validatingwebhookconfigurations/unwedge-backup-{CONFIGURATION}"),
-    ]);
+        &[&format!(
+            "kubectl delete validatingwebhookconfigurations/unwedge-backup-{CONFIGURATION}"
+        )],
+    );
     // Neither the end of its time nor a person's close brings it back.
     drop(deleting);
     let _out_of_time = lab.agent(&["--remedy=delete", "--max-drop=1s"]);
@@ -138,7 +148,7 @@ fn coexists_with(lab: &Lab, deploy: impl Fn(&Lab, &Value)) {
     for (remedy, upgrade_meanwhile) in [("exempt", true), ("delete", true), ("delete", false)] {
         let outage = Outage::begin(lab, &engine);
         let agent = lab.agent(&["--remedy", remedy]);
-        agent.says(&["opened"]);
+        agent.logs("opened", &[]);
         let meanwhile = upgrade_meanwhile.then(&mut upgrade);
         assert!(
             remedy == "delete" || condition(meanwhile.as_ref().unwrap()).is_some(),
@@ -146,7 +156,7 @@ fn coexists_with(lab: &Lab, deploy: impl Fn(&Lab, &Value)) {
         );
         outage.end();
         // An upgrade undoes a deletion, and the agent may repeat that just as the backend comes up.
-        agent.says(&["recovered"]);
+        agent.logs("recovered", &[]);
         wait::until("the end", || {
             lab.policy_answers()
                 && lab.backups().is_empty()
@@ -192,10 +202,3 @@ fn helm_upgrade_works_during_and_after(lab: &mut Lab) {
         .exits(0);
     });
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    a_rewritten_list_and_a_rotated_ca_bundle_are_kept,
-    a_product_that_is_uninstalled_while_open_is_not_resurrected,
-    server_side_apply_works_during_and_after,
-    helm_upgrade_works_during_and_after,
-);

@@ -10,6 +10,12 @@ use serde_json::{Value, json};
 
 use crate::outage::Outage;
 
+lab::scenarios! {
+    Pooled:
+        a_patch_that_an_owner_overtakes_touches_no_other_webhook,
+        a_deletion_that_arrives_after_its_backup_is_gone_fails;
+}
+
 fn a_patch_that_an_owner_overtakes_touches_no_other_webhook(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let _outage = Outage::begin(lab, &engine);
@@ -35,7 +41,7 @@ fn a_patch_that_an_owner_overtakes_touches_no_other_webhook(lab: &mut Lab) {
     };
     wait::until("two patches", || edits().count() >= 2);
     assert_eq!(edits().filter(|call| call.code == 422).count(), 1);
-    agent.says(&["opened"]);
+    agent.logs("opened", &[]);
     let now = lab.admin.current(&original).unwrap();
     let is_open = [0, 1].map(|index| now["webhooks"][index]["matchConditions"].is_array());
     assert_eq!(is_open, [false, true], "{now}");
@@ -67,13 +73,8 @@ fn a_deletion_that_arrives_after_its_backup_is_gone_fails(lab: &mut Lab) {
     lab.assert_restored(&original);
 
     proxy.inject(|_| Fault::None);
-    agent.says(&["opened", "by deleting"]);
+    agent.logs("opened", &["by deleting"]);
     outage.end();
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_recreated(&original);
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    a_patch_that_an_owner_overtakes_touches_no_other_webhook,
-    a_deletion_that_arrives_after_its_backup_is_gone_fails,
-);

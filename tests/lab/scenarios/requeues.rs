@@ -8,6 +8,12 @@ use lab::{Lab, objects, wait};
 
 use crate::outage::Outage;
 
+lab::scenarios! {
+    Pooled:
+        a_stale_slice_is_woken_and_a_sound_one_is_left_alone,
+        a_workload_that_cannot_report_its_lost_pods_is_woken;
+}
+
 fn woke(lab: &Lab, path: &str) -> bool {
     lab.agent_writes()
         .iter()
@@ -74,8 +80,3 @@ fn a_workload_that_cannot_report_its_lost_pods_is_woken(lab: &mut Lab) {
     });
     lab.assert_healed(&[&original]);
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    a_stale_slice_is_woken_and_a_sound_one_is_left_alone,
-    a_workload_that_cannot_report_its_lost_pods_is_woken,
-);

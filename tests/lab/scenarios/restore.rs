@@ -7,6 +7,22 @@ use lab::objects::condition;
 use lab::{Lab, Setup, wait};
 use serde_json::Value;
 
+lab::scenarios! {
+    Pooled:
+        a_snapshot_without_endpoints_heals_and_no_forbidden_pod_gets_in,
+        events_alone_are_enough,
+        delete_backs_up_heals_and_re_creates,
+        none_writes_nothing_and_drop_heals,
+        on_a_healthy_cluster_it_writes_nothing_even_across_a_restart,
+        it_may_start_before_the_api_server_and_the_log_alone_is_enough;
+    Alone:
+        an_untouched_snapshot_heals_on_a_new_address,
+        an_untouched_snapshot_heals_on_the_same_address,
+        it_heals_an_ipv6_cluster,
+        it_heals_kubernetes_1_29_from_a_json_log,
+        on_kubernetes_1_25_exempt_cannot_open_and_delete_heals;
+}
+
 fn an_untouched_snapshot_heals(setup: Setup, address: Address, cause: &str) {
     let Some(mut lab) = Lab::start(setup) else {
         return;
@@ -25,31 +41,29 @@ fn an_untouched_snapshot_heals(setup: Setup, address: Address, cause: &str) {
         };
         wait::until("the API server to try to publish itself", has_tried);
         lab.agent(&["--remedy=none"])
-            .says(&[cause, "refused the write of them"]);
+            .logs("deadlock", &[cause, "refused the write of them"]);
     }
 
     lab.recover_from(&snapshot, address);
     let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1h"]));
-    agent.says(&["waiting for the API server"]);
+    agent.logs("waiting-for-api", &[]);
     lab.plane.start();
-    agent.says(&["recovered in", "kyverno-svc 1. Nothing is open"]);
+    agent.logs("recovered", &["kyverno-svc 1. Nothing is open"]);
     assert!(lab.is_serving(KYVERNO) && lab.policy_answers());
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
-    agent.says(&["WARN  deadlock: ", cause]);
-    assert_eq!(agent.count("ERROR"), 0);
+    agent.logs("deadlock", &[cause]);
+    assert_eq!(agent.errors(), 0);
     print!("{}", agent.log());
 }
 
 const API_IS_STALE: &str =
     "default/kubernetes has out-of-date endpoints, and the webhook of kyverno/kyverno-svc";
 
-#[test]
 fn an_untouched_snapshot_heals_on_a_new_address() {
     an_untouched_snapshot_heals(Setup::default(), Address::New, API_IS_STALE);
 }
 
-#[test]
 fn an_untouched_snapshot_heals_on_the_same_address() {
     let cause = "kyverno/kyverno-svc has out-of-date endpoints, and its own webhook";
     an_untouched_snapshot_heals(Setup::default(), Address::Same, cause);
@@ -59,19 +73,16 @@ fn an_untouched_snapshot_heals_on_the_same_address() {
 fn heals(lab: &Lab, original: &Value, flags: &[&str]) -> String {
     let (intruder, agent) = (lab.intruder(), lab.agent(flags));
     lab.assert_healed(&[original]);
-    agent.says(&[
-        "recovered in",
-        "API 1 backend, DNS 2, kyverno-svc 1. Nothing is open",
-    ]);
+    agent.logs(
+        "recovered",
+        &["API 1 backend, DNS 2, kyverno-svc 1. Nothing is open"],
+    );
     intruder.assert_kept_out();
     wait::until("the nudges to leave no trace", || {
         let services = Value::from(lab.admin.list("/api/v1/services").unwrap());
         !services.to_string().contains("unwedge")
     });
-    assert_eq!(
-        (agent.count("opened "), agent.count("closed validate")),
-        (1, 1)
-    );
+    assert_eq!((agent.count("opened"), agent.count("closed")), (1, 1));
     agent.log()
 }
 
@@ -117,7 +128,6 @@ fn events_alone_are_enough(lab: &mut Lab) {
     assert_eq!(log.matches("cannot read /nonexistent").count(), 1, "{log}");
 }
 
-#[test]
 fn it_heals_an_ipv6_cluster() {
     let Some(mut lab) = Lab::start(Setup {
         ipv6: true,
@@ -128,17 +138,17 @@ fn it_heals_an_ipv6_cluster() {
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     if lab.has_maps {
-        lab.agent(&["--remedy=none"]).says(&[
-            "bpf: no backends for [fd00:96::1]:443 (API), [fd00:96::a]:53 (DNS), [fd00:96::",
-        ]);
+        lab.agent(&["--remedy=none"]).logs(
+            "unrouted",
+            &["bpf: no backends for [fd00:96::1]:443 (API), [fd00:96::a]:53 (DNS), [fd00:96::"],
+        );
     }
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    agent.says(&["recovered in", "API 1 backend, DNS 2, kyverno-svc 1"]);
+    agent.logs("recovered", &["API 1 backend, DNS 2, kyverno-svc 1"]);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }
 
-#[test]
 fn it_heals_kubernetes_1_29_from_a_json_log() {
     let setup = Setup {
         version: "1.29",
@@ -155,11 +165,11 @@ fn it_may_start_before_the_api_server_and_the_log_alone_is_enough(lab: &mut Lab)
     // The evidence must come from the next boot's pod directory.
     std::fs::remove_dir_all(lab.plane.hosts[0].pod_logs()).unwrap();
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    agent.says(&["waiting for the API server", "127.0.0.1:6443"]);
+    agent.logs("waiting-for-api", &["127.0.0.1:6443"]);
     lab.plane.start();
     lab.assert_healed(&[&original]);
-    agent.says(&["recovered"]);
-    assert_eq!(agent.count("waiting for the API server"), 1);
+    agent.logs("recovered", &[]);
+    assert_eq!(agent.count("waiting-for-api"), 1);
     assert!(!lab.failed_calls().is_empty());
     intruder.assert_kept_out();
 }
@@ -168,9 +178,9 @@ fn none_writes_nothing_and_drop_heals(lab: &mut Lab) {
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let watcher = lab.agent(&["--remedy=none"]);
-    watcher.says(&[WEBHOOK, "would open it", "Next: unwedge open"]);
+    watcher.logs("leaving", &[WEBHOOK, "would open it", "Next: unwedge open"]);
     if lab.has_maps {
-        watcher.says(&["bpf: no backends for 10.96.0.1:443 (API), 10.96.0.10:53 (DNS), 10.109.202.249:443 (kyverno/kyverno-svc)"]);
+        watcher.logs("unrouted", &["bpf: no backends for 10.96.0.1:443 (API), 10.96.0.10:53 (DNS), 10.109.202.249:443 (kyverno/kyverno-svc)"]);
     }
     lab.let_agent_reconsider();
     lab.assert_agent_wrote_nothing();
@@ -180,10 +190,9 @@ fn none_writes_nothing_and_drop_heals(lab: &mut Lab) {
     let agent = lab.agent(&["--remedy=drop"]);
     assert_eq!(condition(&lab.wait_until_open(&original)), Some("false"));
     lab.assert_healed(&[&original]);
-    agent.says(&["opened", "for everyone"]);
+    agent.logs("opened", &["for everyone"]);
 }
 
-#[test]
 fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
     let Some(mut lab) = Lab::start(Setup {
         version: "1.25",
@@ -194,12 +203,10 @@ fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
     let (_, original) = lab.install_kyverno(&GUARDED);
     lab.deadlock();
     let exempting = lab.agent(&[]);
-    exempting.says(&[
-        "ERROR cannot-open",
-        WEBHOOK,
-        "drops match conditions",
-        "--remedy delete",
-    ]);
+    exempting.logs(
+        "cannot-open",
+        &[WEBHOOK, "drops match conditions", "--remedy delete"],
+    );
     lab.assert_restored(&original);
     assert!(!lab.is_serving(KYVERNO));
     drop(exempting);
@@ -227,7 +234,7 @@ fn delete_heals(lab: &Lab, original: &Value) {
         serde_json::from_str::<Value>(saved).unwrap()["webhooks"],
         original["webhooks"]
     );
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[]);
     lab.assert_recreated(original);
 }
@@ -235,7 +242,10 @@ fn delete_heals(lab: &Lab, original: &Value) {
 fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart(lab: &mut Lab) {
     let (_, original) = lab.install_kyverno(&["pods"]);
     let mut agent = lab.agent(&["--hold=0s"]);
-    agent.says(&["permissions ok; 1 fail-closed webhook, none open"]);
+    agent.logs(
+        "ready",
+        &["permissions ok; 1 fail-closed webhook, none open"],
+    );
     // A watch that keeps failing would turn into polling.
     let watches = || {
         lab.agent_calls()
@@ -250,21 +260,10 @@ fn on_a_healthy_cluster_it_writes_nothing_even_across_a_restart(lab: &mut Lab) {
     );
 
     lab.plane.hosts[0].boot();
-    wait::until("the agent to reconnect", || {
-        agent.count("permissions ok") == 2
-    });
+    wait::until("the agent to reconnect", || agent.count("ready") == 2);
     wait::until("the policy to answer", || lab.policy_answers());
     assert_eq!(agent.terminate(), Some(0));
     lab.assert_agent_wrote_nothing();
     assert_eq!(lab.admin.current(&original).unwrap(), original);
-    assert_eq!(agent.count("ERROR"), 0);
+    assert_eq!(agent.errors(), 0);
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    a_snapshot_without_endpoints_heals_and_no_forbidden_pod_gets_in,
-    events_alone_are_enough,
-    delete_backs_up_heals_and_re_creates,
-    none_writes_nothing_and_drop_heals,
-    on_a_healthy_cluster_it_writes_nothing_even_across_a_restart,
-    it_may_start_before_the_api_server_and_the_log_alone_is_enough,
-);

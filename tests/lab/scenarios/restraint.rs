@@ -9,6 +9,11 @@ use lab::wait::{self, every};
 use lab::{Lab, Setup};
 use serde_json::{Value, json};
 
+lab::scenarios! {
+    Alone:
+        no_harmless_outage_changes_anything_or_is_called_a_deadlock;
+}
+
 /// A product, what its webhook covers, and whether that spares the product's namespace and kube-system.
 const SHAPES: [(&str, &[&str], bool); 5] = [
     ("operator", &["widgets"], false),
@@ -102,7 +107,6 @@ fn edit(lab: &Lab, engine: &Engine, spec: &Value) {
     lab.admin.merge(&path, &json!({"spec": spec})).unwrap();
 }
 
-#[test]
 fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
     let Some(lab) = Lab::start(Setup {
         audits_everyone: true,
@@ -135,7 +139,7 @@ fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
                 .iter()
                 .flat_map(|one| engines.iter().map(move |engine| (one, engine)))
             {
-                wait::until(&words(engine), || agent.count(&words(engine)) > round);
+                wait::until(&words(engine), || agent.mentions(&words(engine)) > round);
             }
         };
         engines.iter().for_each(|engine| outage(&lab, engine, true));
@@ -152,6 +156,6 @@ fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
         wait_for_each(|engine| format!("{} answers again, with no change", engine.name()));
     }
     lab.assert_agent_wrote_nothing();
-    assert!(agents.iter().all(|agent| agent.count("deadlock") == 0));
+    assert!(agents.iter().all(|agent| agent.mentions("deadlock") == 0));
     print!("{}", agents[1].log());
 }

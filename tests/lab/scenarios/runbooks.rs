@@ -13,6 +13,16 @@ use serde_json::{Value, json};
 use crate::outage::Outage;
 use crate::owners::guard_like_kyverno;
 
+lab::scenarios! {
+    Pooled:
+        the_emergency_runbook_asks_stops_and_is_undone,
+        delete_writes_a_backup_that_kubectl_applies,
+        bounce_cures_a_webhook_that_is_up_but_broken,
+        a_tenants_mark_is_ignored_and_kubectl_alone_undoes_an_opening,
+        a_stopped_backend_is_scaled_back_before_its_webhook_closes,
+        what_an_agent_holds_is_deleted_by_hand_and_returns_exempted;
+}
+
 const LEDGER: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/unwedge-ledger";
 
@@ -190,7 +200,7 @@ fn bounce_cures_a_webhook_that_is_up_but_broken(lab: &mut Lab) {
         "postgres",
         1,
     ));
-    agent.says(&["denying", BROKEN]);
+    agent.logs("denying", &[BROKEN]);
     let has_database = || {
         lab.admin
             .get("/api/v1/namespaces/tenant/pods/postgres-0")
@@ -259,7 +269,7 @@ fn a_stopped_backend_is_scaled_back_before_its_webhook_closes(lab: &mut Lab) {
     let agent = lab.agent(&[]);
     lab.unwedge(&["open", WEBHOOK, "--stop-backend", "--for=6s", "--yes"])
         .exits(0);
-    agent.says(&["scaled kyverno/engine back to 1"]);
+    agent.logs("scaled-back", &["scaled kyverno/engine back to 1"]);
     lab.wait_for_services(&[KYVERNO]);
     lab.assert_restored(&original);
     wait::until("the ledger to go", || lab.admin.get(LEDGER).is_err());
@@ -272,17 +282,8 @@ fn what_an_agent_holds_is_deleted_by_hand_and_returns_exempted(lab: &mut Lab) {
     lab.wait_until_open(&original);
     lab.unwedge(&["open", WEBHOOK, "--remedy=delete", "--for=4s", "--yes"])
         .exits(0);
-    agent.says(&["narrowed", WEBHOOK]);
+    agent.logs("narrowed", &[WEBHOOK]);
     assert!(lab.is_open(&original));
     outage.end();
     lab.assert_recreated(&original);
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    the_emergency_runbook_asks_stops_and_is_undone,
-    delete_writes_a_backup_that_kubectl_applies,
-    bounce_cures_a_webhook_that_is_up_but_broken,
-    a_tenants_mark_is_ignored_and_kubectl_alone_undoes_an_opening,
-    a_stopped_backend_is_scaled_back_before_its_webhook_closes,
-    what_an_agent_holds_is_deleted_by_hand_and_returns_exempted,
-);

@@ -9,6 +9,14 @@ use serde_json::{Value, json};
 
 use crate::runbooks::{deployment, own_configuration_like_kyverno, scale};
 
+lab::scenarios! {
+    Pooled:
+        an_administrator_outside_system_masters_is_warned_of_the_drain,
+        a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration,
+        an_unprepared_drain_finishes_and_the_cordon_is_reported,
+        uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone;
+}
+
 fn install(lab: &Lab) -> (Engine, Value) {
     let engine = lab.deploy_kyverno();
     let rules = json!([rule(&["CREATE", "DELETE"], &["pods", "pods/eviction"])]);
@@ -115,10 +123,13 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported(lab: &mut Lab) {
     // Talos drains a node under that node's own name.
     lab.admin.as_node("cp1").post(&path, &eviction).unwrap();
     drain(lab).exits(0);
-    agent.says(&["INFO", "waiting", "once the drain or the upgrade is over"]);
-    assert_eq!(agent.count("ERROR"), 0);
+    agent.logs(
+        "waiting",
+        &["waiting", "once the drain or the upgrade is over"],
+    );
+    assert_eq!(agent.errors(), 0);
     pretend_to_have_rebooted(lab);
-    agent.says(&["ERROR needs you", "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
+    agent.logs("needs-you", &[ "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
     lab.let_agent_reconsider();
     assert!(is_cordoned(lab), "uncordoning is off by default");
 
@@ -141,7 +152,7 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone(lab: &mut Lab)
     lab.assert_stuck(KYVERNO);
 
     let agent = lab.agent(&["--uncordon"]);
-    agent.says(&["waiting", "kubectl uncordon cp1"]);
+    agent.logs("waiting", &["kubectl uncordon cp1"]);
     wait::until("a pending pod", || {
         lab.pods("kyverno")
             .iter()
@@ -166,7 +177,10 @@ fn uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone(lab: &mut Lab)
 
     lab.kubelets.remove("other");
     lab.admin.delete("/api/v1/nodes/other").unwrap();
-    agent.says(&["uncordoned cp1", "Undo: kubectl cordon cp1"]);
+    agent.logs(
+        "uncordoned",
+        &["uncordoned cp1", "Undo: kubectl cordon cp1"],
+    );
     lab.assert_healed(&[&original]);
 }
 
@@ -202,10 +216,3 @@ fn an_administrator_outside_system_masters_is_warned_of_the_drain(lab: &mut Lab)
     lab.settle(objects::VALIDATING);
     drain_as_alice().exits(0);
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    an_administrator_outside_system_masters_is_warned_of_the_drain,
-    a_prepared_upgrade_survives_a_backend_that_deletes_its_configuration,
-    an_unprepared_drain_finishes_and_the_cordon_is_reported,
-    uncordon_waits_for_a_reboot_and_leaves_a_working_cluster_alone,
-);

@@ -11,6 +11,14 @@ use serde_json::Value;
 
 use crate::outage::Outage;
 
+lab::scenarios! {
+    Pooled:
+        exempt_survives_a_kill_after_each_write,
+        delete_survives_a_kill_after_each_write,
+        exempt_survives_restarts_and_a_snapshot_taken_while_open,
+        delete_survives_restarts_and_a_snapshot_taken_while_open;
+}
+
 /// Kills the agent after each kind of write, once the write is in and before its reply arrives.
 fn survives_a_kill_after_each_write(lab: &Lab, remedy: &str) -> (Value, Vec<String>) {
     let (engine, original) = lab.install_kyverno(&["pods"]);
@@ -108,7 +116,7 @@ fn survives_restarts_and_a_snapshot_taken_while_open(lab: &mut Lab, remedy: &str
     let (engine, original) = lab.install_kyverno(&["pods"]);
     let outage = Outage::begin(lab, &engine);
     let mut agent = lab.agent(&["--remedy", remedy]);
-    agent.says(&["opened"]);
+    agent.logs("opened", &[]);
     let is_open = |lab: &Lab| {
         lab.admin
             .current(&original)
@@ -122,12 +130,12 @@ fn survives_restarts_and_a_snapshot_taken_while_open(lab: &mut Lab, remedy: &str
     lab.plane.hosts[0].boot();
     wait::until("the API server", || is_open(lab));
     outage.end();
-    agent.says(&["closed", WEBHOOK]);
+    agent.logs("closed", &[WEBHOOK]);
 
     // Versions move backwards, and the opening is there again.
     lab.restore(&snapshot);
     lab.plane.start();
-    wait::until("a second closing", || agent.count("INFO  closed") == 2);
+    wait::until("a second closing", || agent.count("closed") == 2);
     lab.assert_healed(&[]);
     lab.assert_recreated(&original);
 }
@@ -139,13 +147,3 @@ fn exempt_survives_restarts_and_a_snapshot_taken_while_open(lab: &mut Lab) {
 fn delete_survives_restarts_and_a_snapshot_taken_while_open(lab: &mut Lab) {
     survives_restarts_and_a_snapshot_taken_while_open(lab, "delete");
 }
-
-lab::share_a_lab!(kills_on_one_control_plane:
-    exempt_survives_a_kill_after_each_write,
-    delete_survives_a_kill_after_each_write,
-);
-
-lab::share_a_lab!(restores_on_one_control_plane:
-    exempt_survives_restarts_and_a_snapshot_taken_while_open,
-    delete_survives_restarts_and_a_snapshot_taken_while_open,
-);

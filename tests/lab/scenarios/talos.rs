@@ -11,6 +11,15 @@ use lab::tools::{read, repository, shell, write};
 use lab::{Lab, Setup, sandbox, wait};
 use serde_json::{Value, json};
 
+lab::scenarios! {
+    Alone:
+        the_default_pod_issues_its_own_credential_and_heals_at_boot,
+        the_static_pod_heals_at_boot_with_its_minted_credential,
+        the_rescue_pod_heals_a_running_outage_without_rbac,
+        the_daemon_set_heals_only_if_its_pod_is_in_the_snapshot,
+        talosctl_and_the_api_server_accept_everything_that_ships;
+}
+
 struct Site {
     node: RealNode,
     lab: Lab,
@@ -128,7 +137,6 @@ fn assert_key_is_out_of_reach(site: &Site) {
     assert_ne!(namespace(&agent), namespace(&issuer));
 }
 
-#[test]
 fn the_default_pod_issues_its_own_credential_and_heals_at_boot() {
     let Some(mut site) = site() else { return };
     let patch = site
@@ -164,7 +172,6 @@ fn the_default_pod_issues_its_own_credential_and_heals_at_boot() {
         .says("opened by talos1");
 }
 
-#[test]
 fn the_static_pod_heals_at_boot_with_its_minted_credential() {
     let Some(mut site) = site() else { return };
     let patch = site
@@ -202,7 +209,6 @@ fn the_static_pod_heals_at_boot_with_its_minted_credential() {
     );
 }
 
-#[test]
 fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     let Some(mut site) = site() else { return };
     place_authority(&site);
@@ -227,7 +233,6 @@ fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     );
 }
 
-#[test]
 fn the_daemon_set_heals_only_if_its_pod_is_in_the_snapshot() {
     let Some(mut site) = site() else { return };
     shell(&format!(
@@ -260,7 +265,6 @@ fn the_daemon_set_heals_only_if_its_pod_is_in_the_snapshot() {
     site.assert_heals(&original);
 }
 
-#[test]
 fn talosctl_and_the_api_server_accept_everything_that_ships() {
     let Some(lab) = Lab::start(Setup::default()) else {
         return;

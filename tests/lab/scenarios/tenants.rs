@@ -10,6 +10,13 @@ use serde_json::{Value, json};
 
 use crate::outage::{Outage, lose_pods};
 
+lab::scenarios! {
+    Pooled:
+        one_that_imitates_a_cni_and_dns_and_crashes_its_pods_gets_no_exemption_and_no_restart,
+        one_that_runs_the_backend_of_a_dead_webhook_is_not_exempted_from_the_policy,
+        one_cannot_create_a_recovery_namespace_that_does_not_exist;
+}
+
 /// Waits until the agent has opened it and read all that it will, and returns the condition.
 fn settled_exemption(lab: &Lab, original: &Value) -> String {
     lab.wait_until_open(original);
@@ -63,9 +70,9 @@ fn one_that_imitates_a_cni_and_dns_and_crashes_its_pods_gets_no_exemption_and_no
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     assert!(!settled_exemption(lab, &original).contains("tenant"));
     outage.end();
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     lab.assert_healed(&[&original]);
-    assert_eq!((crashing(), agent.count("deleted pod")), (before, 0));
+    assert_eq!((crashing(), agent.count("pod-deleted")), (before, 0));
     intruder.assert_kept_out();
 }
 
@@ -83,7 +90,7 @@ fn one_that_runs_the_backend_of_a_dead_webhook_is_not_exempted_from_the_policy(l
     assert!(calling.unwrap_err().1.contains("inject.tenant.test"));
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1s"]));
-    agent.says(&["inject.tenant.test"]);
+    agent.prints("inject.tenant.test");
     assert!(!settled_exemption(lab, &original).contains("tenant"));
     outage.end();
     lab.assert_healed(&[&original, &injector]);
@@ -106,7 +113,10 @@ fn one_cannot_create_a_recovery_namespace_that_does_not_exist(lab: &mut Lab) {
     let outage = Outage::begin(lab, &engine);
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&["--recovery-namespace=absent"]));
-    agent.says(&["--recovery-namespace absent does not exist"]);
+    agent.logs(
+        "namespace-absent",
+        &["--recovery-namespace absent does not exist"],
+    );
     assert!(!settled_exemption(lab, &original).contains("absent"));
     lab.settle(VALIDATING);
     let refusal = lab
@@ -118,9 +128,3 @@ fn one_cannot_create_a_recovery_namespace_that_does_not_exist(lab: &mut Lab) {
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }
-
-lab::share_a_lab!(on_one_control_plane:
-    one_that_imitates_a_cni_and_dns_and_crashes_its_pods_gets_no_exemption_and_no_restart,
-    one_that_runs_the_backend_of_a_dead_webhook_is_not_exempted_from_the_policy,
-    one_cannot_create_a_recovery_namespace_that_does_not_exist,
-);

@@ -1,5 +1,7 @@
 //! The agent under test. It always runs as the user `unwedge`, with only the shipped RBAC.
 
+use crate::api::text;
+use serde_json::json;
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{Signal, kill};
@@ -12,6 +14,13 @@ use crate::{Lab, wait};
 pub struct Agent {
     pub process: Process,
     log: PathBuf,
+}
+
+/// A line of its log. One that is not JSON has only a message.
+pub struct Line {
+    pub level: String,
+    pub event: String,
+    pub message: String,
 }
 
 impl Lab {
@@ -31,6 +40,7 @@ impl Lab {
         let host = &self.plane.hosts[node];
         let own = [
             "run".to_owned(),
+            "--log-format=json".to_owned(),
             format!(
                 "--kubeconfig={}",
                 self.kubeconfig("unwedge", None, &host.admin.server)
@@ -66,28 +76,69 @@ impl Agent {
         }
     }
 
-    /// Without the lab's directory, whose name is the test's and could match what a test looks for.
-    pub fn log(&self) -> String {
-        read(&self.log).replace(self.log.parent().unwrap().to_str().unwrap(), "LAB")
+    /// Its whole lines, as written. Without the lab's directory, whose name is the test's and could match what
+    /// a test looks for.
+    pub fn output(&self) -> String {
+        let mut text = read(&self.log);
+        text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
+        text.replace(self.log.parent().unwrap().to_str().unwrap(), "LAB")
     }
 
-    pub fn count(&self, text: &str) -> usize {
-        self.log()
-            .lines()
-            .filter(|line| line.contains(text) && !line.contains("still: "))
-            .count()
-    }
-
-    /// Waits for a line that holds all these pieces, and returns it.
-    #[track_caller]
-    pub fn says(&self, pieces: &[&str]) -> String {
-        let find = || {
-            self.log()
-                .lines()
-                .find(|line| pieces.iter().all(|piece| line.contains(piece)))
-                .map(String::from)
+    pub fn lines(&self) -> Vec<Line> {
+        let line = |raw: &str| {
+            let object = raw.parse().unwrap_or_else(|_| json!({"message": raw}));
+            let [level, event, message] =
+                ["/level", "/event", "/message"].map(|field| text(&object, field).to_owned());
+            Line {
+                level,
+                event,
+                message,
+            }
         };
-        wait::some(&format!("the agent to say {pieces:?}"), find)
+        self.output().lines().map(line).collect()
+    }
+
+    /// For a person.
+    pub fn log(&self) -> String {
+        let line = |line: Line| format!("{:5} {}\n", line.level.to_uppercase(), line.message);
+        self.lines().into_iter().map(line).collect()
+    }
+
+    /// Waits for an event whose message holds these details, and returns the message.
+    #[track_caller]
+    pub fn logs(&self, event: &str, details: &[&str]) -> String {
+        let is_it = |line: &Line| {
+            line.event == event && details.iter().all(|detail| line.message.contains(detail))
+        };
+        let what = format!("the agent to log {event} {details:?}");
+        wait::some(&what, || self.lines().into_iter().find(is_it)).message
+    }
+
+    /// For a log in text, which has no events, and where any event will do.
+    #[track_caller]
+    pub fn prints(&self, text: &str) {
+        wait::until(text, || self.output().contains(text));
+    }
+
+    pub fn count(&self, event: &str) -> usize {
+        self.count_where(|line| line.event == event)
+    }
+
+    /// How many lines hold this text, whatever their event.
+    pub fn mentions(&self, text: &str) -> usize {
+        self.count_where(|line| line.message.contains(text))
+    }
+
+    pub fn errors(&self) -> usize {
+        self.count_where(|line| line.level == "error")
+    }
+
+    /// Reminders do not count.
+    fn count_where(&self, counts: impl Fn(&Line) -> bool) -> usize {
+        let lines = self.lines().into_iter();
+        lines
+            .filter(|line| line.event != "still" && counts(line))
+            .count()
     }
 
     pub fn pid(&self) -> Pid {

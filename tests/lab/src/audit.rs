@@ -1,6 +1,7 @@
 //! What the agent asked of the API servers, from their own audit logs.
 
 use std::collections::BTreeMap;
+use unwedge_kube::text::parse_rfc3339_micros;
 
 use serde_json::Value;
 use unwedge_daemon::observe::permissions::SELF_TEST_NAME;
@@ -31,23 +32,17 @@ impl Call {
 
 impl Lab {
     pub fn agent_calls(&self) -> Vec<Call> {
-        let mut calls = self.audit_entries();
-        calls.retain(|id, _| !self.earlier_calls.contains(id));
-        calls.into_values().collect()
-    }
-
-    /// By audit ID.
-    pub(crate) fn audit_entries(&self) -> BTreeMap<String, Call> {
-        let log: String = self
-            .plane
-            .hosts
-            .iter()
-            .map(|host| read(host.directory.join("audit.log")))
-            .collect();
-        let entries = log
+        let (offset, began) = self.audited_from;
+        let log = self.audit_logs();
+        // An earlier scenario's watch may end in this one.
+        let is_of_this_scenario = |entry: &Value| {
+            parse_rfc3339_micros(text(entry, "/requestReceivedTimestamp")) >= Some(began)
+        };
+        let entries = log[offset..]
             .lines()
             .filter(|line| line.contains(r#""username":"unwedge""#))
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(is_of_this_scenario);
         let call = |entry: Value| Call {
             verb: text(&entry, "/verb").into(),
             resource: format!(
@@ -64,7 +59,19 @@ impl Lab {
         // A watch is logged when it starts and again when it ends.
         let mut calls = BTreeMap::new();
         calls.extend(entries.map(|entry| (text(&entry, "/auditID").to_owned(), call(entry))));
-        calls
+        calls.into_values().collect()
+    }
+
+    fn audit_logs(&self) -> String {
+        let hosts = self.plane.hosts.iter();
+        hosts
+            .map(|host| read(host.directory.join("audit.log")))
+            .collect()
+    }
+
+    pub(crate) fn forget_calls(&mut self) {
+        let micros = time::OffsetDateTime::now_utc().unix_timestamp_nanos() / 1000;
+        self.audited_from = (self.audit_logs().len(), micros.try_into().unwrap());
     }
 
     /// All but those to its Lease and the history.

@@ -69,8 +69,8 @@ pub struct Lab {
     pub kubelets: BTreeMap<String, Repeating>,
     pub has_maps: bool,
     pub runtime: Runtime,
-    /// The audit IDs of earlier scenarios on a shared lab.
-    pub(crate) earlier_calls: BTreeSet<String>,
+    /// Where this scenario begins in the first node's audit log, in bytes, and when, in microseconds.
+    pub(crate) audited_from: (usize, i64),
     /// The row of `check` for each webhook, from before its outage.
     pub(crate) forecasts: Mutex<BTreeMap<String, Value>>,
 }
@@ -113,7 +113,7 @@ impl Lab {
             datapaths,
             kubelets: BTreeMap::new(),
             has_maps: cgroup.is_some(),
-            earlier_calls: BTreeSet::new(),
+            audited_from: (0, 0),
             forecasts: Mutex::default(),
             runtime,
         };

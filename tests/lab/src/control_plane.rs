@@ -14,7 +14,7 @@ use crate::{Setup, wait};
 
 /// The agent's identity as a token, for a proxy that cannot pass its certificate on.
 pub const AGENT_TOKEN: &str = "lab-agent";
-const ETCD: &str = "http://127.0.0.1:2379";
+pub(crate) const ETCD: &str = "http://127.0.0.1:2379";
 const CONTROLLERS: &str = "endpoint,endpointslice,deployment,replicaset,daemonset,statefulset,serviceaccount,\
     serviceaccount-token,namespace,garbagecollector,nodelifecycle,podgc,csrapproving,csrsigning";
 

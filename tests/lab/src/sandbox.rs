@@ -24,16 +24,16 @@ pub fn is_root() -> bool {
 pub fn enter() -> Option<Sandbox> {
     inside().or_else(|| {
         let name = std::thread::current().name().unwrap().to_owned();
-        let (succeeded, directory) = outside(|command| {
-            let ran = run(command.args([&name, "--exact", "--nocapture"]));
-            print!("{}{}", ran.stdout, ran.stderr);
-            ran.code == Some(0) && ran.stdout.contains("1 passed")
-        });
+        let namespaces = Namespaces::new(tools::scratch());
+        let ran = run(namespaces.command().args([&name, "--exact", "--nocapture"]));
         assert!(
-            succeeded,
-            "the scenario failed; its logs are in {}",
-            directory.display()
+            ran.code == Some(0) && ran.stdout.contains("1 passed"),
+            "{}{}its logs are in {}",
+            ran.stdout,
+            ran.stderr,
+            namespaces.directory.display()
         );
+        namespaces.remove_logs();
         None
     })
 }
@@ -58,7 +58,12 @@ pub fn has_root_for(what: &str) -> bool {
 
 /// For a program: starts it again in a sandbox, with these arguments. `run` says whether that went well.
 pub fn run_self(arguments: &[String], run: impl FnOnce(&mut Command) -> bool) -> bool {
-    outside(|command| run(command.args(arguments))).0
+    let namespaces = Namespaces::new(tools::scratch());
+    let succeeded = run(namespaces.command().args(arguments));
+    if succeeded {
+        namespaces.remove_logs();
+    }
+    succeeded
 }
 
 pub fn is_inside() -> bool {
@@ -88,46 +93,65 @@ pub fn inside() -> Option<Sandbox> {
     })
 }
 
-fn outside(run: impl FnOnce(&mut Command) -> bool) -> (bool, PathBuf) {
-    let directory = tools::scratch();
-    let mut command = Command::new("unshare");
-    command.args([
-        "--net",
-        "--mount",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-    ]);
-    let cgroup = is_root().then(new_cgroup);
-    match &cgroup {
-        Some(cgroup) => command.env(CGROUP, cgroup),
-        None => command.arg("--map-root-user"),
-    };
-    // PID 1 ignores Ctrl-C and must reap orphans, so a shell takes that place.
-    command.args(["sh", "-c", r#""$@"; exit $?"#, "sh"]);
-    command
-        .arg(std::env::current_exe().unwrap())
-        .env(DIRECTORY, &directory)
-        .env("UNWEDGE_BIN", tools::unwedge());
-    for inherited in [
-        "KUBECONFIG",
-        "NODE_NAME",
-        "HTTPS_PROXY",
-        "https_proxy",
-        "HTTP_PROXY",
-        "http_proxy",
-        "ALL_PROXY",
-        "all_proxy",
-    ] {
-        command.env_remove(inherited);
+/// A sandbox, from outside.
+pub(crate) struct Namespaces {
+    pub directory: PathBuf,
+    cgroup: Option<PathBuf>,
+}
+
+impl Namespaces {
+    pub fn new(directory: PathBuf) -> Self {
+        Self {
+            directory,
+            cgroup: is_root().then(new_cgroup),
+        }
     }
-    let succeeded = run(&mut command);
-    cgroup.iter().for_each(|cgroup| remove_cgroup(cgroup));
-    if succeeded {
-        let _ = std::fs::remove_dir_all(&directory);
+
+    /// This program, in there.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new("unshare");
+        command.args([
+            "--net",
+            "--mount",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+        ]);
+        match &self.cgroup {
+            Some(cgroup) => command.env(CGROUP, cgroup),
+            None => command.arg("--map-root-user"),
+        };
+        // PID 1 ignores Ctrl-C and must reap orphans, so a shell takes that place.
+        command.args(["sh", "-c", r#""$@"; exit $?"#, "sh"]);
+        command
+            .arg(std::env::current_exe().unwrap())
+            .env(DIRECTORY, &self.directory)
+            .env("UNWEDGE_BIN", tools::unwedge());
+        for inherited in [
+            "KUBECONFIG",
+            "NODE_NAME",
+            "HTTPS_PROXY",
+            "https_proxy",
+            "HTTP_PROXY",
+            "http_proxy",
+            "ALL_PROXY",
+            "all_proxy",
+        ] {
+            command.env_remove(inherited);
+        }
+        command
     }
-    (succeeded, directory)
+
+    pub fn remove_logs(&self) {
+        let _ = std::fs::remove_dir_all(&self.directory);
+    }
+}
+
+impl Drop for Namespaces {
+    fn drop(&mut self) {
+        self.cgroup.iter().for_each(|cgroup| remove_cgroup(cgroup));
+    }
 }
 
 pub fn cgroup2_mount() -> PathBuf {

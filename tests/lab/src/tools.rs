@@ -130,11 +130,13 @@ pub fn read(path: impl AsRef<Path>) -> String {
 
 /// An empty directory, the same for each run of the current test.
 pub fn scratch() -> PathBuf {
-    let name = std::thread::current()
-        .name()
-        .unwrap_or("main")
-        .replace("::", ".");
-    let directory = repository().join("target/lab").join(name);
+    scratch_for(std::thread::current().name().unwrap_or("main"))
+}
+
+pub fn scratch_for(name: &str) -> PathBuf {
+    let directory = repository()
+        .join("target/lab")
+        .join(name.replace("::", "."));
     let _ = std::fs::remove_dir_all(&directory);
     std::fs::create_dir_all(&directory).unwrap();
     directory

@@ -97,7 +97,7 @@ fn recovery(lab: &mut Lab, original: &Value, remedy: &str, outage: Duration) -> 
     let api = reach(began, "the API's endpoints", || lab.is_serving(API));
     let all = milestones(lab, began)["all"].as_f64().unwrap();
     if let Some(agent) = agent {
-        agent.says(&["recovered"]);
+        agent.logs("recovered", &[]);
     }
     json!({"api": api, "all": all, "afterApi": all - api, "admitted": intruder.admitted()})
 }
@@ -114,7 +114,7 @@ fn restore(lab: &mut Lab, address: Address) -> Value {
         let began = lab.first_failed_call();
         let published = reach(began, "the stuck Service", || lab.is_serving(stuck));
         let all = milestones(lab, began)["all"].clone();
-        agent.says(&["recovered"]);
+        agent.logs("recovered", &[]);
         json!({"published": published, "all": all, "admitted": intruder.admitted()})
     };
     (0..RUNS).map(run).collect()
@@ -137,7 +137,7 @@ fn idle(lab: &Lab) -> Value {
     let (authority, out) = (lab.directory.join("pki"), lab.directory.join("issued"));
     let issuer = lab::agent::issuer(&authority, &out, &[]);
     let agent = lab.agent(&["--kubeconfig", out.join("kubeconfig").to_str().unwrap()]);
-    agent.says(&["permissions ok"]);
+    agent.logs("ready", &[]);
     sleep(Duration::from_secs(15));
     let (issuer_cpu, issuer_memory) = (cpu_seconds(&issuer), issuer.memory("VmRSS"));
     let (cpu, requests, memory) = (
@@ -235,7 +235,7 @@ fn load(lab: &mut Lab, percent: usize) -> Value {
 
         let (began, agent) = (Instant::now(), lab.agent(&[]));
         let mut result = milestones(lab, began);
-        agent.says(&["recovered"]);
+        agent.logs("recovered", &[]);
         // The peak must include the backlog of Events and the sweep, which outlast the recovery.
         let mut calls = 0;
         while std::mem::replace(&mut calls, lab.agent_calls().len()) != calls {

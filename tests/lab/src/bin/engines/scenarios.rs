@@ -120,10 +120,10 @@ impl Trial<'_> {
         let (intruder, agent) = (self.lab.intruder(), self.lab.agent(&[]));
         self.lab.plane.start();
         let took = self.heals(self.lab.first_failed_call());
-        agent.says(&["recovered"]);
+        agent.logs("recovered", &[]);
         self.assert_closed_as(before);
         print!("{}", agent.log());
-        assert_eq!(agent.count("down for"), 0, "it waited for the hold");
+        assert_eq!(agent.count("down"), 0, "it waited for the hold");
         intruder.assert_kept_out();
         (took, agent)
     }
@@ -131,7 +131,7 @@ impl Trial<'_> {
     fn agent_heals(&self, before: &Value) -> Duration {
         let (intruder, began, agent) = (self.lab.intruder(), Instant::now(), self.lab.agent(&[]));
         let took = self.heals(began);
-        agent.says(&["recovered"]);
+        agent.logs("recovered", &[]);
         self.assert_closed_as(before);
         print!("{}", agent.log());
         intruder.assert_kept_out();
@@ -150,13 +150,16 @@ fn start_up(trial: &mut Trial) -> Duration {
 /// Also from the loss of its pods, while a tenant works.
 fn restart(trial: &mut Trial) -> Duration {
     let (intruder, agent) = (trial.lab.intruder(), trial.lab.agent(&[]));
-    agent.says(&["permissions ok"]);
+    agent.logs("ready", &[]);
     let writes = trial.lab.agent_writes().len();
     let took = start_up(trial);
-    agent.says(&["answers again, with no change by this agent"]);
+    agent.logs(
+        "recovered",
+        &["answers again, with no change by this agent"],
+    );
     print!("{}", agent.log());
     assert_eq!(trial.lab.agent_writes().len(), writes);
-    assert_eq!(agent.count("deadlock"), 0);
+    assert_eq!(agent.mentions("deadlock"), 0);
     intruder.assert_kept_out();
     took
 }
@@ -174,7 +177,10 @@ fn new_address(trial: &mut Trial) -> Duration {
     trial.lab.stay_stuck_for(OUTAGES[0] * 2, API);
 
     let (took, agent) = trial.heals_from_boot(&snapshot, Address::New, &before);
-    agent.says(&["deadlock: default/kubernetes has out-of-date endpoints"]);
+    agent.logs(
+        "deadlock",
+        &["deadlock: default/kubernetes has out-of-date endpoints"],
+    );
     took
 }
 
@@ -243,13 +249,13 @@ fn drain(trial: &mut Trial) -> Duration {
     drain("--timeout=15s").exits(1);
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
-    agent.says(&["opened", "for recovery writes only"]);
+    agent.logs("opened", &["for recovery writes only"]);
     lab.settle(VALIDATING);
     drain("--timeout=60s").exits(0);
     let began = Instant::now();
     lab.kubectl(&["uncordon", "cp1"]).exits(0);
     let took = trial.heals(began);
-    agent.says(&["recovered"]);
+    agent.logs("recovered", &[]);
     trial.assert_closed_as(&before);
     print!("{}", agent.log());
     intruder.assert_kept_out();

@@ -1,0 +1,110 @@
+//! Runs each scenario as a test of its own, the longest first, so that none is left to run alone at the end.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
+
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use crate::pool::{self, Pool};
+use crate::{Lab, sandbox, tools};
+
+pub struct Scenario {
+    /// With the crate's name in front.
+    pub path: &'static str,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy)]
+pub enum Body {
+    /// Any default control plane will do.
+    Pooled(fn(&mut Lab)),
+    /// It starts what it needs.
+    Alone(fn()),
+}
+
+/// Lists a module's scenarios.
+#[macro_export]
+macro_rules! scenarios {
+    ($($kind:ident: $($name:ident),+;)+) => {
+        pub const SCENARIOS: &[$crate::harness::Scenario] = &[$($($crate::harness::Scenario {
+            path: concat!(module_path!(), "::", stringify!($name)),
+            body: $crate::harness::Body::$kind($name),
+        }),+),+];
+    };
+}
+
+impl Scenario {
+    fn name(&self) -> &'static str {
+        self.path.split_once("::").unwrap().1
+    }
+}
+
+/// `longest` names scenarios, one on each line. The others follow them.
+pub fn main(modules: &[&'static [Scenario]], longest: &str) -> ExitCode {
+    let mut all: Vec<&Scenario> = modules.iter().copied().flatten().collect();
+    let find = |name: &str| {
+        let found = all.iter().find(|one| one.name() == name);
+        found
+            .unwrap_or_else(|| panic!("no scenario is named {name}"))
+            .body
+    };
+    if pool::is_member() {
+        pool::serve(|name| match find(name) {
+            Body::Pooled(body) => body,
+            Body::Alone(_) => panic!("{name} needs a lab of its own"),
+        });
+        return ExitCode::SUCCESS;
+    }
+    longest.lines().for_each(|name| _ = find(name));
+    all.sort_by_key(|one| {
+        longest
+            .lines()
+            .take_while(|name| *name != one.name())
+            .count()
+    });
+
+    let (pool, (timer, times)) = (Arc::new(Pool::default()), std::sync::mpsc::channel());
+    let trial = |scenario: &Scenario| {
+        let (name, body, pool, timer) =
+            (scenario.name(), scenario.body, pool.clone(), timer.clone());
+        Trial::test(name, move || {
+            let began = Instant::now();
+            let outcome = run(name, body, &pool);
+            timer.send((began.elapsed().as_secs(), name)).unwrap();
+            outcome
+        })
+    };
+    let conclusion = libtest_mimic::run(
+        &Arguments::from_args(),
+        all.into_iter().map(trial).collect(),
+    );
+    if !sandbox::is_inside() {
+        record(times.try_iter().collect());
+    }
+    conclusion.exit_code()
+}
+
+fn run(name: &'static str, body: Body, pool: &Pool) -> Result<(), Failed> {
+    match body {
+        Body::Pooled(_) => Ok(pool.run(name)?),
+        // The sandbox finds the test by its thread's name.
+        Body::Alone(body) => {
+            let thread = std::thread::Builder::new().name(name.into()).spawn(body)?;
+            thread
+                .join()
+                .map_err(|_| "it panicked, as shown above".into())
+        }
+    }
+}
+
+fn record(mut times: Vec<(u64, &str)>) {
+    times.sort_by(|one, other| other.cmp(one));
+    let lines = times
+        .iter()
+        .map(|(seconds, name)| format!("{seconds} {name}\n"));
+    tools::write(
+        tools::repository().join("target/lab/times.txt"),
+        lines.collect::<String>(),
+    );
+}
