@@ -106,7 +106,7 @@ pub struct PolicyArgs {
     /// How to take a stuck webhook out of the way
     #[arg(long, default_value = "exempt", value_parser = remedy(&[Remedy::Exempt, Remedy::Drop, Remedy::Delete, Remedy::None]))]
     remedy: Remedy,
-    /// How long a webhook must fail before it is opened, when no cycle is visible
+    /// How long a webhook must fail before it is opened, when no deadlock is visible
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     hold: Duration,
     /// Turn an exemption that has not helped for this long into a drop [default: never]
@@ -225,10 +225,10 @@ pub fn remedy(allowed: &'static [Remedy]) -> impl TypedValueParser<Value = Remed
 
 /// As kubectl takes it (`90s`, `1h30m`, `1.5h`), and days too.
 pub fn duration(text: &str) -> Result<Duration, InvalidValue> {
-    const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
+    const LONGEST_DURATION: Duration = Duration::from_secs(3650 * 86_400);
     // Lower case, because humantime reads `30M` as thirty months.
     let duration = humantime::parse_duration(&text.trim().to_ascii_lowercase())?;
-    if duration > LONGEST {
+    if duration > LONGEST_DURATION {
         return Err(InvalidValue::TooLong);
     }
     Ok(duration)

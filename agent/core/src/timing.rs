@@ -36,7 +36,7 @@ pub const TAKEOVER: Duration = Duration::from_secs(120);
 /// Clocks of two nodes may differ by this much.
 pub const SKEW: Duration = Duration::from_secs(60);
 
-/// Reverts are counted over this long, and a contested webhook is opened once in it.
+/// Reverts are counted over this long, and a webhook in a revert loop is opened once in it.
 pub const REVERT_WINDOW: Duration = Duration::from_secs(60);
 /// The API server picks up a new admission policy within a second.
 pub const GUARD_DELAY: Duration = Duration::from_millis(1500);

@@ -104,7 +104,7 @@ pub const UNCORDON: &[Grant] = &[
 /// the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ability {
-    /// To prove a CNI, and a stop by the first release.
+    /// To prove a CNI, and a scale-down by the first release.
     ReadRbac,
     ReadPods,
     /// To see what a backend may write, and whether the controllers run.
@@ -114,7 +114,7 @@ pub enum Ability {
     /// RBAC cannot allow a dry run alone.
     TryPods,
     Guard,
-    /// To show `status` that it lives.
+    /// To show `status` that it runs.
     Report,
     History,
 }

@@ -145,7 +145,7 @@ fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row], world: &
     let partners = some_of(case.partners.iter().map(ToString::to_string));
     let mutual = (!partners.is_empty()).then(|| format!("it and {partners} wait for each other"));
     let deadlock = mutual.or(deadlock);
-    // A cycle says that itself.
+    // A deadlock says that itself.
     let fault = row
         .cause
         .clone()
@@ -189,7 +189,7 @@ fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row], world: &
     }
 }
 
-/// It names every configuration of the cycle, since one that stays closed would hide the others.
+/// It names every configuration of the deadlock, since one that stays closed would hide the others.
 fn opening_command(case: &Case, cases: &[Case]) -> Option<String> {
     let involved = cases
         .iter()

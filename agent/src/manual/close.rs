@@ -85,7 +85,7 @@ pub async fn select<E: Environment>(
         .session
         .survey(|policy, world| close::sources(request, policy, world))
         .await?;
-    // A stop that went unseen would be closed on.
+    // Otherwise a webhook could be closed on a backend that is still scaled down.
     if let Some((_, error)) = command
         .session
         .errors()

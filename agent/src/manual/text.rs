@@ -253,7 +253,9 @@ pub fn gave_up(pending: &Pending) -> String {
 }
 
 pub fn not_requeued(error: &ApiError) -> String {
-    format!("note: some controllers could not be woken, and will retry by themselves: {error}")
+    format!(
+        "note: some objects could not be requeued, and their controllers will retry by themselves: {error}"
+    )
 }
 
 /// When an agent will open a webhook again, after a person has closed it.

@@ -37,30 +37,36 @@ fn mutate(rng: &mut Rng, input: &mut Vec<u8>, seeds: &[Vec<u8>]) {
 
 #[test]
 fn every_parser_keeps_its_properties() {
-    for (name, check) in unwedge_fuzz::ALL {
-        let mut paths: Vec<_> = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("seeds")
-            .join(name)
-            .read_dir()
-            .unwrap()
-            .map(|file| file.unwrap().path())
-            .collect();
-        paths.sort();
-        let seeds: Vec<Vec<u8>> = paths
-            .iter()
-            .map(|path| std::fs::read(path).unwrap())
-            .collect();
-        for seed in 0..1500 {
-            let mut rng = Rng::with_seed(seed);
-            let mut input = seeds[rng.usize(..seeds.len())].clone();
-            (0..rng.usize(..4)).for_each(|_| mutate(&mut rng, &mut input, &seeds));
-            let held = std::panic::catch_unwind(|| check(&input)).is_ok();
-            assert!(
-                held,
-                "{name}, seed {seed}: {:?}",
-                String::from_utf8_lossy(&input)
-            );
+    std::thread::scope(|scope| {
+        for (name, check) in unwedge_fuzz::ALL {
+            scope.spawn(move || mutate_and_check(name, check));
         }
+    });
+}
+
+fn mutate_and_check(name: &str, check: fn(&[u8])) {
+    let mut paths: Vec<_> = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("seeds")
+        .join(name)
+        .read_dir()
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
+    paths.sort();
+    let seeds: Vec<Vec<u8>> = paths
+        .iter()
+        .map(|path| std::fs::read(path).unwrap())
+        .collect();
+    for seed in 0..1500 {
+        let mut rng = Rng::with_seed(seed);
+        let mut input = seeds[rng.usize(..seeds.len())].clone();
+        (0..rng.usize(..4)).for_each(|_| mutate(&mut rng, &mut input, &seeds));
+        let held = std::panic::catch_unwind(|| check(&input)).is_ok();
+        assert!(
+            held,
+            "{name}, seed {seed}: {:?}",
+            String::from_utf8_lossy(&input)
+        );
     }
 }
 

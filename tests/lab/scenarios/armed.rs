@@ -18,7 +18,7 @@ lab::scenarios! {
         a_drill_that_is_interrupted_or_killed_leaves_nothing_after_the_next,
         a_drill_passes_under_each_remedy_and_counts_as_no_opening;
     Alone:
-        on_one_node_from_nothing_through_a_trial_to_armed_and_uninstalled,
+        on_one_node_from_nothing_through_watching_to_armed_and_uninstalled,
         on_three_nodes_each_must_be_armed_and_any_one_passes_a_drill;
 }
 
@@ -95,7 +95,7 @@ fn powers(lab: &Lab, user: &str) -> String {
     .stdout
 }
 
-fn on_one_node_from_nothing_through_a_trial_to_armed_and_uninstalled() {
+fn on_one_node_from_nothing_through_watching_to_armed_and_uninstalled() {
     let Some(lab) = Lab::start(Setup {
         rbac: false,
         ..Setup::default()

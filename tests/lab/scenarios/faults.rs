@@ -23,6 +23,7 @@ use crate::outage::Outage;
 lab::scenarios! {
     Pooled:
         a_failing_api_server_costs_nothing_but_time,
+        a_long_retry_after_on_one_source_defers_no_opening,
         refusals_by_a_server_that_is_still_loading_rbac_are_not_final,
         floods_and_a_hanging_neighbour_do_not_stop_a_recovery;
     Alone:
@@ -125,7 +126,7 @@ fn a_failing_api_server_costs_nothing_but_time(lab: &mut Lab) {
     wait::until("the policy to answer", || lab.policy_answers());
     proxy.inject(|_| Fault::None);
     lab.assert_healed(&[&original]);
-    wait::until("no nudge to be left", || {
+    wait::until("no requeue to be left", || {
         !lab.admin
             .get("/api/v1/services")
             .unwrap()
@@ -134,6 +135,28 @@ fn a_failing_api_server_costs_nothing_but_time(lab: &mut Lab) {
     });
     assert!(agent.process.is_running());
     intruder.assert_kept_out();
+}
+
+fn a_long_retry_after_on_one_source_defers_no_opening(lab: &mut Lab) {
+    let (engine, original) = lab.install_kyverno(&["pods"]);
+    let outage = Outage::begin(lab, &engine);
+    let (proxy, refused) = (lab.proxy(), Arc::new(Mutex::new(Vec::new())));
+    let noted = refused.clone();
+    proxy.inject(move |request| {
+        if !request.path.contains("/events") || request.method != "GET" {
+            return Fault::None;
+        }
+        noted.lock().unwrap().push(request.path.clone());
+        Fault::Status(429, "retry-after: 3600\r\n")
+    });
+    let agent = lab.agent(&[&proxy.flag()]);
+    wait::until("the 429", || !refused.lock().unwrap().is_empty());
+    lab.wait_until_open(&original);
+    outage.end();
+    agent.logs("recovered", &[]);
+    lab.assert_healed(&[&original]);
+    let paths = refused.lock().unwrap();
+    assert_eq!(BTreeSet::from_iter(&*paths).len(), paths.len(), "{paths:?}");
 }
 
 /// A real server does this too briefly to be hit at will.
@@ -161,7 +184,7 @@ fn refusals_by_a_server_that_is_still_loading_rbac_are_not_final(lab: &mut Lab) 
     wait::until("the opening's Event", || {
         listed("/api/v1/namespaces/default/events").contains("WebhookOpened")
     });
-    wait::until("no nudge to be left", || {
+    wait::until("no requeue to be left", || {
         !listed("/api/v1/services").contains("unwedge/nudge")
     });
     assert_eq!(agent.count("permissions-missing"), 0);

@@ -31,7 +31,7 @@ const GUARD: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/unwedge-guard";
 
 /// The engine runs, and is not ready until the result is set. Its webhook blocks its own slice.
-fn contest(lab: &mut Lab, habits: Habits) -> (Engine, Value, Arc<AtomicBool>) {
+fn reverting_owner(lab: &mut Lab, habits: Habits) -> (Engine, Value, Arc<AtomicBool>) {
     let (engine, original) =
         lab.install_hard_engine(habits, |engine| Hook::new(WEBHOOK, engine, &GUARDED));
     let may_be_ready = Arc::new(AtomicBool::new(false));
@@ -68,7 +68,7 @@ fn wait_until_held(lab: &Lab, original: &Value) {
 }
 
 fn an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready(lab: &mut Lab) {
-    let (_, original, may_be_ready) = contest(lab, Habits::default());
+    let (_, original, may_be_ready) = reverting_owner(lab, Habits::default());
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     agent.logs(
         "guarded",
@@ -122,7 +122,7 @@ fn the_guard_gives_way_to_an_owner_that_exits_when_refused(lab: &mut Lab) {
         exits_when_refused: true,
         ..Habits::default()
     };
-    let (_, original, may_be_ready) = contest(lab, habits);
+    let (_, original, may_be_ready) = reverting_owner(lab, habits);
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     agent.logs("giving-way", &["kyverno/kyverno-svc exited"]);
     assert_unguarded(lab);
@@ -135,7 +135,7 @@ fn the_guard_gives_way_to_an_owner_that_exits_when_refused(lab: &mut Lab) {
 }
 
 fn a_person_is_guarded_too_and_an_uninstall_leaves_no_guard(lab: &mut Lab) {
-    let (_, original, _) = contest(lab, Habits::default());
+    let (_, original, _) = reverting_owner(lab, Habits::default());
     lab.unwedge(&["open", CONFIGURATION, "--yes"])
         .exits(0)
         .says("guarded");
@@ -235,7 +235,7 @@ fn with_the_first_releases_rbac_it_heals_and_says_once_what_it_lacks(lab: &mut L
             .merge(&objects::path_of(&role), &json!({"rules": role["rules"]}))
             .unwrap();
     };
-    role("tests/sim/fixtures/0.1.0/rbac.yaml");
+    role("tests/sim/fixtures/f9d99e9/rbac.yaml");
     let (engine, original) = lab.install_kyverno(&GUARDED);
     lab.lose_endpoints(&engine);
     let log = agent_heals(lab, &[], &[&original]);

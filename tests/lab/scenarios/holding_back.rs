@@ -258,7 +258,7 @@ fn a_backend_in_default_is_exempted_only_by_flag(lab: &mut Lab) {
     lab.assert_stuck("default/policy");
     let agent = lab.agent(&["--hold=1s"]);
     agent.logs(
-        "needs-you",
+        "leaving",
         &[
             "policy.lab.test",
             "its backend is in default, which tenants share",

@@ -49,12 +49,12 @@ fn large_objects_hide_nothing(lab: &mut Lab) {
 
     let agent = lab.agent(&[]);
     lab.wait_until_open(&original);
-    // It stays short of pods, so the sweep has something to wake behind the large ones.
+    // It stays under-replicated, so the resync has something to requeue behind the large ones.
     let mut waiting = objects::workload("StatefulSet", "tenant/waiting", "waiting", 1);
     waiting["spec"]["template"]["spec"]["schedulerName"] = json!("nobody");
     lab.admin.ensure(&waiting);
     outage.end();
-    wait::until("the sweep", || {
+    wait::until("the resync", || {
         lab.agent_writes()
             .iter()
             .any(|call| call.uri.contains("statefulsets/waiting"))

@@ -22,12 +22,12 @@ lab::scenarios! {
         only_the_api_is_blocked_and_the_backend_exits_without_it,
         the_cni_and_dns_have_crashed_for_want_of_the_api_too,
         a_backend_that_waits_for_the_api_without_crashing_is_not_replaced,
-        a_deployment_that_has_given_up_on_its_replica_set_is_woken,
+        a_deployment_that_has_given_up_on_its_replica_set_is_requeued,
         it_stays_open_until_the_dns_that_the_backend_needs_is_published,
         a_pod_whose_replacement_would_break_pod_security_is_kept,
         the_backend_writes_its_own_kinds_as_it_starts,
         a_url_or_an_external_name_leads_to_the_backends_own_service,
-        a_deployment_that_was_never_observed_is_woken,
+        a_deployment_that_was_never_observed_is_requeued,
         an_injector_of_labelled_pods_is_left_alone_unless_its_own_carry_the_label,
         a_refusal_by_an_admission_policy_is_named_and_retried,
         a_deleted_configuration_returns_in_time_for_a_new_ca;
@@ -160,7 +160,7 @@ fn a_url_or_an_external_name_leads_to_the_backends_own_service(lab: &mut Lab) {
     }
 }
 
-fn a_deployment_that_has_given_up_on_its_replica_set_is_woken(lab: &mut Lab) {
+fn a_deployment_that_has_given_up_on_its_replica_set_is_requeued(lab: &mut Lab) {
     let engine = lab.deploy_kyverno();
     let original = lab.register(&configuration(
         VALIDATING,
@@ -174,7 +174,7 @@ fn a_deployment_that_has_given_up_on_its_replica_set_is_woken(lab: &mut Lab) {
     ]);
     lab.plane.start();
     lab.assert_stuck(KYVERNO);
-    // Its back-off takes minutes to grow, so the nudge is read from the audit log.
+    // Its back-off takes minutes to grow, so the requeue is read from the audit log.
     agent_heals(lab, &[NO_HOLD_ENDS], &[&original]);
     let writes = lab.agent_writes();
     assert!(
@@ -185,7 +185,7 @@ fn a_deployment_that_has_given_up_on_its_replica_set_is_woken(lab: &mut Lab) {
     );
 }
 
-fn a_deployment_that_was_never_observed_is_woken(lab: &mut Lab) {
+fn a_deployment_that_was_never_observed_is_requeued(lab: &mut Lab) {
     let engine = Engine::new("kyverno", "kyverno-svc");
     lab.add_image(engine.clone());
     lab.admin.ensure(&objects::namespace("kyverno"));
@@ -201,7 +201,7 @@ fn a_deployment_that_was_never_observed_is_woken(lab: &mut Lab) {
     lab.admin.ensure(&deployment);
     lab.assert_stuck(KYVERNO);
 
-    // Its controller takes minutes to give up. After that, only a change to the Deployment wakes it.
+    // Its controller takes minutes to give up. After that, only a change to the Deployment requeues it.
     lab.plane.controllers.clear();
     let before = lab.admin.current(&deployment).unwrap();
     assert!(before["status"]["observedGeneration"].is_null());

@@ -11,7 +11,7 @@ use lab::engine::{Engine, PORT};
 use lab::objects::Hook;
 use serde_json::{Value, json};
 
-/// Whatever is opened under this flag was seen to be in a cycle.
+/// Whatever is opened under this flag was seen to be in a deadlock.
 pub const NO_HOLD_ENDS: &str = "--hold=1h";
 
 /// Until it ends, the engine's pods do not become ready.

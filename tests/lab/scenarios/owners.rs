@@ -73,7 +73,8 @@ fn a_rewritten_list_and_a_rotated_ca_bundle_are_kept(lab: &mut Lab) {
 
     let ca = Pair::authority("rotated", 3650);
     engine.behaviour().tls = ca.server(&["kyverno-svc.kyverno.svc"], 90).tls(None);
-    let rotation = json!([{"op": "replace", "path": "/webhooks/1/clientConfig/caBundle", "value": ca.base64()}]);
+    let rotate = |index| json!({"op": "replace", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": ca.base64()});
+    let rotation = json!([rotate(0), rotate(1)]);
     lab.admin
         .call(
             "PATCH",

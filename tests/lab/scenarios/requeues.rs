@@ -1,5 +1,5 @@
 //! Controllers that are stuck without looking so. A back-off of minutes is too long to wait for, so these
-//! read the nudges from the audit log.
+//! read the requeues from the audit log.
 
 use lab::api::text;
 use lab::cluster::SHOP;
@@ -10,17 +10,17 @@ use crate::outage::Outage;
 
 lab::scenarios! {
     Pooled:
-        a_stale_slice_is_woken_and_a_sound_one_is_left_alone,
-        a_workload_that_cannot_report_its_lost_pods_is_woken;
+        a_stale_slice_is_requeued_and_a_sound_one_is_left_alone,
+        a_workload_that_cannot_report_its_lost_pods_is_requeued;
 }
 
-fn woke(lab: &Lab, path: &str) -> bool {
+fn requeued(lab: &Lab, path: &str) -> bool {
     lab.agent_writes()
         .iter()
         .any(|call| call.uri.contains(path))
 }
 
-fn a_stale_slice_is_woken_and_a_sound_one_is_left_alone(lab: &mut Lab) {
+fn a_stale_slice_is_requeued_and_a_sound_one_is_left_alone(lab: &mut Lab) {
     lab.admin.ensure(&objects::namespace("calm"));
     lab.admin.ensure(&objects::service("calm/calm", "calm", 80));
     lab.admin
@@ -49,17 +49,17 @@ fn a_stale_slice_is_woken_and_a_sound_one_is_left_alone(lab: &mut Lab) {
     }
 
     let _agent = lab.agent(&[]);
-    wait::until("the nudge", || {
-        woke(lab, "/tenant/services/shop/") && is_published()
+    wait::until("the requeue", || {
+        requeued(lab, "/tenant/services/shop/") && is_published()
     });
     assert!(
-        !woke(lab, "namespaces/calm/") && !woke(lab, ".."),
+        !requeued(lab, "namespaces/calm/") && !requeued(lab, ".."),
         "{:?}",
         lab.agent_writes()
     );
 }
 
-fn a_workload_that_cannot_report_its_lost_pods_is_woken(lab: &mut Lab) {
+fn a_workload_that_cannot_report_its_lost_pods_is_requeued(lab: &mut Lab) {
     let (engine, original) = lab.install_kyverno(&["pods", "replicasets/status"]);
     let sets = || lab.admin.list("/apis/apps/v1/replicasets").unwrap();
     let all_look_well = || {
@@ -73,10 +73,12 @@ fn a_workload_that_cannot_report_its_lost_pods_is_woken(lab: &mut Lab) {
     assert!(all_look_well());
 
     let _agent = lab.agent(&[]);
-    wait::until("the backend's nudge", || woke(lab, "/kyverno/replicasets/"));
+    wait::until("the backend's requeue", || {
+        requeued(lab, "/kyverno/replicasets/")
+    });
     outage.end();
-    wait::until("the tenant's nudge", || {
-        woke(lab, "/tenant/replicasets/") && woke(lab, "/tenant/services/")
+    wait::until("the tenant's requeue", || {
+        requeued(lab, "/tenant/replicasets/") && requeued(lab, "/tenant/services/")
     });
     lab.assert_healed(&[&original]);
 }

@@ -78,7 +78,7 @@ fn heals(lab: &Lab, original: &Value, flags: &[&str]) -> String {
         &["API 1 backend, DNS 2, kyverno-svc 1. Nothing is open"],
     );
     intruder.assert_kept_out();
-    wait::until("the nudges to leave no trace", || {
+    wait::until("the requeues to leave no trace", || {
         let services = Value::from(lab.admin.list("/api/v1/services").unwrap());
         !services.to_string().contains("unwedge")
     });

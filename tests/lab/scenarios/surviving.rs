@@ -70,7 +70,7 @@ fn survives_a_kill_after_each_write(lab: &Lab, remedy: &str) -> (Value, Vec<Stri
             );
             agent = Some(start());
         }
-        // It lasts until the agent has come to each kind of nudge.
+        // It lasts until the agent has come to each kind of requeue.
         if ["replicasets/", "kube-dns"]
             .iter()
             .all(|part| seen.lock().unwrap().keys().any(|kind| kind.contains(part)))

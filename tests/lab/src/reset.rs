@@ -38,7 +38,7 @@ impl Lab {
     /// Waits until a new lab has settled, and notes what it holds.
     pub(crate) fn as_new(&self) -> Contents {
         self.wait_for_services(&[API, DNS, SHOP]);
-        contents()
+        contents(true)
     }
 
     pub(crate) fn reset(&mut self, new: &Contents) {
@@ -102,7 +102,8 @@ impl Lab {
 
 fn put_back(new: &Contents) {
     remove_all_but(new);
-    let now = contents();
+    etcd("deleterange", &range("events/"));
+    let now = contents(true);
     for (key, value) in &new.0 {
         if now.0.get(key) != Some(value) {
             etcd("put", &json!({"key": encode(key), "value": value}));
@@ -112,7 +113,7 @@ fn put_back(new: &Contents) {
 
 /// Returns how many it removed.
 fn remove_all_but(new: &Contents) -> usize {
-    let now = contents();
+    let now = contents(false);
     let mut added = Vec::from_iter(now.0.keys().filter(|key| !new.0.contains_key(*key)));
     // Owners first, lest their controllers replace what goes.
     added.sort_by_key(|key| !key.starts_with("namespaces/") && !key.starts_with("deployments/"));
@@ -122,8 +123,11 @@ fn remove_all_but(new: &Contents) -> usize {
     added.len()
 }
 
-fn contents() -> Contents {
-    let reply = etcd("range", &range(""));
+/// etcd's replies are limited to 4 MB, which a scenario's own objects can exceed.
+fn contents(has_values: bool) -> Contents {
+    let mut request = range("");
+    request["keys_only"] = json!(!has_values);
+    let reply = etcd("range", &request);
     let entry = |pair: &Value| {
         let key = String::from_utf8(from_base64(text(pair, "/key")).unwrap()).unwrap();
         (

@@ -3,6 +3,7 @@
 //! Each of its writes passes through admission. A controller whose write is refused backs off as the real
 //! one does, until its object is written to.
 
+use crate::deadline::Deadline;
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 use unwedge_core::model::Probe;
 
 use crate::admission::Write;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Version};
 use crate::objects::{self, items, text};
 use crate::pods::Pods;
 use crate::store::Key;
@@ -40,6 +41,8 @@ pub struct Backend {
     published_since: Cell<Option<Instant>>,
     /// When its pods were last created, or told to stop.
     pods_changed: Cell<Instant>,
+    /// All that its last sync depended on, but for the time.
+    synced: Cell<Option<(Version, [bool; 2])>>,
     deployment_controller: Controller,
     replica_set_controller: Controller,
     slice_controller: Controller,
@@ -47,7 +50,7 @@ pub struct Backend {
 
 struct Controller {
     longest_pause: Duration,
-    /// The pause, its end, and the version of the object that a write would wake it with.
+    /// The pause, its end, and the version of the object that it failed on.
     backing_off: RefCell<Option<(Duration, Instant, Value)>>,
     /// Why its last write was refused.
     refusal: RefCell<Option<String>>,
@@ -63,12 +66,18 @@ impl Controller {
     }
 
     /// Whether its write gets through now.
-    fn tries(&self, cluster: &Cluster, watched: &Value, write: &Write) -> bool {
+    fn tries(
+        &self,
+        cluster: &Cluster,
+        deadline: &Deadline,
+        watched: &Value,
+        write: &Write,
+    ) -> bool {
         let version = &watched["metadata"]["resourceVersion"];
         let mut state = self.backing_off.borrow_mut();
         if state
             .as_ref()
-            .is_some_and(|(_, end, seen)| Instant::now() < *end && seen == version)
+            .is_some_and(|(_, end, seen)| seen == version && !deadline.has_come(*end))
         {
             return false;
         }
@@ -81,6 +90,7 @@ impl Controller {
             return true;
         };
         *state = Some((pause, Instant::now() + pause, version.clone()));
+        deadline.set_by(Instant::now() + pause);
         cluster.warn(write.namespace, &error.to_string());
         self.refusal.replace(Some(error.to_string()));
         false
@@ -102,6 +112,7 @@ impl Backend {
             owns: RefCell::default(),
             published_since: Cell::default(),
             pods_changed: Cell::new(Instant::now()),
+            synced: Cell::default(),
             deployment_controller: Controller::new(82),
             replica_set_controller: Controller::new(1000),
             slice_controller: Controller::new(1000),
@@ -158,8 +169,22 @@ impl Backend {
         self.pods_changed.set(Instant::now());
     }
 
-    pub fn sync(&self, cluster: &Cluster) {
-        let namespace = &self.namespace;
+    /// Does nothing, and returns false, unless something has changed or a deadline has come.
+    pub fn step(&self, cluster: &Cluster) -> bool {
+        let inputs = Some((
+            cluster.version(),
+            [self.is_crashing.get(), self.pods.cannot_pull.get()],
+        ));
+        let is_due = self.synced.replace(inputs) != inputs || self.pods.deadline.is_due();
+        if is_due {
+            self.pods.deadline.clear();
+            self.sync(cluster);
+        }
+        is_due
+    }
+
+    fn sync(&self, cluster: &Cluster) {
+        let (namespace, deadline) = (&self.namespace, &self.pods.deadline);
         let Some(deployment) = cluster.find("Deployment", &self.deployment()) else {
             return;
         };
@@ -168,6 +193,7 @@ impl Backend {
         if set.value["spec"]["replicas"] != *wanted
             && self.deployment_controller.tries(
                 cluster,
+                deadline,
                 &deployment.value,
                 &Write::update("replicasets", namespace),
             )
@@ -180,16 +206,16 @@ impl Backend {
 
         let wanted = set.value["spec"]["replicas"].as_u64().unwrap() as usize;
         let pods = self.pods.names(cluster).len();
-        let age = self.pods_changed.get().elapsed();
         if pods < wanted
             && self.replica_set_controller.tries(
                 cluster,
+                deadline,
                 &set.value,
                 &Write::create("pods", namespace),
             )
         {
             self.set_pods(cluster, wanted);
-        } else if pods > wanted && age >= SHUT_DOWN {
+        } else if pods > wanted && deadline.has_come(self.pods_changed.get() + SHUT_DOWN) {
             self.set_pods(cluster, wanted);
             if wanted == 0
                 && let Some(owned) = &*self.owns.borrow()
@@ -248,7 +274,9 @@ impl Backend {
             Write::update("endpointslices", &self.namespace),
         );
         if self.published(cluster) != *ready
-            && self.slice_controller.tries(cluster, &service.value, &write)
+            && self
+                .slice_controller
+                .tries(cluster, &self.pods.deadline, &service.value, &write)
         {
             let endpoint =
                 |address| json!({"nodeName": "cp1", "addresses": [address], "targetRef": {}});

@@ -37,6 +37,13 @@ pub enum Extent {
     Deleted,
 }
 
+/// It differs after any write or restore.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Version {
+    boots: usize,
+    store: u64,
+}
+
 pub struct Cluster {
     pub store: RefCell<Store>,
     pub is_up: Cell<bool>,
@@ -102,11 +109,11 @@ impl Cluster {
             if !self.is_up.get() {
                 continue;
             }
-            self.truth.sample(&self);
-            self.backends()
-                .iter()
-                .for_each(|backend| backend.sync(&self));
-            self.truth.sample(&self);
+            self.truth.sample(&self, false);
+            let backends = self.backends();
+            if backends.iter().filter(|one| one.step(&self)).count() > 0 {
+                self.truth.sample(&self, true);
+            }
             if round % 40 == 0 {
                 self.publish_api();
             }
@@ -164,6 +171,13 @@ impl Cluster {
             ..Write::create("pods", "tenant")
         };
         matches!(self.admit(node, &write), Ok(0))
+    }
+
+    pub fn version(&self) -> Version {
+        Version {
+            boots: self.boots.get(),
+            store: self.store.borrow().version(),
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -246,13 +260,26 @@ impl Cluster {
 
     pub fn audit(&self, node: usize, write: &Write, error: &str) {
         let (verb, time) = (write.operation.to_lowercase(), self.timestamp());
-        let rest = json!({
-            "stage": "ResponseComplete", "verb": verb, "requestURI": "/", "user": {"username": write.by},
-            "objectRef": {"resource": write.resource, "namespace": write.namespace},
-            "responseStatus": {"code": 500, "message": error},
-            "requestReceivedTimestamp": time, "stageTimestamp": time,
-        });
-        let line = format!("{{\"kind\":\"Event\",{}\n", &rest.to_string()[1..]);
+        let Write {
+            by,
+            resource,
+            namespace,
+            ..
+        } = write;
+        let line = format!(
+            concat!(
+                r#"{{"kind":"Event","stage":"ResponseComplete","verb":"{}","requestURI":"/","user":{{"username":"{}"}},"#,
+                r#""objectRef":{{"resource":"{}","namespace":"{}"}},"responseStatus":{{"code":500,"message":{}}},"#,
+                r#""requestReceivedTimestamp":"{time}","stageTimestamp":"{time}"}}"#,
+                "\n",
+            ),
+            verb,
+            by,
+            resource,
+            namespace,
+            json!(error),
+            time = time
+        );
         self.nodes[node]
             .audit_log
             .borrow_mut()
@@ -319,9 +346,10 @@ impl Cluster {
 
     /// The namespaces that a configuration's first webhook is exempted for.
     pub fn exempted(&self, configuration: &Value) -> Vec<String> {
-        let now = self.current(configuration).unwrap_or_default();
-        let expression = condition(&now["webhooks"][0]).unwrap_or_default();
-        objects::exempted(expression)
+        let store = self.store.borrow();
+        let stored = store.get(&Key::of(configuration));
+        let expression = stored.and_then(|stored| condition(&stored.value["webhooks"][0]));
+        objects::exempted(expression.unwrap_or_default())
             .into_iter()
             .map(String::from)
             .collect()

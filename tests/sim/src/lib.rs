@@ -9,6 +9,7 @@
 pub mod admission;
 pub mod backend;
 pub mod cluster;
+mod deadline;
 pub mod objects;
 pub mod pods;
 pub mod process;

@@ -8,11 +8,16 @@ pub const OPEN: &str = "unwedge/open";
 /// The label of a backend's pods.
 pub const ENGINE: &str = "lab/engine";
 
-/// The string at a JSON pointer, or an empty one.
-pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value
-        .pointer(pointer)
-        .and_then(Value::as_str)
+/// The string at a path such as `/webhooks/0/name`, or an empty one. `Value::pointer` is too slow for this.
+pub fn text<'a>(value: &'a Value, path: &str) -> &'a str {
+    let step = |value: &'a Value, key: &str| {
+        key.parse::<usize>()
+            .map_or_else(|_| &value[key], |index| &value[index])
+    };
+    path.split('/')
+        .skip(1)
+        .fold(value, step)
+        .as_str()
         .unwrap_or_default()
 }
 

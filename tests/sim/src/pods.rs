@@ -1,5 +1,6 @@
 //! A backend's pods, and the kubelet that starts them, probes them and backs off when they exit.
 
+use crate::deadline::Deadline;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,6 +22,8 @@ pub struct Pods {
     /// A container that fails this exits, and is backed off.
     pub starts_if: RefCell<Start>,
     pub cannot_pull: Cell<bool>,
+    /// Also that of their controllers.
+    pub(crate) deadline: Deadline,
     /// Names and addresses are numbered.
     made: Cell<usize>,
     containers: RefCell<BTreeMap<String, Container>>,
@@ -44,6 +47,7 @@ impl Pods {
             owner,
             starts_if: RefCell::new(Box::new(|_| true)),
             cannot_pull: Cell::default(),
+            deadline: Deadline::default(),
             made: Cell::default(),
             containers: RefCell::default(),
         }
@@ -83,6 +87,7 @@ impl Pods {
     /// Every pod starts again, with a new address.
     pub fn reboot(&self) {
         self.containers.borrow_mut().clear();
+        self.deadline.set_by(Instant::now());
     }
 
     pub fn has_address(&self, address: &str) -> bool {
@@ -102,6 +107,7 @@ impl Pods {
         containers
             .values_mut()
             .for_each(|container| container.exit(cluster));
+        self.deadline.set_by(Instant::now());
     }
 
     /// Returns the addresses of those that are ready. None is unless it `may_be_ready`.
@@ -116,17 +122,20 @@ impl Pods {
             let is_due = container
                 .backing_off
                 .as_ref()
-                .is_none_or(|(_, until)| Instant::now() >= *until);
+                .is_none_or(|(_, until)| self.deadline.has_come(*until));
             if container.started.is_none() && is_due && !self.cannot_pull.get() {
                 container.backing_off = None;
                 container.started = Some(Instant::now());
                 container.began = cluster.timestamp();
                 if !self.starts_if.borrow()(cluster) {
                     container.exit(cluster);
+                    self.deadline.set_by(Instant::now());
                 }
             }
-            let is_ready =
-                may_be_ready && container.started.is_some_and(|at| at.elapsed() >= START_UP);
+            let is_ready = may_be_ready
+                && container
+                    .started
+                    .is_some_and(|at| self.deadline.has_come(at + START_UP));
             ready.extend(is_ready.then(|| container.address.clone()));
             let status = container.status(is_ready);
             if cluster.find("Pod", &name).unwrap().value["status"] != status {

@@ -48,6 +48,8 @@ static SHIPPED_RULES: LazyLock<Vec<Value>> =
 pub enum Fault {
     None,
     Status(u16, &'static str),
+    /// A 429 with this `Retry-After`.
+    Busy(Duration),
     LoseRequest,
     LoseReply,
     /// The reply is out of date when it arrives.
@@ -351,6 +353,14 @@ impl Api for Process {
             Fault::None => (serve(), LATENCY),
             Fault::SlowReply(delay) => (serve(), delay),
             Fault::Status(code, message) => (Err(status(code, message)), LATENCY),
+            Fault::Busy(retry_after) => (
+                Err(ApiError::from_status(
+                    429,
+                    retry_after,
+                    br#"{"message":"Too many requests"}"#,
+                )),
+                LATENCY,
+            ),
             Fault::LoseRequest => (Err(ApiError::Timeout), CLIENT_TIMEOUT),
             Fault::LoseReply => {
                 let _ = serve();

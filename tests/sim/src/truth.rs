@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::admission::{Write, covers};
-use crate::cluster::{Cluster, NODES};
+use crate::cluster::{Cluster, NODES, Version};
 use crate::objects::{items, text};
 
 /// A request that is lost takes 10 s, and the agent reads at least every 15 s.
@@ -26,6 +26,7 @@ pub struct Truth {
     pub violations: RefCell<Vec<String>>,
     /// How many openings, deletions and recoveries it has checked.
     pub checked: Cell<[usize; 3]>,
+    sampled: Cell<Option<Version>>,
     /// By webhook name.
     webhooks: RefCell<BTreeMap<String, Webhook>>,
     /// The start and the end of the last time in which a node could not reach a backend.
@@ -38,12 +39,14 @@ pub struct Truth {
 struct Webhook {
     /// When it last blocked a write that a backend in trouble was waiting for.
     blocked_a_need: Option<Instant>,
+    blocks_a_need: bool,
     covers_the_control_plane: bool,
     backend: String,
 }
 
 impl Truth {
-    pub fn sample(&self, cluster: &Cluster) {
+    /// `has_stepped` means that a backend may have changed without a write.
+    pub fn sample(&self, cluster: &Cluster, has_stepped: bool) {
         if !self.is_checked.get() {
             return;
         }
@@ -63,6 +66,21 @@ impl Truth {
                 down.insert(key, (start, now));
             }
         }
+        let version = Some(cluster.version());
+        if self.sampled.replace(version) != version || has_stepped {
+            self.sample_needs(cluster);
+        }
+        let mut webhooks = self.webhooks.borrow_mut();
+        for webhook in webhooks.values_mut().filter(|one| one.blocks_a_need) {
+            webhook.blocked_a_need = Some(now);
+        }
+    }
+
+    fn sample_needs(&self, cluster: &Cluster) {
+        for webhook in self.webhooks.borrow_mut().values_mut() {
+            webhook.blocks_a_need = false;
+        }
+        let backends = cluster.backends();
         let mut needs: Vec<Write> = backends.iter().flat_map(|one| one.needs(cluster)).collect();
         needs.extend((!cluster.has_api()).then_some(Write::API_ENDPOINTS));
         for configuration in cluster.configurations() {
@@ -73,11 +91,9 @@ impl Truth {
     }
 
     fn sample_webhook(&self, webhook: &Value, needs: &[Write]) {
-        let (now, mut all) = (Instant::now(), self.webhooks.borrow_mut());
+        let mut all = self.webhooks.borrow_mut();
         let known = all.entry(text(webhook, "/name").into()).or_default();
-        if needs.iter().any(|write| covers(webhook, write)) {
-            known.blocked_a_need = Some(now);
-        }
+        known.blocks_a_need |= needs.iter().any(|write| covers(webhook, write));
         known.covers_the_control_plane = ["pods", "endpointslices", "leases", "secrets"]
             .into_iter()
             .any(|resource| covers(webhook, &Write::create(resource, "kube-system")));

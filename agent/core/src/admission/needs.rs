@@ -42,7 +42,7 @@ pub enum Need {
 pub struct Symptoms {
     pub is_failing: bool,
     pub lacks: Lacks,
-    /// We have scaled it to 0.
+    /// We have scaled it to 0, or are about to.
     pub is_stopped: bool,
     /// The Lease of the controller manager or the scheduler has run out.
     pub is_leaderless: bool,

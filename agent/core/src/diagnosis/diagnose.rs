@@ -20,10 +20,11 @@ use crate::admission::needs::{self, Need};
 use crate::admission::rules::Match;
 use crate::admission::{namespaces, sources};
 use crate::model::{
-    Address, Compiled, Exemption, Extent, Gather, Namespace, Now, Probe, Situation, Timers,
+    Address, Compiled, Exemption, Extent, Gather, GuardState, Namespace, Now, Probe, Situation,
+    Timers,
 };
 use crate::outage::cluster_services::ORDER;
-use crate::outage::revert_loop::{GuardState, Guarded};
+use crate::outage::revert_loop::Guarded;
 use crate::outage::scale_down::ScaleDownStatus;
 use crate::outage::state::State;
 use crate::outage::streak::Health;

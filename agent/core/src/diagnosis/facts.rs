@@ -211,9 +211,10 @@ impl<'a> Facts<'a> {
         Symptoms {
             is_failing,
             lacks,
-            is_stopped: self
-                .scale_down
-                .is_some_and(|scale_down| scale_down != ScaleDownPhase::Unread),
+            is_stopped: matches!(
+                self.scale_down,
+                Some(ScaleDownPhase::Wanted | ScaleDownPhase::Stopped | ScaleDownPhase::Due)
+            ),
             is_leaderless: world
                 .leaders()
                 .each()
@@ -318,7 +319,7 @@ fn scale_down_phase(
     scale_downs: &[ScaleDownStatus],
     situation: Situation,
 ) -> Option<ScaleDownPhase> {
-    // The first release's stops are found only by looking beside its openings.
+    // The first release's scale-downs are found only by looking beside its openings.
     if !is_chosen
         && let Some((namespace, _)) = proof::manual_opening(placed, situation.policy)
         && !situation.world.deployments.contains_key(&namespace)

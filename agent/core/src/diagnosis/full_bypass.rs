@@ -83,7 +83,7 @@ fn has_done_its_work(opening: &Opening, facts: &Facts, situation: Situation) -> 
     }
 }
 
-/// Whether a manual or wide opening is past its time.
+/// Whether a manual opening or a full bypass is past its time.
 pub fn is_overdue(facts: &Facts, full_bypass: FullBypass, now: &Timers) -> bool {
     let Phase::Open(opening) = &facts.track.phase else {
         return false;

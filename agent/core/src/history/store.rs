@@ -233,8 +233,8 @@ fn add(episode: &mut Episode, seen: &Testimony) -> bool {
     is_new || notes(episode) != notes_before
 }
 
-/// A witness only fills in what is missing. One that was undone and made again within a second has the
-/// same key, and becomes one span. Returns whether it has changed.
+/// A process that only saw a change fills in what is missing, and overrides nothing. An opening that was undone
+/// and made again within a second has the same key, and becomes one span. Returns whether it has changed.
 fn update(stored: &mut Span, seen: &Testimony) -> bool {
     let before = (stored.start, stored.is_exact, stored.end);
     let has_begun_it = seen.span.is_exact;

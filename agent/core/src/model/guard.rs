@@ -54,3 +54,15 @@ impl Guard {
         !self.policy.as_ref().is_some_and(is_later)
     }
 }
+
+/// Whether a backend is to be held by the guard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GuardState {
+    #[default]
+    Unneeded,
+    Wanted,
+    /// Its backend has not come up behind the guard, and may be waiting for a write of its own.
+    Lifting,
+    /// Its backend has exited behind the guard, so there is none for the rest of this outage.
+    Abandoned,
+}

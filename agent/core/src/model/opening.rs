@@ -18,7 +18,7 @@ pub enum Phase {
 pub struct Opening {
     pub extent: Extent,
     pub holder: Holder,
-    /// Goes up while the holder lives.
+    /// Goes up while the holder runs.
     pub renewals: u64,
     /// `None` where the record is lost.
     pub since: Option<i64>,
@@ -209,7 +209,7 @@ impl Opening {
         matches!(&self.holder, Holder::Agent(holder) if holder == node)
     }
 
-    /// Whether the two differ in nothing but signs of life.
+    /// Whether the two differ in nothing but their renewals.
     pub fn is_like(&self, other: &Self) -> bool {
         let same_holder = match (self.until(), other.until()) {
             (Some(until), Some(other)) => until == other,

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use super::next::{Judged, Next};
 use crate::diagnosis::diagnose::Diagnosis;
-use crate::model::{Gather, Guard, Namespace, Situation};
-use crate::outage::revert_loop::GuardState;
+use crate::model::{Gather, Guard, GuardState, Namespace, Situation};
 use crate::outage::state::State;
 use crate::plan::event::SkipReason;
 use crate::plan::write::Write;

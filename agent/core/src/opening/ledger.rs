@@ -1,9 +1,8 @@
 //! What the ledger should hold, and which openings must wait for it.
 //!
-//! An owner's rewrite erases our record, and a restart erases our memory. So two things are written to
-//! the ledger before they are done: an automatic drop or delete, of which an outage gets one, and an
-//! opening that a new process makes before it has earned a write, of which an outage also gets one.
-//! Neither needs the ledger for long: if it cannot be written, the opening goes ahead within the budget.
+//! An owner's rewrite erases our record, and a restart erases our memory. So two things that an outage gets
+//! only once are first written to the ledger: an automatic drop or delete, and an opening by a new process
+//! whose token bucket is still empty. If the ledger cannot be written, the opening goes ahead at the next token.
 
 use std::collections::BTreeSet;
 
@@ -140,7 +139,7 @@ fn enter(ledger: &mut Ledger, id: &WebhookId, opening: &Opening, situation: Situ
     });
 }
 
-/// Its webhooks have never been edited, so no earlier life has opened it lately.
+/// Its webhooks have never been edited, so no earlier process has opened it lately.
 fn is_untouched(config: &Configuration, now: &Timers) -> bool {
     config.generation == 1
         && config
@@ -148,7 +147,7 @@ fn is_untouched(config: &Configuration, now: &Timers) -> bool {
             .is_some_and(|created| now.has_reached_unix(unix_after(created, WRITE_INTERVAL)))
 }
 
-/// Whether a write may go ahead although its object has earned none yet.
+/// Whether a write may go ahead although its object's token bucket is empty.
 pub fn may_borrow(write: &Write, state: &State, now: &Timers) -> bool {
     if state.budgets.has_written(&write.object()) {
         return false;

@@ -188,7 +188,7 @@ fn as_holder(opening: &Opening, diagnosis: &Diagnosis, situation: Situation) -> 
     }
     next.since = opening.since.or(next.since);
     next.renewals = opening.renewals;
-    // Rounded, so that openings made one after another beat in one pass, and share the listing that follows.
+    // Rounded, so that openings made one after another are renewed in one pass, and share the listing that follows.
     if now.has_lasted(diagnosis.track.changed.rounded_down(SETTLE), RENEWAL) {
         next.renewals = next.renewals.wrapping_add(1);
     }

@@ -1,8 +1,8 @@
-//! Moves each outage on: when to wake controllers, what it waits for, and when to say that it is over.
+//! Moves each outage on: when to requeue controllers, what it waits for, and when to say that it is over.
 //!
-//! While an opening of ours has not helped yet, its backend's controllers are nudged at doubling
-//! intervals. Everything else is swept when the backend answers, and again at the end. An outage that
-//! nothing was opened for is only watched.
+//! While an opening of ours has not helped yet, its backend's controllers are requeued at doubling
+//! intervals. A resync requeues everything else when the backend answers, and again at the end. An outage
+//! that nothing was opened for is only watched.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -194,7 +194,7 @@ impl Advance {
         situation: Situation,
     ) -> bool {
         let world = situation.world;
-        // Its owner is about to fill it again, and a sweep before then would wake tenants' pods past it.
+        // Its owner is about to fill it again, and a resync before then would let tenants' pods in past it.
         let is_emptied = |lapse: &Condition| matches!(lapse, Condition::Unenforced { is_deleted, .. } if !is_deleted);
         if lapses.iter().any(is_emptied) && !is_overdue {
             return false;

@@ -1,7 +1,7 @@
-//! Which stopped Deployments we stopped.
+//! Which Deployments we have scaled down.
 //!
-//! A mark on a Deployment proves nothing, because a tenant can write one on its own. A stop is ours if the
-//! ledger lists it. The first release kept no ledger, so a mark of its making is taken into the ledger
+//! A mark on a Deployment proves nothing, because a tenant can write one on its own. A scale-down is ours if
+//! the ledger lists it. The first release kept no ledger, so a mark of its making is taken into the ledger
 //! where something else that no tenant can write vouches for it: the manual opening that was made with
 //! it, or a namespace that only administrators can write to.
 
@@ -24,13 +24,13 @@ pub fn claim(deployment: &Deployment) -> Option<ScaleDown> {
     })
 }
 
-/// The mark that a stop vouches for, if the Deployment still has it.
+/// The mark that a scale-down vouches for, if the Deployment still has it.
 pub fn mark_of<'a>(scale_down: &ScaleDown, deployment: &'a Deployment) -> Option<&'a Mark> {
     let mark = deployment.mark.valid()?;
     (deployment.uid == scale_down.uid && mark.since == scale_down.since).then_some(mark)
 }
 
-/// The ledger's stops, and those that belong in it.
+/// The ledger's scale-downs, and those that belong in it.
 pub fn proven_scale_downs(policy: &Policy, world: &World) -> Vec<ScaleDown> {
     let mut scale_downs = world.ledger().scale_downs.clone();
     for deployment in world
@@ -64,7 +64,7 @@ fn is_vouched_for(deployment: &Deployment, policy: &Policy, world: &World) -> bo
     world.is_privileged(namespace) || world.webhooks().any(was_opened_with_it)
 }
 
-/// The namespace in which a person's opening can vouch for a stop, and its end time.
+/// The namespace in which a person's opening can vouch for a scale-down, and its end time.
 pub fn manual_opening(placed: Placed, policy: &Policy) -> Option<(Namespace, i64)> {
     let until = Phase::of(placed).opening().and_then(Opening::until)?;
     let namespace = placed.webhook.address().namespace()?;

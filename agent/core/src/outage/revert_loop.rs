@@ -1,11 +1,11 @@
 //! Openings that went through and that someone else then undid, and whether to hold them against an owner.
 
-use crate::model::{Now, Tick, Timers};
+use crate::model::{GuardState, Now, Tick, Timers};
 use crate::timing::{REVERT_WINDOW, START_UP};
 
 /// This many reverts within [`REVERT_WINDOW`] call for the guard.
 const REVERTS_TO_GUARD: usize = 2;
-/// And this many make a webhook contested.
+/// And this many are a revert loop.
 const REVERTS_IN_A_LOOP: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,17 +18,6 @@ pub struct RevertLoop {
     exits_before: Option<u32>,
     /// Since when nothing but the guard can explain that it is not back.
     stalled_since: Option<Tick>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum GuardState {
-    #[default]
-    Unneeded,
-    Wanted,
-    /// Its backend has not come up behind the guard, and may be waiting for a write of its own.
-    Lifting,
-    /// Its backend has exited behind the guard, so there is none for the rest of this outage.
-    Abandoned,
 }
 
 /// How a backend fares behind the guard.

@@ -1,8 +1,8 @@
-//! The life of a stopped Deployment: entered in the ledger, marked and scaled to 0, scaled back, and
+//! The phases of a scale-down: entered in the ledger, marked and scaled to 0, scaled back, and
 //! taken out of the ledger once it runs again.
 //!
 //! The entry comes first and goes last, so a mark never lacks its proof, and the webhooks of a backend
-//! that is starting are not closed on it. Only stops that [`crate::proof`] accepts get here.
+//! that is starting are not closed on it. Only those that [`proof`] accepts get here.
 
 use std::collections::BTreeMap;
 

@@ -22,7 +22,7 @@ pub struct Track {
     pub phase: Phase,
     /// When the present opening was first seen.
     pub opened: Tick,
-    /// When it last changed at all, if only by a beat.
+    /// When it last changed at all, if only by a renewal.
     pub changed: Tick,
     /// When it last came to let more through.
     pub eased: Option<Tick>,
@@ -252,7 +252,7 @@ impl Track {
     }
 }
 
-/// `None` for a beat or a signature.
+/// `None` for a renewal or an acknowledgement.
 fn change(before: Option<&Opening>, after: &Opening) -> Option<Change> {
     let Some(before) = before else {
         return Some(Change::Opened);

@@ -10,10 +10,9 @@ use super::write::{CloseReason, Object, WriteError};
 use crate::admission::denials::Concern;
 use crate::admission::needs::Need;
 use crate::model::{
-    Address, ConfigurationId, DeploymentId, Holder, Lookalike, Namespace, Opening, PodId, Refused,
-    Route, Undialable, WebhookId, World,
+    Address, ConfigurationId, DeploymentId, GuardState, Holder, Lookalike, Namespace, Opening,
+    PodId, Refused, Route, Undialable, WebhookId, World,
 };
-use crate::outage::revert_loop::GuardState;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {

@@ -191,7 +191,7 @@ fn state(diagnosis: &Diagnosis, next: &Next, calls_fail: bool) -> WebhookState {
         _ if diagnosis.is_open() => WebhookState::Open,
         _ => WebhookState::Failing,
     };
-    // Once contested it stays so through each brief opening, or the alert would never fire.
+    // A revert loop lasts through each brief opening, or the alert would never fire.
     if diagnosis.timers.revert_loop.is_on && state.is_trouble() {
         WebhookState::RevertLoop
     } else {

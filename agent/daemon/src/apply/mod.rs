@@ -2,7 +2,7 @@
 //!
 //! [`perform`] makes one write of a plan, in as few requests as it can. Each request is bound to the
 //! version of the object that the plan saw, none is retried here, and a crash between any two leaves a
-//! state that the next plan can finish or undo. Nudges, Events, Leases, the history, dry runs and pod
+//! state that the next plan can finish or undo. Requeues, Events, Leases, the history, dry runs and pod
 //! deletions change nothing that needs undoing.
 
 mod backup;

@@ -7,13 +7,13 @@ use unwedge_core::timing::SKEW;
 
 pub const EXPIRES_SOON: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-/// At half its life, or when the clock has stepped back to before it was signed.
+/// At half its lifetime, or when the clock has stepped back to before it was signed.
 pub fn is_due(signed: i64, expiry: i64, now: i64) -> bool {
     seconds_between(signed, now) >= seconds_between(signed, expiry) / 2
         || seconds_between(now, signed) > SKEW
 }
 
-/// In its last 30 days, or in the last third of a life so short that something must be renewing it.
+/// In its last 30 days, or in the last third of a lifetime so short that something must be renewing it.
 pub fn is_overdue(valid_from: Option<i64>, expiry: i64, now: i64) -> bool {
     let third = valid_from.map(|from| seconds_between(from, expiry) / 3);
     seconds_between(now, expiry) < third.map_or(EXPIRES_SOON, |third| third.min(EXPIRES_SOON))

@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 
 use unwedge_core::admission::denials::{self, Concern};
-use unwedge_core::model::{DeploymentId, Lookalike, Namespace, Policy, Route, WebhookId, World};
+use unwedge_core::model::{
+    DeploymentId, GuardState, Lookalike, Namespace, Policy, Route, WebhookId, World,
+};
 use unwedge_core::opening::next::Next;
-use unwedge_core::outage::revert_loop::GuardState;
 use unwedge_core::outage::streak::Health;
 use unwedge_core::plan::event::{Condition, Obstacle, Service, SkipReason};
 use unwedge_core::plan::write::Object;

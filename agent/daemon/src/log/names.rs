@@ -93,14 +93,14 @@ pub fn write(write: &VitalWrite) -> String {
 pub fn unmet(need: Need) -> &'static str {
     match need {
         Need::Publication => "its endpoints are missing or out of date",
-        Need::Pods => "it is short of ready pods",
+        Need::Pods => "it has too few ready pods",
         Need::StartUp => "it has not started",
         Need::Certificate => "its certificate is missing or has expired",
         Need::Controllers => "the controller manager or the scheduler has lost its Lease",
         Need::Node => "a node is missing, not ready or cordoned",
         Need::Server => "the API server has not finished starting",
         Need::Drain => "the last node is being drained",
-        Need::Network => "the CNI is short of ready pods",
+        Need::Network => "the CNI has too few ready pods",
         Need::Api => "default/kubernetes does not list this API server",
         Need::Dns => "DNS has no working endpoint",
         Need::System => "a system component is waiting",

@@ -10,11 +10,11 @@ use crate::resources::objects::{
     EndpointSlice, Meta, Object, REQUEUE_ANNOTATION, Service, StuckObject, Workload,
 };
 
-/// It takes longer to wake this many than their controllers take to try again by themselves.
+/// It takes longer to requeue this many than their controllers take to try again by themselves.
 const MOST_STUCK_OBJECTS: usize = 25_000;
 const PAGE: usize = 100;
 
-/// In the order in which they are to be woken.
+/// In the order in which they are to be requeued.
 pub type StuckObjects = BTreeSet<StuckObject>;
 
 pub fn service_of(address: &Address) -> Option<StuckObject> {
@@ -27,7 +27,7 @@ pub fn service_of(address: &Address) -> Option<StuckObject> {
     Some(StuckObject::Service(Service::path(namespace, name)))
 }
 
-/// Every Service of one namespace, and its workloads that are short of pods or, if `blind`, want any.
+/// Every Service of one namespace, and its workloads that are under-replicated or, if `blind`, want any.
 pub async fn in_namespace(
     api: &impl Api,
     namespace: &Namespace,
@@ -39,7 +39,7 @@ pub async fn in_namespace(
     Ok(search.found)
 }
 
-/// Services without a ready endpoint, and workloads that are short of pods, in all namespaces.
+/// Services without a ready endpoint, and under-replicated workloads, in all namespaces.
 pub async fn stuck(api: &impl Api) -> Result<StuckObjects, ApiError> {
     let mut served = BTreeSet::new();
     api.each(
@@ -151,7 +151,7 @@ impl<'a, A: Api> Search<'a, A> {
             .await
     }
 
-    /// Those that say they are short of pods or, if `blind`, all that want any.
+    /// Those that say they are under-replicated or, if `blind`, all that want any.
     async fn workloads(&mut self, blind: bool) -> Result<(), ApiError> {
         let path = |Meta {
                         namespace, name, ..

@@ -272,10 +272,10 @@ pub fn pod_list(pods: &PodSet) -> Request {
         .with("labelSelector", &terms.join(","))
 }
 
-/// The annotation that wakes a Service's controllers.
+/// The annotation that requeues a Service. Its name is part of the stored format.
 pub const REQUEUE_ANNOTATION: &str = "unwedge/nudge";
 
-/// The path of something whose controller may be asleep. They are woken in this order.
+/// The path of something whose controller may be backing off. They are requeued in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StuckObject {
     Service(String),

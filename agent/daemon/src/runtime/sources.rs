@@ -180,7 +180,7 @@ impl<E: Environment> Sources<E> {
                 addresses.push(address);
             }
             self.tasks.entry(source).or_insert_with_key(|source| {
-                // New trouble is followed closely at first. The guard is read after every beat, which is no news.
+                // New trouble is followed closely at first. The guard is read after every renewal, which is no news.
                 if *source != Source::Guard {
                     shared.refresh();
                 }

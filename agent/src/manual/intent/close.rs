@@ -139,7 +139,7 @@ pub fn select(
     })
 }
 
-/// A person who closes a name under which nothing is open or provably stopped knows of a stop whose proof
+/// A person who closes a name under which nothing is open or provably stopped knows of a scale-down whose proof
 /// is lost. Its marks are among those that claim the name, so if these are all in one namespace, that is
 /// the one. Where the webhook still exists, it must be its backend's.
 fn only_claim_to(glob: &Glob, proven: &[ScaleDown], world: &World) -> Vec<ScaleDown> {

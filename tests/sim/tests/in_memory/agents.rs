@@ -137,7 +137,7 @@ fn two_agents_with_one_name_and_different_flags_settle_and_say_so() {
                     1
                 );
 
-                // Only beats follow.
+                // Only renewals follow.
                 let is_same = || {
                     (cluster.extent(&original), cluster.exempted(&original))
                         == (settled.1, settled.2.clone())

@@ -33,7 +33,7 @@ fn a_crash_loop_against_an_owner_stays_within_the_budget() {
                     count("policy")
                 );
                 assert!(count("unwedge-ledger") <= 2, "{remedy}, {life} ms");
-                // A nudge of a Service is two requests.
+                // A requeue of a Service is two requests.
                 assert!(
                     count("policy-svc") <= 2 * 32,
                     "{remedy}, {life} ms: {}",
@@ -123,4 +123,29 @@ fn a_crash_after_any_one_write_loses_nothing() {
             }
         }
     }
+}
+
+#[test]
+fn a_long_retry_after_defers_only_the_source_that_got_it() {
+    const RETRY_AFTER: Duration = Duration::from_secs(40);
+    sim::run(async |cluster| {
+        let (backend, original) = cluster.install("policy", &["pods"]).await;
+        let reads = std::rc::Rc::new(std::cell::RefCell::new(Vec::new()));
+        let (noted, clock) = (reads.clone(), cluster.clone());
+        let process = cluster.on_node(0).with_faults(move |call| {
+            if (call.verb, &*call.key.resource) != ("list", "clusterrolebindings") {
+                return Fault::None;
+            }
+            noted.borrow_mut().push(clock.elapsed());
+            Fault::Busy(RETRY_AFTER)
+        });
+        backend.lose_pods_for_long(&cluster);
+        let _agent = process.agent("");
+        within(2, "the 429", || !reads.borrow().is_empty()).await;
+        // It waits five seconds for any read, and then goes by what it has.
+        within(7, "the opening", || cluster.opening(&original).is_object()).await;
+        // The self-test and the source have each asked once.
+        within(45, "the next try", || reads.borrow().len() > 2).await;
+        assert!(reads.borrow()[2] - reads.borrow()[0] >= RETRY_AFTER);
+    });
 }

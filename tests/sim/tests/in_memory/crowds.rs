@@ -117,7 +117,7 @@ fn fifty_that_stay_dead_cost_few_requests_and_close_on_time() {
 }
 
 #[test]
-fn fifty_whose_pods_stay_missing_are_all_woken_in_turn() {
+fn fifty_whose_pods_stay_missing_are_all_requeued_in_turn() {
     sim::run(async |cluster| {
         let all = crowd(&cluster, &[VALIDATING; 50], |_, _| true).await;
         all.iter()
@@ -125,9 +125,9 @@ fn fifty_whose_pods_stay_missing_are_all_woken_in_turn() {
         fail_a_call_to_each(&cluster, &all);
         let agent = cluster.agent("");
         pass(150).await;
-        let nudges = agent.writes("services").len();
+        let requeues = agent.writes("services").len();
         pass(600).await;
-        let later = agent.writes("services").into_iter().skip(nudges);
+        let later = agent.writes("services").into_iter().skip(requeues);
         assert_eq!(
             later.map(|(_, name)| name).collect::<BTreeSet<_>>().len(),
             50
@@ -136,7 +136,7 @@ fn fifty_whose_pods_stay_missing_are_all_woken_in_turn() {
 }
 
 #[test]
-fn on_a_server_too_slow_for_their_beats_hidden_ones_are_all_opened_reported_and_closed() {
+fn on_a_server_too_slow_for_their_renewals_hidden_ones_are_all_opened_reported_and_closed() {
     sim::run(async |cluster| {
         let all = crowd(&cluster, &[MUTATING, VALIDATING].repeat(40), |_, _| true).await;
         let slow = cluster.on_node(0).with_faults(|call| {
@@ -155,6 +155,8 @@ fn on_a_server_too_slow_for_their_beats_hidden_ones_are_all_opened_reported_and_
         agent.says(180, "needs you").await;
 
         let (last, others) = all.split_last().unwrap();
+        // Its requeue waits in line with those of all the others.
+        within(120, "its pods", || !last.0.pods.names(&cluster).is_empty()).await;
         last.0.is_crashing.set(false);
         within(30, "the closing of one", || {
             cluster.extent(&last.1) == Closed

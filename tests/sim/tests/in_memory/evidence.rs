@@ -173,7 +173,7 @@ fn a_damaged_ledger_is_kept_and_reported() {
 #[test]
 fn a_guard_that_may_no_longer_be_read_is_not_taken_for_gone() {
     sim::run(async |cluster| {
-        crate::guarding::contest(&cluster).await;
+        crate::guarding::reverting_owner(&cluster).await;
         let clock = cluster.clone();
         let until = cluster.elapsed().as_secs() + 20;
         let process = cluster.on_node(0).with_faults(move |call| {

@@ -14,7 +14,7 @@ use sim::{Cluster, pass, within};
 use crate::timers::stays;
 
 /// A backend that is not ready, and reverts within 20 ms. The count is of its refused writes.
-pub async fn contest(cluster: &Rc<Cluster>) -> (Rc<Backend>, Value, Rc<Cell<usize>>) {
+pub async fn reverting_owner(cluster: &Rc<Cluster>) -> (Rc<Backend>, Value, Rc<Cell<usize>>) {
     let (backend, original) = cluster.install("policy", &["pods", "endpointslices"]).await;
     backend.crash(cluster);
     let refusals = Rc::new(Cell::new(0));
@@ -37,7 +37,7 @@ fn is_unguarded(cluster: &Cluster) -> bool {
 #[test]
 fn it_is_guarded_after_two_reverts_and_the_guard_goes_with_the_opening() {
     sim::run(async |cluster| {
-        let (backend, original, refusals) = contest(&cluster).await;
+        let (backend, original, refusals) = reverting_owner(&cluster).await;
         let agent = cluster.agent("");
         within(6, "a refusal", || refusals.get() > 0).await;
         assert_eq!(agent.count("WARN  opened"), 3);
@@ -51,7 +51,7 @@ fn it_is_guarded_after_two_reverts_and_the_guard_goes_with_the_opening() {
 #[test]
 fn the_guard_is_lifted_after_a_minute_without_progress_and_tried_again() {
     sim::run(async |cluster| {
-        let (backend, original, _) = contest(&cluster).await;
+        let (backend, original, _) = reverting_owner(&cluster).await;
         let agent = cluster.agent("");
         assert!(
             agent
@@ -71,7 +71,7 @@ fn the_guard_is_lifted_after_a_minute_without_progress_and_tried_again() {
 #[test]
 fn an_owner_that_exits_behind_the_guard_gets_no_other_in_that_outage() {
     sim::run(async |cluster| {
-        let (backend, _, refusals) = contest(&cluster).await;
+        let (backend, _, refusals) = reverting_owner(&cluster).await;
         let agent = cluster.agent("");
         within(6, "a refusal", || refusals.get() > 0).await;
         pass(10).await;
@@ -87,7 +87,7 @@ fn an_owner_that_exits_behind_the_guard_gets_no_other_in_that_outage() {
 fn a_guard_that_a_dead_agent_left_is_removed_by_any_other_or_by_close() {
     for by_hand in [false, true] {
         sim::run(async |cluster| {
-            let (_, original, refusals) = contest(&cluster).await;
+            let (_, original, refusals) = reverting_owner(&cluster).await;
             let agent = cluster.agent("");
             within(6, "a refusal", || refusals.get() > 0).await;
             drop(agent);
@@ -108,7 +108,7 @@ fn a_guard_that_a_dead_agent_left_is_removed_by_any_other_or_by_close() {
 fn without_admission_policies_or_the_right_to_them_it_is_contested() {
     for is_old_server in [true, false] {
         sim::run(async |cluster| {
-            contest(&cluster).await;
+            reverting_owner(&cluster).await;
             let process = if is_old_server {
                 cluster.on_node(0).with_faults(|call| {
                     match call.resource().starts_with("validatingadmission") {
@@ -121,7 +121,7 @@ fn without_admission_policies_or_the_right_to_them_it_is_contested() {
             } else {
                 cluster
                     .on_node(0)
-                    .with_rules(rules_in(include_str!("../../fixtures/0.1.0/rbac.yaml")))
+                    .with_rules(rules_in(include_str!("../../fixtures/f9d99e9/rbac.yaml")))
             };
             let agent = process.agent("");
             agent.says(10, "ERROR contested").await;

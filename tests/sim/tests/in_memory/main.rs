@@ -3,10 +3,10 @@
 mod agents;
 mod budget;
 mod commands;
-mod compatibility;
 mod crowds;
 mod deleting;
 mod evidence;
+mod first_release;
 mod guarding;
 mod history;
 mod needs;
@@ -18,7 +18,13 @@ mod restarting;
 mod restraint;
 mod resync;
 mod scale_down;
+mod second_release;
 mod seeded;
 mod structure;
 mod tenants;
 mod timers;
+mod wording;
+
+/// It makes these tests a sixth faster.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -97,7 +97,7 @@ fn an_admission_policys_refusal_costs_seconds() {
 }
 
 #[test]
-fn a_fail_open_webhook_in_a_cycle_needs_no_hold_if_it_hangs_and_no_opening_if_not() {
+fn a_fail_open_webhook_in_a_deadlock_needs_no_hold_if_it_hangs_and_no_opening_if_not() {
     for (probe, extent) in [
         (Probe::Hangs, Exempt),
         (Probe::Failed("refused".into()), Closed),

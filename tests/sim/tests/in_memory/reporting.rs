@@ -266,7 +266,7 @@ fn a_command_names_what_it_goes_on_without() {
 }
 
 #[test]
-fn a_command_names_nudges_that_failed() {
+fn a_command_names_requeues_that_failed() {
     sim::run(async |cluster| {
         let (backend, _) = cluster.install("policy", &["pods"]).await;
         backend.lose_pods(&cluster);

@@ -1,6 +1,8 @@
-//! A sweep reaches everything, and whatever the agent cannot read, it says.
+//! A resync reaches everything, and whatever the agent cannot read, it says.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::json;
 use sim::objects::{self, object};
@@ -19,7 +21,7 @@ fn add_stuck_services(cluster: &Cluster, count: usize) {
     }
 }
 
-fn woken(agent: &Running) -> usize {
+fn requeued(agent: &Running) -> usize {
     let names = agent.writes("services").into_iter().map(|(_, name)| name);
     names
         .filter(|name| name.contains("shop-"))
@@ -37,7 +39,7 @@ fn it_goes_on_where_a_flapping_backend_cut_it_short() {
             backend.lose_pods(&cluster);
             sim::pass(20).await;
         }
-        assert_eq!(woken(&agent), 800);
+        assert_eq!(requeued(&agent), 800);
     });
 }
 
@@ -53,7 +55,7 @@ fn an_object_that_cannot_be_read_is_named_and_hides_no_other() {
         ));
         backend.lose_pods(&cluster);
         let agent = cluster.agent("");
-        within(30, "the sweep", || woken(&agent) == 3).await;
+        within(30, "the resync", || requeued(&agent) == 3).await;
         sim::pass(60).await;
         assert_eq!(agent.count("skipped: shops/odd among the services"), 1);
     });
@@ -74,4 +76,65 @@ fn an_agent_whose_reads_fail_never_calls_it_quiet() {
         agent.says(700, "it cannot see the whole cluster").await;
         assert_eq!(agent.count("quiet"), 0);
     });
+}
+
+/// The first `count` requeues of the shops meet this fault.
+fn failing_shops(cluster: &Rc<Cluster>, mut count: usize, fault: fn() -> Fault) -> Running {
+    let process = cluster.on_node(0).with_faults(move |call| {
+        if !call.is_write() || call.key.namespace != "shops" || count == 0 {
+            return Fault::None;
+        }
+        count -= 1;
+        fault()
+    });
+    process.agent("")
+}
+
+const TIMEOUT_AND_429: [fn() -> Fault; 2] = [
+    || Fault::LoseRequest,
+    || Fault::Busy(Duration::from_secs(1)),
+];
+
+#[test]
+fn it_goes_on_after_five_timeouts_or_429s() {
+    for fault in TIMEOUT_AND_429 {
+        sim::run(async |cluster| {
+            let (backend, _) = cluster.install("policy", &["pods"]).await;
+            add_stuck_services(&cluster, 20);
+            let version = |number| {
+                cluster
+                    .find("Service", &format!("shops/shop-{number}"))
+                    .unwrap()
+                    .json
+                    .clone()
+            };
+            let before = Vec::from_iter((0..20).map(version));
+            backend.lose_pods(&cluster);
+            let agent = failing_shops(&cluster, 5, fault);
+            within(180, "every requeue", || {
+                (0..20).all(|number| version(number) != before[number])
+            })
+            .await;
+            assert_eq!(agent.count("gave up"), 0);
+        });
+    }
+}
+
+#[test]
+fn it_says_so_when_it_gives_up() {
+    for fault in TIMEOUT_AND_429 {
+        sim::run(async |cluster| {
+            let (backend, _) = cluster.install("policy", &["pods"]).await;
+            add_stuck_services(&cluster, 20);
+            backend.lose_pods(&cluster);
+            let agent = failing_shops(&cluster, usize::MAX, fault);
+            agent
+                .says(600, "WARN  gave up requeueing what is stuck")
+                .await;
+            sim::pass(600).await;
+            let tries = agent.writes("services").len();
+            sim::pass(600).await;
+            assert_eq!(agent.writes("services").len(), tries);
+        });
+    }
 }

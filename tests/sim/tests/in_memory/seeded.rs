@@ -7,30 +7,36 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 use sim::Cluster;
 use sim::backend::Backend;
-use sim::cluster::{Extent, NODES};
+use sim::cluster::{Extent, NODES, Version};
 use sim::objects::{self, MUTATING, OPEN, VALIDATING, condition, configuration, hook, items, text};
 use sim::process::{Fault, Process, Running};
 use sim::store::Snapshot;
 
-const SEEDS_FOR_EACH_SETTING: u64 = 10;
+const SEEDS_FOR_EACH_SETTING: usize = 10;
 const BACKENDS: [&str; 2] = ["alpha", "beta"];
 const FAULTY_SECONDS: u64 = 600;
 /// Enough for a takeover, a contested retry and a hold, one after another.
 const CALM_SECONDS: u64 = 420;
-/// Requests that write a webhook configuration, from one node, across all its agent's lives.
+/// Requests that write a webhook configuration, from one node, across restarts of its agent.
 const MOST_WRITES_A_MINUTE: usize = 60;
 
 struct Setting {
-    /// Each life of an agent takes one of these.
+    first_seed: u64,
+    /// Each start of an agent takes one of these.
     flags: &'static [&'static str],
     /// And each of the person's commands one of these.
     remedies: &'static [&'static str],
+    /// Those that the flags and remedies allow.
+    full_bypasses: &'static [Extent],
+    /// By the test of each seed.
+    seen: [OnceLock<BTreeSet<Seen>>; SEEDS_FOR_EACH_SETTING],
 }
 
 /// What a run has been through. A check that nothing reaches proves nothing.
@@ -48,7 +54,7 @@ struct Node {
     agent: Option<Running>,
     dead_until: u64,
     cut_off_until: u64,
-    /// Those of its earlier lives.
+    /// Those of its earlier processes.
     writes: Vec<Duration>,
 }
 
@@ -66,6 +72,7 @@ struct Run {
     nodes: [Node; NODES],
     command: Option<Running>,
     bait: Value,
+    inspected: Option<Version>,
     seen: BTreeSet<Seen>,
 }
 
@@ -113,6 +120,7 @@ impl Run {
             nodes: Default::default(),
             command: None,
             bait,
+            inspected: None,
             seen: BTreeSet::new(),
             cluster,
         }
@@ -279,6 +287,10 @@ impl Run {
 
     /// Checks what must hold at every moment.
     fn inspect(&mut self) {
+        let version = Some(self.cluster.version());
+        if std::mem::replace(&mut self.inspected, version) == version {
+            return;
+        }
         for (wanted, backend) in self.wanted.iter().zip(&self.backends) {
             let extent = self.cluster.extent(wanted);
             self.seen.insert(Seen::Extent(extent));
@@ -373,7 +385,7 @@ impl Run {
     }
 }
 
-/// In one life's log, no webhook is closed that it has not said to be open.
+/// In one process's log, no webhook is closed that it has not said to be open.
 fn assert_story_is_whole(agent: &Running) {
     let log = agent.log();
     let mut is_open = BTreeMap::new();
@@ -395,104 +407,144 @@ fn assert_story_is_whole(agent: &Running) {
     }
 }
 
-/// Checks that the widest openings seen are exactly these. `SEEDS` asks for a longer search, and `SEED` for
-/// one run.
-fn simulate(number: u64, setting: &'static Setting, wide: &[Extent]) {
-    let variable = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|text| text.parse::<u64>().unwrap())
-    };
-    let first = number * 1_000_000;
-    let all = first..first + variable("SEEDS").unwrap_or(SEEDS_FOR_EACH_SETTING);
-    let mut seen = BTreeSet::new();
-    for seed in variable("SEED").map_or(all, |seed| seed..seed + 1) {
-        println!("seed {seed}");
-        sim::run(async |cluster| {
-            let mut run = Run::new(cluster.clone(), setting, seed).await;
-            run.run().await;
-            assert!(
-                !wide.is_empty() || cluster.intrusions.get() == 0,
-                "a forbidden pod got in"
-            );
-            seen.append(&mut run.seen);
-        });
-    }
-    let extents = [Extent::Closed, Extent::Exempt]
-        .iter()
-        .chain(wide)
-        .map(|extent| Seen::Extent(*extent));
-    let others = [
-        Seen::ConditionWithoutRecord,
-        Seen::RecordWithoutCondition,
-        Seen::StoppedBackend,
-        Seen::CrashAfterWrite,
-    ];
-    assert_eq!(seen, extents.chain(others).collect());
+/// `SEEDS` asks for a longer search, which the ten tests share. `SEED` replaces the test's own.
+fn simulate(setting: &'static Setting, index: usize) -> &'static BTreeSet<Seen> {
+    let variable = |name| Some(std::env::var(name).ok()?.parse::<u64>().unwrap());
+    let first = setting.first_seed;
+    let all =
+        first + index as u64..first + variable("SEEDS").unwrap_or(SEEDS_FOR_EACH_SETTING as u64);
+    let seeds = variable("SEED").map_or(all, |seed| seed..seed + 1);
+    setting.seen[index].get_or_init(|| {
+        let mut seen = BTreeSet::new();
+        for seed in seeds.step_by(SEEDS_FOR_EACH_SETTING) {
+            println!("seed {seed}");
+            sim::run(async |cluster| {
+                let mut run = Run::new(cluster.clone(), setting, seed).await;
+                run.run().await;
+                assert!(
+                    !setting.full_bypasses.is_empty() || cluster.intrusions.get() == 0,
+                    "a forbidden pod got in"
+                );
+                seen.append(&mut run.seen);
+            });
+        }
+        assert!(seen.is_subset(&setting.possible()), "{seen:?}");
+        seen
+    })
 }
 
-#[test]
-fn exempt_converges_and_never_opens_wider() {
-    const EXEMPTING: Setting = Setting {
-        flags: &[
+impl Setting {
+    const fn new(
+        first_seed: u64,
+        flags: &'static [&'static str],
+        remedies: &'static [&'static str],
+        full_bypasses: &'static [Extent],
+    ) -> Self {
+        Self {
+            first_seed,
+            flags,
+            remedies,
+            full_bypasses,
+            seen: [const { OnceLock::new() }; SEEDS_FOR_EACH_SETTING],
+        }
+    }
+
+    fn possible(&self) -> BTreeSet<Seen> {
+        let extents = [Extent::Closed, Extent::Exempt]
+            .iter()
+            .chain(self.full_bypasses);
+        let others = [
+            Seen::ConditionWithoutRecord,
+            Seen::RecordWithoutCondition,
+            Seen::StoppedBackend,
+            Seen::CrashAfterWrite,
+        ];
+        extents
+            .map(|extent| Seen::Extent(*extent))
+            .chain(others)
+            .collect()
+    }
+}
+
+/// A module with a test for each seed, and one that the seeds between them reach all that can happen.
+macro_rules! converges {
+    ($name:ident, $setting:expr) => {
+        mod $name {
+            use super::*;
+
+            static SETTING: Setting = $setting;
+
+            converges!(seed_0 0 seed_1 1 seed_2 2 seed_3 3 seed_4 4 seed_5 5 seed_6 6 seed_7 7 seed_8 8 seed_9 9);
+
+            #[test]
+            fn the_seeds_reach_every_state() {
+                let seen = (0..SEEDS_FOR_EACH_SETTING).flat_map(|index| simulate(&SETTING, index));
+                assert_eq!(BTreeSet::from_iter(seen.copied()), SETTING.possible());
+            }
+        }
+    };
+    ($($test:ident $index:literal)+) => {$(
+        #[test]
+        fn $test() {
+            simulate(&SETTING, $index);
+        }
+    )+};
+}
+
+converges!(
+    exempt,
+    Setting::new(
+        0,
+        &[
             "",
             "--recovery-namespace=cilium",
             "--hold=5s",
-            "--remedy=none",
+            "--remedy=none"
         ],
-        remedies: &["exempt"],
-    };
-    simulate(0, &EXEMPTING, &[]);
-}
-
-#[test]
-fn drop_after_converges() {
-    simulate(
-        1,
-        &Setting {
-            flags: &["--drop-after=20s --max-drop=40s"],
-            remedies: &["exempt"],
-        },
-        &[Extent::Drop],
-    );
-}
-
-#[test]
-fn drop_converges() {
-    simulate(
-        2,
-        &Setting {
-            flags: &["--remedy=drop --max-drop=40s"],
-            remedies: &["exempt", "drop"],
-        },
-        &[Extent::Drop],
-    );
-}
-
-#[test]
-fn delete_converges() {
-    simulate(
-        3,
-        &Setting {
-            flags: &["--remedy=delete --max-drop=40s"],
-            remedies: &["exempt", "delete"],
-        },
-        &[Extent::Deleted],
-    );
-}
-
-#[test]
-fn agents_with_different_flags_converge() {
-    const MIXED: Setting = Setting {
-        flags: &[
+        &["exempt"],
+        &[]
+    )
+);
+converges!(
+    drop_after,
+    Setting::new(
+        1_000_000,
+        &["--drop-after=20s --max-drop=40s"],
+        &["exempt"],
+        &[Extent::Drop]
+    )
+);
+converges!(
+    drop,
+    Setting::new(
+        2_000_000,
+        &["--remedy=drop --max-drop=40s"],
+        &["exempt", "drop"],
+        &[Extent::Drop]
+    )
+);
+converges!(
+    delete,
+    Setting::new(
+        3_000_000,
+        &["--remedy=delete --max-drop=40s"],
+        &["exempt", "delete"],
+        &[Extent::Deleted]
+    )
+);
+converges!(
+    different_flags,
+    Setting::new(
+        4_000_000,
+        &[
             "",
             "--remedy=none",
             "--recovery-namespace=cilium",
             "--drop-after=20s --max-drop=40s",
             "--remedy=drop --max-drop=90s",
-            "--remedy=delete --max-drop=40s",
+            "--remedy=delete --max-drop=40s"
         ],
-        remedies: &["exempt", "drop", "delete"],
-    };
-    simulate(4, &MIXED, &[Extent::Drop, Extent::Deleted]);
-}
+        &["exempt", "drop", "delete"],
+        &[Extent::Drop, Extent::Deleted]
+    )
+);

@@ -5,6 +5,13 @@ use std::path::{Path, PathBuf};
 
 use unwedge_core::model::Exemption;
 
+const CRATES: [&str; 4] = [
+    "agent/src",
+    "agent/core/src",
+    "agent/daemon/src",
+    "agent/kube/src",
+];
+
 fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .ancestors()
@@ -75,6 +82,12 @@ fn imports(directory: &Path) -> BTreeMap<String, BTreeSet<String>> {
     let mut imports: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for path in entries(directory) {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+        // In a folder, `super` is that folder.
+        let root = if path.is_dir() && root == "super::" {
+            "super::super::"
+        } else {
+            root
+        };
         imports
             .entry(name)
             .or_default()
@@ -111,21 +124,33 @@ fn assert_no_circle(directory: &Path) {
 
 #[test]
 fn no_imports_form_a_circle() {
-    for directory in ["agent/src", "agent/core/src", "agent/kube/src"] {
+    for directory in CRATES {
         assert_no_circle(&repository().join(directory));
     }
 }
 
 #[test]
-fn imports_run_only_downwards() {
-    let layers: [&[&str]; 7] = [
-        &["lib", "main"],
-        &["cli"],
-        &["commands", "system"],
-        &["deploy", "driver"],
+fn what_runs_unattended_cannot_import_the_commands() {
+    for manifest in ["core", "daemon", "kube"].map(|name| read(format!("agent/{name}/Cargo.toml")))
+    {
+        assert!(
+            !manifest.contains("\nunwedge.") && !manifest.contains("\nunwedge ="),
+            "{manifest}"
+        );
+    }
+}
+
+#[test]
+fn the_daemons_imports_run_only_downwards() {
+    let layers: [&[&str]; 8] = [
+        &["lib"],
+        &["runtime", "system"],
+        &["issuer"],
+        &["apply"],
         &["environment"],
-        &["apply", "observe", "render"],
-        &["inputs", "lines", "permissions", "resources"],
+        &["log"],
+        &["observe"],
+        &["lines", "permissions", "resources"],
     ];
     let layer = |module: &str| {
         layers
@@ -133,8 +158,8 @@ fn imports_run_only_downwards() {
             .position(|layer| layer.contains(&module))
             .expect(module)
     };
-    let imports = imports(&repository().join("agent/src"));
-    assert!(imports["driver"].contains("apply"));
+    let imports = imports(&repository().join("agent/daemon/src"));
+    assert!(imports["runtime"].contains("apply"));
     for (module, imported) in &imports {
         assert!(
             imported.iter().all(|other| layer(other) > layer(module)),
@@ -143,19 +168,40 @@ fn imports_run_only_downwards() {
     }
 }
 
+/// The files of a directory, at any depth.
+fn files(path: &Path) -> Vec<PathBuf> {
+    match path.is_dir() {
+        true => entries(path).iter().flat_map(|path| files(path)).collect(),
+        false => vec![path.to_owned()],
+    }
+}
+
 #[test]
 fn only_apply_writes() {
-    for path in entries(&repository().join("agent/src")) {
-        // The permission test's requests are dry runs.
-        let code = code(&path).replace(
-            &code(&repository().join("agent/src/observe/permissions.rs")),
-            "",
+    let agent = repository().join("agent");
+    let writes = |path: &PathBuf| {
+        let (code, verbs) = (
+            code(path),
+            ["apply", "create", "json_patch", "merge_patch", "delete"],
         );
-        let writes = ["apply", "create", "json_patch", "merge_patch", "delete"]
+        verbs
             .iter()
-            .any(|verb| code.contains(&format!("Request::{verb}(")));
-        assert_eq!(writes, path.ends_with("apply"), "{}", path.display());
-    }
+            .any(|verb| code.contains(&format!("Request::{verb}(")))
+    };
+    let others: BTreeSet<PathBuf> = ["daemon/src", "src"]
+        .iter()
+        .flat_map(|source| files(&agent.join(source)))
+        .filter(|path| !path.starts_with(agent.join("daemon/src/apply")) && writes(path))
+        .collect();
+    let drill = "src/status/drill/apply.rs";
+    let dry_runs_and_reviews = [
+        "daemon/src/observe/permissions.rs",
+        "src/check/dry_run/send.rs",
+        "src/report/replay.rs",
+        "src/review.rs",
+    ];
+    let expected = dry_runs_and_reviews.into_iter().chain([drill]);
+    assert_eq!(others, expected.map(|path| agent.join(path)).collect());
 }
 
 #[test]
@@ -177,7 +223,8 @@ fn the_core_has_no_io_clock_or_prose() {
     let core = repository().join("agent/core/src");
     // The exemption is CEL, which has spaces.
     let code = code(&core)
-        .replace(&code(&core.join("blocking/exemption.rs")), "")
+        .replace(&code(&core.join("admission/exemption.rs")), "")
+        .replace(&code(&core.join("model/exemption.rs")), "")
         .replace("'\"'", "");
     for word in [
         "async ",
@@ -197,10 +244,37 @@ fn the_core_has_no_io_clock_or_prose() {
 #[test]
 fn the_architecture_page_has_every_timer() {
     let page = read("docs/architecture.md");
-    let timers = named_after("pub const ", &read("agent/core/src/timing.rs"));
+    let code = CRATES
+        .map(|source| code(&repository().join(source)))
+        .concat();
+    let timers: BTreeSet<&str> = code
+        .split("const ")
+        .filter_map(|rest| rest.split_once(": "))
+        .filter(|(_, kind)| kind.starts_with("Duration =") || kind.starts_with("Backoff ="))
+        .map(|(name, _)| name)
+        .collect();
+    let (_, table) = page.split_once("## Timers").unwrap();
+    let cells = table
+        .lines()
+        .filter_map(|row| row.strip_prefix("| `")?.split(" | ").next());
+    let listed = cells
+        .flat_map(|cell| cell.split(", "))
+        .map(|name| name.trim_matches('`'));
     assert!(timers.contains("TAKEOVER"));
-    for timer in timers {
-        assert!(page.contains(&format!("`{timer}`")), "{timer}");
+    assert_eq!(timers, listed.collect());
+}
+
+#[test]
+fn the_architecture_page_names_files_that_exist() {
+    let page = read("docs/architecture.md");
+    let paths = Vec::from_iter(
+        page.split("](../")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap()),
+    );
+    assert!(paths.len() > 20);
+    for path in paths {
+        assert!(repository().join(path).exists(), "{path}");
     }
 }
 

@@ -45,14 +45,14 @@ pub fn record(entry: &Value) -> Value {
 }
 
 #[test]
-fn a_cycle_stays_stuck_alone_and_is_opened_at_the_second_probe() {
+fn a_deadlock_stays_stuck_alone_and_is_opened_at_the_second_probe() {
     sim::run(async |cluster| {
         let (backend, original) = cluster.install("policy", &["pods"]).await;
         backend.lose_pods(&cluster);
         throughout(600, "stuck", || !backend.is_serving()).await;
         let agent = cluster.agent("--hold=1h");
         assert!(within(1, "open", || cluster.extent(&original) == Exempt).await >= 0.5);
-        // Only a nudge ends the controller's back-off this soon.
+        // Only a requeue ends the controller's back-off this soon.
         within(3, "the backend", || backend.is_serving()).await;
         becomes(&cluster, &original, Closed, 5).await;
         agent.says(1, "recovered in").await;

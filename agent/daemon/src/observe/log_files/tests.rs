@@ -55,7 +55,7 @@ fn cri(name: &str) -> String {
     format!("{} stderr F {}\n", now(), klog(name))
 }
 
-/// The names that have been nominated since the last call.
+/// The names that have been reported since the last call.
 fn suspected(files: &mut LogFiles) -> Vec<String> {
     let (now, mut world) = (clock(), World::default());
     let _ = files.rescan(now);

@@ -44,7 +44,7 @@ pub fn dead_backends(lab: &Lab, count: usize) -> Value {
     })
 }
 
-/// Their selectors match no pod, so each stays stuck until the sweep reaches it.
+/// Their selectors match no pod, so each stays stuck until the resync reaches it.
 pub fn stuck_services(lab: &mut Lab, count: usize) -> Value {
     lab.install_kyverno(&GUARDED);
     lab.deadlock();
@@ -60,22 +60,22 @@ pub fn stuck_services(lab: &mut Lab, count: usize) -> Value {
         sleep(Duration::from_millis(count as u64 / 10));
         lab.policy_answers().then(|| began.elapsed().as_secs_f64())
     });
-    wait::within(limit, "every Service to be woken", || {
+    wait::within(limit, "every Service to be requeued", || {
         // Reading the audit log takes longer the more there are.
         sleep(Duration::from_millis(count as u64));
-        let mut woken: Vec<String> = lab
+        let mut requeued: Vec<String> = lab
             .agent_writes()
             .into_iter()
             .map(|call| call.uri)
             .collect();
-        woken.retain(|uri| uri.contains("/services/stuck-"));
-        woken.sort();
-        woken.dedup();
-        (woken.len() == count).then_some(())
+        requeued.retain(|uri| uri.contains("/services/stuck-"));
+        requeued.sort();
+        requeued.dedup();
+        (requeued.len() == count).then_some(())
     });
     json!({
         "answering": answering,
-        "sweep": began.elapsed().as_secs_f64() - answering,
+        "resync": began.elapsed().as_secs_f64() - answering,
         "cpu": cpu_seconds(&agent),
         "memory": agent.memory("VmHWM"),
     })

@@ -87,7 +87,7 @@ fn main() {
         let heading = [
             "STUCK SERVICES",
             "WEBHOOK ANSWERING",
-            "THEN ALL WOKEN",
+            "THEN ALL REQUEUED",
             "CPU TIME",
             "PEAK MiB",
         ];
@@ -95,7 +95,7 @@ fn main() {
             "stuck",
             &sizes(2000),
             heading,
-            ["size", "answering", "sweep", "cpu", "memory"],
+            ["size", "answering", "resync", "cpu", "memory"],
         );
     }
     if wanted("report") {

@@ -236,7 +236,7 @@ fn load(lab: &mut Lab, percent: usize) -> Value {
         let (began, agent) = (Instant::now(), lab.agent(&[]));
         let mut result = milestones(lab, began);
         agent.logs("recovered", &[]);
-        // The peak must include the backlog of Events and the sweep, which outlast the recovery.
+        // The peak must include the backlog of Events and the resync, which outlast the recovery.
         let mut calls = 0;
         while std::mem::replace(&mut calls, lab.agent_calls().len()) != calls {
             sleep(Duration::from_secs(3));

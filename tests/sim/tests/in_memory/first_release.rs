@@ -20,7 +20,7 @@ const NAME: &str = "kyverno-resource-validating-webhook-cfg";
 
 fn file(name: &str) -> String {
     std::fs::read_to_string(format!(
-        "{}/fixtures/0.1.0/{name}",
+        "{}/fixtures/f9d99e9/{name}",
         env!("CARGO_MANIFEST_DIR")
     ))
     .unwrap()
@@ -129,7 +129,7 @@ fn a_manual_exemption_is_still_read_and_so_can_be_extended() {
 
 /// An old agent must be able to scale back what a new command has stopped.
 #[test]
-fn a_stop_is_still_marked_as_it_was() {
+fn a_scale_down_is_still_marked_as_it_was() {
     sim::run(async |cluster| {
         holding(&cluster, &["original"]).await;
         cluster
@@ -150,7 +150,7 @@ fn a_stop_is_still_marked_as_it_was() {
 }
 
 #[test]
-fn a_stop_that_is_long_overdue_is_scaled_back() {
+fn a_scale_down_that_is_long_overdue_is_scaled_back() {
     sim::run(async |cluster| {
         let (backend, original) =
             holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
@@ -162,7 +162,7 @@ fn a_stop_that_is_long_overdue_is_scaled_back() {
 }
 
 #[test]
-fn a_stop_is_taken_into_the_ledger_and_then_outlives_its_opening() {
+fn a_scale_down_is_taken_into_the_ledger_and_then_outlives_its_opening() {
     sim::run(async |cluster| {
         let (backend, original) =
             holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
@@ -182,7 +182,7 @@ fn a_stop_is_taken_into_the_ledger_and_then_outlives_its_opening() {
 
 /// Kyverno deletes its configurations as it stops, and with them the opening that vouches for the stop.
 #[test]
-fn a_stop_whose_configuration_is_gone_is_known_by_its_namespace_or_on_a_persons_word() {
+fn a_scale_down_whose_configuration_is_gone_is_known_by_its_namespace_or_on_a_persons_word() {
     for (may_write_webhooks, undo) in [
         (true, "the agent"),
         (true, "close --all"),
@@ -273,9 +273,15 @@ fn its_pod_arguments_run_an_agent_that_heals() {
 
 #[test]
 fn its_commands_and_flags_all_exist() {
+    assert_flags_exist(&file("flags.txt"));
+    assert!(Cli::try_parse_from(["unwedge", "run", "--hold=1s", "--hold=2s"]).is_ok());
+}
+
+/// Each line has a command and its flags.
+pub fn assert_flags_exist(lines: &str) {
     let mut cli = Cli::command();
     cli.build();
-    for line in file("flags.txt").lines() {
+    for line in lines.lines() {
         let mut words = line.split(' ');
         let command = cli.find_subcommand(words.next().unwrap()).unwrap();
         let spellings = |flag: &clap::Arg| {
@@ -291,7 +297,6 @@ fn its_commands_and_flags_all_exist() {
             .collect();
         words.for_each(|flag| assert!(flags.iter().any(|known| known == flag), "{line}: {flag}"));
     }
-    assert!(Cli::try_parse_from(["unwedge", "run", "--hold=1s", "--hold=2s"]).is_ok());
 }
 
 /// With each number and text replaced by its type.
@@ -309,7 +314,7 @@ fn shape(value: &Value) -> Value {
 }
 
 /// Whether all that was there still is. New fields may have come.
-fn assert_holds(now: &Value, then: &Value, path: &str) {
+pub fn assert_holds(now: &Value, then: &Value, path: &str) {
     match then {
         Value::Object(fields) => fields
             .iter()
