@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde_json::json;
 use unwedge_core::model::{
     Backend, Callee, Calls, Cluster, Configuration, ConfigurationId, Endpoint, Failure, Fault,
-    Kind, Labels, Listing, Nodes, Now, Observation, Observed, Owner, Pod, PodId, PodPhase, PodSet,
-    Policy, Probe, Remedy, Situation, Source, Stored, Tick, Timers, Webhook, Wiring, Workload,
-    WorkloadKind, World,
+    Kind, Labels, Listing, NodeState, Nodes, Now, Observation, Observed, Owner, Pod, PodId,
+    PodPhase, PodSet, Policy, Probe, Remedy, Situation, Source, Stored, Tick, Timers, Webhook,
+    Wiring, Workload, WorkloadKind, World,
 };
 use unwedge_core::opening::next::Next;
 use unwedge_core::outage::budgets::Budgets;
@@ -26,6 +26,7 @@ struct Case {
     webhook: serde_json::Value,
     is_annotated: bool,
     has_failed_call: bool,
+    has_slow_rbac: bool,
     probe: Probe,
     replicas: u32,
     pods: Listing<Vec<Pod>>,
@@ -43,7 +44,7 @@ use Outcome::{Ignored, Left, Opened};
 
 type Row = (&'static str, fn(&mut Case), Outcome);
 
-const TABLE: [Row; 17] = [
+const TABLE: [Row; 18] = [
     ("a missing pod", |_| {}, Opened(0)),
     (
         "a backend that hangs",
@@ -58,15 +59,15 @@ const TABLE: [Row; 17] = [
     (
         "a probe that passes",
         |case| {
-            case.probe = Probe::Passed {
+            case.serve(Probe::Passed {
                 certificate_expiry: None,
-            }
+            })
         },
         Left(SkipReason::Answers),
     ),
     (
         "a probe that cannot tell",
-        |case| case.probe = Probe::Inconclusive(String::new()),
+        |case| case.serve(Probe::Inconclusive(String::new())),
         Left(SkipReason::Answers),
     ),
     (
@@ -93,9 +94,9 @@ const TABLE: [Row; 17] = [
         Left(SkipReason::NothingVital),
     ),
     (
-        "a listing that is cut short",
+        "a listing that is cut short, and so shows no deadlock",
         |case| case.pods = Listing::Partial(Vec::new()),
-        Left(SkipReason::NothingVital),
+        Opened(HOLD.as_secs()),
     ),
     (
         "a backend that is scaled to 0",
@@ -109,6 +110,15 @@ const TABLE: [Row; 17] = [
             case.webhook["namespaceSelector"] = json!({});
         },
         Opened(HOLD.as_secs()),
+    ),
+    (
+        "a starting pod whose roles are still being read",
+        |case| {
+            case.pods = Listing::Complete(vec![starting_pod()]);
+            case.webhook["rules"][0]["resources"] = json!(["resourcequotas"]);
+            case.has_slow_rbac = true;
+        },
+        Left(SkipReason::NotYetStuck),
     ),
     (
         "--protect",
@@ -208,12 +218,22 @@ impl Case {
             }),
             is_annotated: false,
             has_failed_call: true,
+            has_slow_rbac: false,
             probe: Probe::Failed("connection refused".into()),
             replicas: 1,
             pods: Listing::Complete(Vec::new()),
         };
         change(&mut case);
         case
+    }
+
+    /// Its pod is there and ready.
+    fn serve(&mut self, probe: Probe) {
+        self.probe = probe;
+        self.pods = Listing::Complete(vec![Pod {
+            is_ready: true,
+            ..starting_pod()
+        }]);
     }
 
     /// Steps for a minute: when a plan asks for it, when it wants something new read, and after `longest_pause`.
@@ -246,10 +266,9 @@ impl Case {
             {
                 return Opened(elapsed.as_secs());
             }
-            let has_all = plan
-                .reads
-                .iter()
-                .all(|source| world.has_read(source) || matches!(source, Source::Route(_)));
+            let has_all = plan.reads.iter().all(|source| {
+                world.has_read(source) || matches!(source, Source::Route(_) | Source::Rules(..))
+            });
             let pause = if has_all {
                 plan.wake_at.map_or(HOLD, |at| at.since(now.tick))
             } else {
@@ -325,6 +344,7 @@ impl Case {
             }
             Source::Pods(set) => _ = world.pods.insert(set, read(at, self.pods.clone())),
             Source::Deployments(namespace) => _ = world.deployments.insert(namespace, none(at)),
+            Source::Rules(..) if self.has_slow_rbac => {}
             Source::Rules(namespace, account) => {
                 _ = world.rules.insert((namespace, account), none(at))
             }
@@ -332,7 +352,8 @@ impl Case {
             Source::Guard => world.guard = Some(none(at)),
             Source::Leaders => world.leaders = Some(none(at)),
             Source::Route(_) => {}
-            Source::Host(_) | Source::Node(_) => panic!("no row needs {source:?}"),
+            Source::Node(name) => _ = world.nodes.insert(name, read(at, NodeState::Ready)),
+            Source::Host(_) => panic!("no row needs {source:?}"),
         }
     }
 

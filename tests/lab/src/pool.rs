@@ -43,7 +43,7 @@ impl Member {
         let namespaces = Namespaces::new(tools::scratch_for(&format!("pool-{number}")));
         let (reader, writer) = std::io::pipe().unwrap();
         let process = namespaces
-            .command()
+            .command_for_a_test()
             .env(MEMBER, "")
             .stdin(Stdio::piped())
             .stdout(writer.try_clone().unwrap())

@@ -25,7 +25,9 @@ pub fn enter() -> Option<Sandbox> {
     inside().or_else(|| {
         let name = std::thread::current().name().unwrap().to_owned();
         let namespaces = Namespaces::new(tools::scratch());
-        let ran = run(namespaces.command().args([&name, "--exact", "--nocapture"]));
+        let ran = run(namespaces
+            .command_for_a_test()
+            .args([&name, "--exact", "--nocapture"]));
         assert!(
             ran.code == Some(0) && ran.stdout.contains("1 passed"),
             "{}{}its logs are in {}",
@@ -107,8 +109,15 @@ impl Namespaces {
         }
     }
 
+    /// Among many clusters, Go's idle threads would only spin and take turns.
+    pub fn command_for_a_test(&self) -> Command {
+        let mut command = self.command();
+        command.env("GOMAXPROCS", "1");
+        command
+    }
+
     /// This program, in there.
-    pub fn command(&self) -> Command {
+    fn command(&self) -> Command {
         let mut command = Command::new("unshare");
         command.args([
             "--net",

@@ -22,13 +22,14 @@ pub fn some<T>(what: &str, find: impl FnMut() -> Option<T>) -> T {
 pub fn within<T>(limit: Duration, what: &str, mut find: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(found) = find() {
             return found;
         }
         assert!(began.elapsed() < limit, "gave up waiting for: {what}");
-        thread::sleep(
-            (began.elapsed() / 50).clamp(Duration::from_millis(20), Duration::from_millis(250)),
-        );
+        // Most conditions ask the API server, which has other clusters to share its cores with.
+        let pause = (began.elapsed() / 50).max(asked.elapsed() * 20);
+        thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(250)));
     }
 }
 

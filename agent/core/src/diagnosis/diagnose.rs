@@ -328,8 +328,13 @@ fn is_due(grade: Grade, diagnosis: &Diagnosis, hold: Duration, now: &Timers) -> 
         (_, Some(Probe::BadCertificate(_))) => diagnosis.failed_within(FRESH, now),
         _ => true,
     };
-    // A read that never ends must not keep a deadlock standing.
-    let is_read = diagnosis.is_explained || streak.has_lasted(SETTLE, now);
+    // A read that never ends must not keep a deadlock standing. But what is unread makes anything possible.
+    let longest_read = if grade == Grade::Possible {
+        PATIENCE
+    } else {
+        SETTLE
+    };
+    let is_read = diagnosis.is_explained || streak.has_lasted(longest_read, now);
     streak.has_lasted(grade.wait(hold), now) && calls_still_fail && is_read
 }
 

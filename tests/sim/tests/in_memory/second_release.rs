@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 use sim::backend::Backend;
 use sim::cluster::Extent::{self, Closed, Deleted, Drop, Exempt};
-use sim::objects::{VALIDATING, text};
+use sim::objects::{VALIDATING, bare, text};
 use sim::process::{Running, rules_in};
 use sim::{Cluster, pass, throughout, within};
 use unwedge_core::model::Exemption;
@@ -81,6 +81,27 @@ const OPENINGS: [(&[&str], &str, &str, Extent); 5] = [
     ),
 ];
 
+fn is_undone(cluster: &Cluster, original: &Value, fixtures: &[&str]) -> bool {
+    let replicas = if fixtures.contains(&"stopped-ledger") {
+        1
+    } else {
+        2
+    };
+    let deployment = cluster.find("Deployment", "kyverno/engine").unwrap();
+    let left = Vec::from_iter(
+        cluster
+            .configurations()
+            .iter()
+            .map(|one| bare(one.value.clone())),
+    );
+    left == [bare(original.clone())]
+        && cluster.guard().iter().all(Option::is_none)
+        && cluster.replicas("kyverno/engine") == replicas
+        && !bare(deployment.value.clone())
+            .to_string()
+            .contains("unwedge/")
+}
+
 #[test]
 fn the_agent_honours_each_opening_and_then_undoes_it() {
     for (fixtures, original, flags, extent) in OPENINGS {
@@ -89,8 +110,11 @@ fn the_agent_honours_each_opening_and_then_undoes_it() {
             let agent = agent(&cluster, flags);
             stays(&cluster, &original, extent, 500).await;
             backend.regain_pods(&cluster);
-            within(130, fixtures[0], || cluster.is_as_before(&[&original])).await;
-            assert_eq!(agent.count("permissions ok;"), 1);
+            within(130, fixtures[0], || {
+                is_undone(&cluster, &original, fixtures)
+            })
+            .await;
+            assert_eq!(agent.count("permissions ok"), 1);
         });
     }
 }
@@ -102,7 +126,10 @@ fn close_undoes_each() {
             holding(&cluster, fixtures).await.regain_pods(&cluster);
             pass(3).await;
             cluster.unwedge("close --all", 0).await;
-            assert!(cluster.is_as_before(&[&fixture(original)]), "{fixtures:?}");
+            assert!(
+                is_undone(&cluster, &fixture(original), fixtures),
+                "{fixtures:?}"
+            );
         });
     }
 }
@@ -149,6 +176,8 @@ fn its_heartbeat_and_its_history_are_printed_as_it_printed_them() {
 fn a_new_opening_leaves_its_history_as_it_was() {
     sim::run(async |cluster| {
         holding(&cluster, &["original", "history"]).await;
+        // Or it would be part of the last entry.
+        cluster.epoch.set(EPOCH + 3600);
         let (_agent, then) = (agent(&cluster, ""), fixture("history"));
         becomes(&cluster, &fixture("original"), Exempt, 1).await;
         let entries = |history: &Value| history["data"].as_object().unwrap().len();
