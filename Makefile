@@ -1,7 +1,5 @@
 ARCHES ?= amd64 arm64
 NATIVE := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-# Scenarios mostly wait, so several share a core.
-TEST_THREADS ?= $(shell echo $$(( $$(nproc) < 4 ? 3 * $$(nproc) : 12 )))
 export UNWEDGE_BIN := $(CURDIR)/dist/bin/$(NATIVE)/unwedge
 
 .PHONY: build demo check test test-programs test-engines bench lint tools image push dist manifests fuzz binary-amd64 binary-arm64
@@ -22,12 +20,12 @@ tools:
 CARGO_TEST := cargo test --locked --workspace --no-fail-fast
 
 check:
-	$(CARGO_TEST) --exclude lab -- --test-threads=$(TEST_THREADS)
+	$(CARGO_TEST) --exclude lab
 
 # Cross compilers are installed first, because two installers cannot run at once.
 test: tools
 	$(MAKE) --jobs=$$(( $$(nproc) + 1 )) build image dist test-programs
-	$(CARGO_TEST) -- --test-threads=$(TEST_THREADS)
+	$(CARGO_TEST)
 
 test-programs:
 	+$(CARGO_TEST) --quiet --no-run

@@ -18,8 +18,17 @@ fn cargo_install(home: &Path) {
         "target/install"
     };
     // Only the in-memory tests need these to be fast, and optimising them again takes a minute.
-    let unoptimised = ["serde_json", "tokio", "unwedge", "unwedge-core"]
-        .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"));
+    let unoptimised = [
+        "granit-parser",
+        "memchr",
+        "serde_json",
+        "tokio",
+        "unwedge",
+        "unwedge-core",
+        "unwedge-daemon",
+        "unwedge-kube",
+    ]
+    .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"));
     ok(Command::new(env!("CARGO"))
         .args([
             "install", "--locked", "--debug", "--force", "--path", "agent",

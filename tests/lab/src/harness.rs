@@ -75,14 +75,19 @@ pub fn main(modules: &[&'static [Scenario]], longest: &str) -> ExitCode {
             outcome
         })
     };
-    let conclusion = libtest_mimic::run(
-        &Arguments::from_args(),
-        all.into_iter().map(trial).collect(),
-    );
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert_with(threads);
+    let conclusion = libtest_mimic::run(&arguments, all.into_iter().map(trial).collect());
     if !sandbox::is_inside() {
         record(times.try_iter().collect());
     }
     conclusion.exit_code()
+}
+
+/// Scenarios mostly wait, so several share a core.
+fn threads() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::env::var("TEST_THREADS").map_or((3 * cores).min(12), |count| count.parse().unwrap())
 }
 
 fn run(name: &'static str, body: Body, pool: &Pool) -> Result<(), Failed> {

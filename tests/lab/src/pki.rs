@@ -16,6 +16,11 @@ pub struct Pair {
     pub key: String,
 }
 
+/// As Talos makes them. The default, P-384, costs the API server a quarter of its CPU time.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 fn parameters(name: &str, hosts: &[&str], days: i64) -> CertificateParams {
     let mut parameters =
         CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
@@ -28,7 +33,7 @@ fn parameters(name: &str, hosts: &[&str], days: i64) -> CertificateParams {
 
 impl Pair {
     pub fn authority(name: &str, days: i64) -> Self {
-        let (mut parameters, key) = (parameters(name, &[], days), KeyPair::generate().unwrap());
+        let (mut parameters, key) = (parameters(name, &[], days), new_key());
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self {
             certificate: parameters.self_signed(&key).unwrap().pem(),
@@ -55,7 +60,7 @@ impl Pair {
         let issuer =
             Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key).unwrap())
                 .unwrap();
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         Self {
             certificate: parameters.signed_by(&key, &issuer).unwrap().pem(),
             key: key.serialize_pem(),
