@@ -21,6 +21,7 @@ fn cargo_install(home: &Path) {
     let unoptimised = [
         "granit-parser",
         "memchr",
+        "serde-saphyr",
         "serde_json",
         "tokio",
         "unwedge",
