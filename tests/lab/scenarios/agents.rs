@@ -1,10 +1,11 @@
 //! Several agents on one cluster.
 
+use std::path::{Path, PathBuf};
+
 use lab::agent::{Agent, Line};
 use lab::incident::{GUARDED, WEBHOOK};
 use lab::objects::opening;
 use lab::{Lab, Setup, tools, wait};
-use std::path::{Path, PathBuf};
 
 use crate::outage::Outage;
 

@@ -1,9 +1,9 @@
 //! Kubeconfigs as people have them, compared with what kubectl makes of each; and credentials that fail.
 
-use lab::agent::Line;
 use std::path::Path;
 use std::time::Duration;
 
+use lab::agent::Line;
 use lab::api::ADMIN_TOKEN;
 use lab::objects::{self, path_of};
 use lab::pki::Pair;

@@ -1,12 +1,12 @@
 //! The agent under test. It always runs as the user `unwedge`, with only the shipped RBAC.
 
-use crate::api::text;
-use serde_json::json;
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::json;
 
+use crate::api::text;
 use crate::process::{Process, Program};
 use crate::tools::{self, read, repository};
 use crate::{Lab, wait};

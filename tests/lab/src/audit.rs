@@ -1,10 +1,10 @@
 //! What the agent asked of the API servers, from their own audit logs.
 
 use std::collections::BTreeMap;
-use unwedge_kube::text::parse_rfc3339_micros;
 
 use serde_json::Value;
 use unwedge_daemon::observe::permissions::SELF_TEST_NAME;
+use unwedge_kube::text::parse_rfc3339_micros;
 
 use crate::api::text;
 use crate::tools::read;

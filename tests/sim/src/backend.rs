@@ -3,7 +3,6 @@
 //! Each of its writes passes through admission. A controller whose write is refused backs off as the real
 //! one does, until its object is written to.
 
-use crate::deadline::Deadline;
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use unwedge_core::model::Probe;
 
 use crate::admission::Write;
 use crate::cluster::{Cluster, Version};
+use crate::deadline::Deadline;
 use crate::objects::{self, items, text};
 use crate::pods::Pods;
 use crate::store::Key;

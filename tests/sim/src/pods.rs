@@ -1,6 +1,5 @@
 //! A backend's pods, and the kubelet that starts them, probes them and backs off when they exit.
 
-use crate::deadline::Deadline;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::cluster::Cluster;
+use crate::deadline::Deadline;
 use crate::objects::{ENGINE, object};
 
 const START_UP: Duration = Duration::from_secs(1);

@@ -3,32 +3,21 @@
 
 use std::rc::Rc;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use serde_json::{Value, json};
 use sim::backend::Backend;
 use sim::cluster::Extent::{self, Closed, Deleted, Drop, Exempt};
 use sim::objects::{VALIDATING, annotation, object, text};
-use sim::process::{Running, rules_in};
 use sim::{Cluster, pass, throughout, within};
 use unwedge::cli::Cli;
 
+use crate::releases::{Release, assert_flags_exist, assert_holds};
 use crate::timers::{becomes, stays};
 
+const RELEASE: Release = Release("f9d99e9");
 /// Just after the last of the fixtures was made. The manual ones end about ten minutes later.
 const EPOCH: i64 = 1_798_229_740;
 const NAME: &str = "kyverno-resource-validating-webhook-cfg";
-
-fn file(name: &str) -> String {
-    std::fs::read_to_string(format!(
-        "{}/fixtures/f9d99e9/{name}",
-        env!("CARGO_MANIFEST_DIR")
-    ))
-    .unwrap()
-}
-
-fn fixture(name: &str) -> Value {
-    file(&format!("{name}.json")).parse().unwrap()
-}
 
 /// A cluster whose backend is down, and which holds these objects.
 async fn holding(cluster: &Cluster, fixtures: &[&str]) -> (Rc<Backend>, Value) {
@@ -37,15 +26,8 @@ async fn holding(cluster: &Cluster, fixtures: &[&str]) -> (Rc<Backend>, Value) {
     backend.crash(cluster);
     fixtures
         .iter()
-        .for_each(|name| _ = cluster.put(fixture(name)));
-    (backend, fixture("original"))
-}
-
-fn agent(cluster: &Rc<Cluster>, flags: &str) -> Running {
-    cluster
-        .on_node(0)
-        .with_rules(rules_in(&file("rbac.yaml")))
-        .agent(flags)
+        .for_each(|name| _ = cluster.put(RELEASE.fixture(name)));
+    (backend, RELEASE.fixture("original"))
 }
 
 const OPENINGS: [(&[&str], &str, Extent); 6] = [
@@ -62,7 +44,7 @@ fn the_agent_honours_each_opening_and_then_undoes_it() {
     for (fixtures, flags, extent) in OPENINGS {
         sim::run(async |cluster| {
             let (backend, original) = holding(&cluster, fixtures).await;
-            let agent = agent(&cluster, flags);
+            let agent = RELEASE.agent(&cluster, flags);
             stays(&cluster, &original, extent, 500).await;
             backend.is_crashing.set(false);
             within(130, fixtures[0], || cluster.is_as_before(&[&original])).await;
@@ -92,7 +74,7 @@ fn a_backup_that_holds_our_condition_returns_exempted() {
     sim::run(async |cluster| {
         let (_, original) = holding(&cluster, &["backup-with-our-condition"]).await;
         cluster.epoch.set(EPOCH + 3600);
-        let _agent = agent(&cluster, "");
+        let _agent = RELEASE.agent(&cluster, "");
         becomes(&cluster, &original, Exempt, 2).await;
     });
 }
@@ -101,9 +83,12 @@ fn a_backup_that_holds_our_condition_returns_exempted() {
 fn the_exemption_is_still_written_as_it_was() {
     sim::run(async |cluster| {
         let (_, original) = holding(&cluster, &["original"]).await;
-        let _agent = agent(&cluster, "");
+        let _agent = RELEASE.agent(&cluster, "");
         within(4, "open", || cluster.extent(&original) == Exempt).await;
-        let (now, then) = (cluster.current(&original).unwrap(), fixture("exemption"));
+        let (now, then) = (
+            cluster.current(&original).unwrap(),
+            RELEASE.fixture("exemption"),
+        );
         assert_eq!(
             (&now["webhooks"], &now["metadata"]["labels"]),
             (&then["webhooks"], &then["metadata"]["labels"])
@@ -118,7 +103,7 @@ fn the_exemption_is_still_written_as_it_was() {
 
 #[test]
 fn a_manual_exemption_is_still_read_and_so_can_be_extended() {
-    let configuration = fixture("stopped-configuration");
+    let configuration = RELEASE.fixture("stopped-configuration");
     let expression = sim::objects::condition(&configuration["webhooks"][0]).unwrap();
     assert!(
         unwedge_core::model::Exemption::of_released_text(expression)
@@ -137,7 +122,7 @@ fn a_scale_down_is_still_marked_as_it_was() {
             .await;
         let (now, then) = (
             cluster.find("Deployment", "kyverno/engine").unwrap(),
-            fixture("stopped-deployment"),
+            RELEASE.fixture("stopped-deployment"),
         );
         assert_eq!(now.value["metadata"]["labels"], then["metadata"]["labels"]);
         let [now, then] =
@@ -156,7 +141,7 @@ fn a_scale_down_that_is_long_overdue_is_scaled_back() {
             holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
         backend.is_crashing.set(false);
         cluster.epoch.set(EPOCH + 86_400);
-        let _agent = agent(&cluster, "");
+        let _agent = RELEASE.agent(&cluster, "");
         within(20, "the end", || cluster.is_as_before(&[&original])).await;
     });
 }
@@ -167,14 +152,14 @@ fn a_scale_down_is_taken_into_the_ledger_and_then_outlives_its_opening() {
         let (backend, original) =
             holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
         backend.is_crashing.set(false);
-        let first = agent(&cluster, "");
+        let first = RELEASE.agent(&cluster, "");
         within(3, "the ledger", || {
             cluster.find(VALIDATING, "unwedge-ledger").is_some()
         })
         .await;
         drop(first);
         cluster.put(original.clone());
-        let _second = agent(&cluster, "");
+        let _second = RELEASE.agent(&cluster, "");
         throughout(500, "stopped", || cluster.replicas("kyverno/engine") == 0).await;
         within(130, "the end", || cluster.is_as_before(&[&original])).await;
     });
@@ -215,7 +200,7 @@ fn a_scale_down_whose_configuration_is_gone_is_known_by_its_namespace_or_on_a_pe
                     ));
                 }
             }
-            let with_old_rbac = agent(&cluster, "");
+            let with_old_rbac = RELEASE.agent(&cluster, "");
             with_old_rbac.says(10, "proves nothing").await;
             assert_eq!(cluster.replicas("kyverno/engine"), 0);
             drop(with_old_rbac);
@@ -260,11 +245,11 @@ fn a_persons_word_is_not_enough_where_two_namespaces_claim_the_name() {
 
 #[test]
 fn its_pod_arguments_run_an_agent_that_heals() {
-    for arguments in file("pod-arguments.txt").lines() {
+    for arguments in RELEASE.file("pod-arguments.txt").lines() {
         sim::run(async |cluster| {
             let (backend, original) = holding(&cluster, &["original"]).await;
             backend.is_crashing.set(false);
-            let _agent = agent(&cluster, arguments.strip_prefix("run").unwrap());
+            let _agent = RELEASE.agent(&cluster, arguments.strip_prefix("run").unwrap());
             within(5, "open", || cluster.extent(&original) == Exempt).await;
             within(15, arguments, || cluster.is_as_before(&[&original])).await;
         });
@@ -273,30 +258,8 @@ fn its_pod_arguments_run_an_agent_that_heals() {
 
 #[test]
 fn its_commands_and_flags_all_exist() {
-    assert_flags_exist(&file("flags.txt"));
+    assert_flags_exist(&RELEASE.file("flags.txt"));
     assert!(Cli::try_parse_from(["unwedge", "run", "--hold=1s", "--hold=2s"]).is_ok());
-}
-
-/// Each line has a command and its flags.
-pub fn assert_flags_exist(lines: &str) {
-    let mut cli = Cli::command();
-    cli.build();
-    for line in lines.lines() {
-        let mut words = line.split(' ');
-        let command = cli.find_subcommand(words.next().unwrap()).unwrap();
-        let spellings = |flag: &clap::Arg| {
-            [
-                flag.get_long().map(|long| format!("--{long}")),
-                flag.get_short().map(|short| format!("-{short}")),
-            ]
-        };
-        let flags: Vec<String> = command
-            .get_arguments()
-            .flat_map(spellings)
-            .flatten()
-            .collect();
-        words.for_each(|flag| assert!(flags.iter().any(|known| known == flag), "{line}: {flag}"));
-    }
 }
 
 /// With each number and text replaced by its type.
@@ -313,27 +276,13 @@ fn shape(value: &Value) -> Value {
     }
 }
 
-/// Whether all that was there still is. New fields may have come.
-pub fn assert_holds(now: &Value, then: &Value, path: &str) {
-    match then {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(name, then)| assert_holds(now.get(name).expect(name), then, name)),
-        Value::Array(items) if !items.is_empty() => items
-            .iter()
-            .enumerate()
-            .for_each(|(index, then)| assert_holds(&now[index], then, path)),
-        _ => assert_eq!(now, then, "{path}"),
-    }
-}
-
 #[test]
 fn check_prints_the_same_json() {
     sim::run(async |cluster| {
         holding(&cluster, &["stopped-configuration", "stopped-deployment"]).await;
         let report: Value = cluster.unwedge("check -o json", 1).await.parse().unwrap();
         assert_eq!(text(&report, "/webhooks/0/configuration"), NAME);
-        assert_holds(&report, &fixture("check"), "");
+        assert_holds(&report, &RELEASE.fixture("check"), "");
     });
 }
 
@@ -341,10 +290,11 @@ fn check_prints_the_same_json() {
 fn its_metrics_keep_their_names_types_and_labels() {
     sim::run(async |cluster| {
         holding(&cluster, &["exemption"]).await;
-        let agent = agent(&cluster, "");
+        let agent = RELEASE.agent(&cluster, "");
         pass(5).await;
         let page = agent.metrics();
-        for line in file("metrics.txt")
+        for line in RELEASE
+            .file("metrics.txt")
             .lines()
             .filter(|line| !line.starts_with("# HELP") && !line.contains("build_info{"))
         {

@@ -13,6 +13,7 @@ mod needs;
 mod outages;
 mod pausing;
 mod presence;
+mod releases;
 mod reporting;
 mod restarting;
 mod restraint;
@@ -25,6 +26,6 @@ mod tenants;
 mod timers;
 mod wording;
 
-/// It makes these tests a sixth faster.
+/// With the system allocator, these tests spend a sixth of their time in it.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -7,24 +7,15 @@ use serde_json::{Value, json};
 use sim::backend::Backend;
 use sim::cluster::Extent::{self, Closed, Deleted, Drop, Exempt};
 use sim::objects::{VALIDATING, bare, text};
-use sim::process::{Running, rules_in};
 use sim::{Cluster, pass, throughout, within};
 use unwedge_core::model::Exemption;
 
-use crate::first_release::{assert_flags_exist, assert_holds};
+use crate::releases::{Release, assert_flags_exist, assert_holds};
 use crate::timers::{becomes, stays};
 
+const RELEASE: Release = Release("9d0989e");
 /// Just after the last of the fixtures was made. The pause and the scale-down end ten minutes later.
 const EPOCH: i64 = 1_798_582_695;
-
-fn file(name: &str) -> String {
-    let directory = env!("CARGO_MANIFEST_DIR");
-    std::fs::read_to_string(format!("{directory}/fixtures/9d0989e/{name}")).unwrap()
-}
-
-fn fixture(name: &str) -> Value {
-    file(&format!("{name}.json")).parse().unwrap()
-}
 
 /// A cluster whose backend has lost its pods, and which holds these objects.
 async fn holding(cluster: &Cluster, fixtures: &[&str]) -> Rc<Backend> {
@@ -33,24 +24,18 @@ async fn holding(cluster: &Cluster, fixtures: &[&str]) -> Rc<Backend> {
     backend.lose_pods_for_long(cluster);
     // The ledger names the Deployment by its uid, which the store chooses.
     let deployment = cluster.find("Deployment", "kyverno/engine").unwrap();
-    let stopped = fixture("stopped-deployment");
+    let stopped = RELEASE.fixture("stopped-deployment");
     let [then, now] = [&stopped, &deployment.value].map(|one| text(one, "/metadata/uid"));
     for name in fixtures {
         cluster.put(
-            file(&format!("{name}.json"))
+            RELEASE
+                .file(&format!("{name}.json"))
                 .replace(then, now)
                 .parse()
                 .unwrap(),
         );
     }
     backend
-}
-
-fn agent(cluster: &Rc<Cluster>, flags: &str) -> Running {
-    cluster
-        .on_node(0)
-        .with_rules(rules_in(&file("rbac.yaml")))
-        .agent(flags)
 }
 
 /// The stored objects, the original, the flags that made them, and the extent.
@@ -106,8 +91,9 @@ fn is_undone(cluster: &Cluster, original: &Value, fixtures: &[&str]) -> bool {
 fn the_agent_honours_each_opening_and_then_undoes_it() {
     for (fixtures, original, flags, extent) in OPENINGS {
         sim::run(async |cluster| {
-            let (backend, original) = (holding(&cluster, fixtures).await, fixture(original));
-            let agent = agent(&cluster, flags);
+            let (backend, original) =
+                (holding(&cluster, fixtures).await, RELEASE.fixture(original));
+            let agent = RELEASE.agent(&cluster, flags);
             stays(&cluster, &original, extent, 500).await;
             backend.regain_pods(&cluster);
             within(130, fixtures[0], || {
@@ -127,7 +113,7 @@ fn close_undoes_each() {
             pass(3).await;
             cluster.unwedge("close --all", 0).await;
             assert!(
-                is_undone(&cluster, &fixture(original), fixtures),
+                is_undone(&cluster, &RELEASE.fixture(original), fixtures),
                 "{fixtures:?}"
             );
         });
@@ -140,8 +126,8 @@ fn the_ledger_still_ends_a_drop_on_time() {
     sim::run(async |cluster| {
         holding(&cluster, &["original", "drop-ledger"]).await;
         cluster.epoch.set(EPOCH + 3600);
-        let _agent = agent(&cluster, "--remedy=drop");
-        let original = fixture("original");
+        let _agent = RELEASE.agent(&cluster, "--remedy=drop");
+        let original = RELEASE.fixture("original");
         within(5, "an opening", || cluster.extent(&original) != Closed).await;
         stays(&cluster, &original, Exempt, 60).await;
     });
@@ -151,7 +137,7 @@ fn the_ledger_still_ends_a_drop_on_time() {
 fn a_pause_holds_until_its_end_and_is_then_removed() {
     sim::run(async |cluster| {
         holding(&cluster, &["original", "pause-ledger"]).await;
-        let (_agent, original) = (agent(&cluster, ""), fixture("original"));
+        let (_agent, original) = (RELEASE.agent(&cluster, ""), RELEASE.fixture("original"));
         throughout(590, "closed", || cluster.extent(&original) == Closed).await;
         within(15, "the opening", || cluster.extent(&original) == Exempt).await;
         within(5, "the ledger to go", || {
@@ -167,7 +153,7 @@ fn its_heartbeat_and_its_history_are_printed_as_it_printed_them() {
         holding(&cluster, &["heartbeat", "history"]).await;
         for (command, printed) in [("status", "status"), ("history", "history-printed")] {
             let now = cluster.unwedge(&format!("{command} -o json"), 0).await;
-            assert_holds(&now.parse().unwrap(), &fixture(printed), "");
+            assert_holds(&now.parse().unwrap(), &RELEASE.fixture(printed), "");
         }
     });
 }
@@ -178,8 +164,8 @@ fn a_new_opening_leaves_its_history_as_it_was() {
         holding(&cluster, &["original", "history"]).await;
         // Or it would be part of the last entry.
         cluster.epoch.set(EPOCH + 3600);
-        let (_agent, then) = (agent(&cluster, ""), fixture("history"));
-        becomes(&cluster, &fixture("original"), Exempt, 1).await;
+        let (_agent, then) = (RELEASE.agent(&cluster, ""), RELEASE.fixture("history"));
+        becomes(&cluster, &RELEASE.fixture("original"), Exempt, 1).await;
         let entries = |history: &Value| history["data"].as_object().unwrap().len();
         let now = || cluster.current(&then).unwrap();
         within(5, "the new entry", || entries(&now()) > entries(&then)).await;
@@ -189,7 +175,7 @@ fn a_new_opening_leaves_its_history_as_it_was() {
 
 #[test]
 fn its_widest_exemption_is_read_whole() {
-    let read = Exemption::of_released_text(file("widest-exemption.cel").trim());
+    let read = Exemption::of_released_text(RELEASE.file("widest-exemption.cel").trim());
     let expected = json!({
         "namespaces": ["kube-system", "kyverno"], "network": ["calico-system"], "operators": ["kyverno"],
         "drain": true, "uncordon": true,
@@ -199,7 +185,7 @@ fn its_widest_exemption_is_read_whole() {
 
 #[test]
 fn its_commands_and_flags_all_exist() {
-    assert_flags_exist(&file("flags.txt"));
+    assert_flags_exist(&RELEASE.file("flags.txt"));
 }
 
 /// A later release may word it otherwise. Only the record says what it lets through.

@@ -82,16 +82,21 @@ fn imports(directory: &Path) -> BTreeMap<String, BTreeSet<String>> {
     let mut imports: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for path in entries(directory) {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
-        // In a folder, `super` is that folder.
-        let root = if path.is_dir() && root == "super::" {
-            "super::super::"
-        } else {
-            root
-        };
-        imports
-            .entry(name)
-            .or_default()
-            .extend(named_after(root, &code(&path)));
+        let mut named = BTreeSet::new();
+        for file in files(&path)
+            .iter()
+            .filter(|file| !file.ends_with("tests.rs"))
+        {
+            // From inside a folder, its neighbours are one `super` further.
+            let is_inside = *file != path && *file != path.join("mod.rs");
+            let root = if is_inside && root == "super::" {
+                "super::super::"
+            } else {
+                root
+            };
+            named.extend(named_after(root, &code(file)));
+        }
+        imports.entry(name).or_default().extend(named);
     }
     let modules: BTreeSet<String> = imports.keys().cloned().collect();
     for (name, imported) in &mut imports {

@@ -1,9 +1,9 @@
 //! Whole logs and printouts, word for word. `UPDATE_EXPECT=1` rewrites the files in `snapshots`.
 
-use sim::backend::Backend;
 use std::rc::Rc;
 
 use expect_test::expect_file;
+use sim::backend::Backend;
 use sim::{Cluster, pass};
 
 use crate::guarding::reverting_owner;
@@ -38,12 +38,12 @@ fn compare(name: &str, printed: &str) {
     .assert_eq(printed);
 }
 
-/// The log of an agent, in the three minutes after its backend loses its pods.
-async fn outage(cluster: &Rc<Cluster>, flags: &str, lose: fn(&Backend, &Cluster)) -> String {
+/// The log of an agent, in the three minutes after its backend goes down.
+async fn outage(cluster: &Rc<Cluster>, flags: &str, take_down: fn(&Backend, &Cluster)) -> String {
     let (backend, _) = cluster.install("policy", &["pods"]).await;
     let agent = cluster.agent(flags);
     pass(5).await;
-    lose(&backend, cluster);
+    take_down(&backend, cluster);
     pass(180).await;
     agent.log()
 }
@@ -70,12 +70,7 @@ async fn drop_after(cluster: &Rc<Cluster>) -> String {
 }
 
 async fn restart(cluster: &Rc<Cluster>) -> String {
-    let (backend, _) = cluster.install("policy", &["pods"]).await;
-    let agent = cluster.agent("");
-    pass(5).await;
-    backend.pods.exit(cluster);
-    pass(60).await;
-    agent.log()
+    outage(cluster, "", |backend, cluster| backend.pods.exit(cluster)).await
 }
 
 async fn revert_loop(cluster: &Rc<Cluster>) -> String {
