@@ -255,7 +255,7 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     agent.logs(
         "waiting-for-api",
         &[
-            "waiting for the credential: kubeconfig: cannot read",
+            "INFO  waiting for the credential: kubeconfig: cannot read",
             "No such file",
         ],
     );
@@ -283,7 +283,7 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     }
     agent.logs(
         "credential-expires",
-        &["the credential expires in 12 days", "talos-patch"],
+        &["WARN  the credential expires in 12 days", "talos-patch"],
     );
     lab.apply_file(&repository().join("manifests/rbac.yaml"));
     agent.logs("ready", &[]);
@@ -317,6 +317,6 @@ fn run_names_each_credential_problem_once_and_recovers_from_it() {
     );
     lab.agent(&["--uncordon"]).logs(
         "permissions-missing",
-        &["permissions missing: patch services/status, patch nodes. Next"],
+        &["ERROR permissions missing: patch services/status, patch nodes. Next"],
     );
 }

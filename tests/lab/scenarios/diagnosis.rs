@@ -229,6 +229,7 @@ fn a_missing_path_is_quoted_with_the_refused_write(lab: &mut Lab) {
     agent.logs(
         "leaving",
         &[
+            "WARN",
             "does not serve the webhook's path",
             "could not find the requested resource",
             "a restart will not help",

@@ -275,7 +275,10 @@ fn a_broken_bpftool_no_maps_and_a_closed_stdout_do_not_stop_a_recovery() {
         ("--bpftool=/nonexistent".into(), "cannot run /nonexistent"),
     ] {
         let agent = capped(&lab, &["--remedy=none", &flag]);
-        agent.logs("problem", &["bpf: ", message, "going by the API alone"]);
+        agent.logs(
+            "problem",
+            &["INFO  bpf: ", message, "going by the API alone"],
+        );
         agent.logs("leaving", &["would open it"]);
     }
 

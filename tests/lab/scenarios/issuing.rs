@@ -24,8 +24,8 @@ fn it_goes_on_across_half_written_files_renewals_and_a_new_ca_with_no_restart() 
     let kubeconfig = out.join("kubeconfig");
     let mut issuer = issuer(&authority, &out, &["--valid-for=10s"]);
     let mut agent = lab.agent(&["--kubeconfig", kubeconfig.to_str().unwrap()]);
-    agent.logs("waiting-for-api", &["waiting for the credential"]);
-    issuer.prints("No such file");
+    agent.logs("waiting-for-api", &["INFO  waiting for the credential"]);
+    issuer.logs("", &["cannot issue a credential", "No such file"]);
     let filters = |pid: String| {
         let status = read(format!("/proc/{pid}/status"));
         status

@@ -52,7 +52,7 @@ fn an_untouched_snapshot_heals(setup: Setup, address: Address, cause: &str) {
     assert!(lab.is_serving(KYVERNO) && lab.policy_answers());
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
-    agent.logs("deadlock", &[cause]);
+    agent.logs("deadlock", &["WARN", cause]);
     assert_eq!(agent.errors(), 0);
     print!("{}", agent.log());
 }
@@ -205,7 +205,12 @@ fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
     let exempting = lab.agent(&[]);
     exempting.logs(
         "cannot-open",
-        &[WEBHOOK, "drops match conditions", "--remedy delete"],
+        &[
+            "ERROR",
+            WEBHOOK,
+            "drops match conditions",
+            "--remedy delete",
+        ],
     );
     lab.assert_restored(&original);
     assert!(!lab.is_serving(KYVERNO));

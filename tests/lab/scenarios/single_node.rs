@@ -125,11 +125,11 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported(lab: &mut Lab) {
     drain(lab).exits(0);
     agent.logs(
         "waiting",
-        &["waiting", "once the drain or the upgrade is over"],
+        &["INFO", "once the drain or the upgrade is over"],
     );
     assert_eq!(agent.errors(), 0);
     pretend_to_have_rebooted(lab);
-    agent.logs("needs-you", &[ "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
+    agent.logs("needs-you", &["ERROR", "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
     lab.let_agent_reconsider();
     assert!(is_cordoned(lab), "uncordoning is off by default");
 

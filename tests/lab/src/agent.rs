@@ -23,6 +23,12 @@ pub struct Line {
     pub message: String,
 }
 
+impl Line {
+    fn as_text(&self) -> String {
+        format!("{:5} {}\n", self.level.to_uppercase(), self.message)
+    }
+}
+
 impl Lab {
     /// Starts an agent on the first node. Later flags override the lab's own.
     pub fn agent(&self, flags: &[&str]) -> Agent {
@@ -100,15 +106,14 @@ impl Agent {
 
     /// For a person.
     pub fn log(&self) -> String {
-        let line = |line: Line| format!("{:5} {}\n", line.level.to_uppercase(), line.message);
-        self.lines().into_iter().map(line).collect()
+        self.lines().iter().map(Line::as_text).collect()
     }
 
-    /// Waits for an event whose message holds these details, and returns the message.
+    /// Waits for an event whose level and message hold these details, and returns the message.
     #[track_caller]
     pub fn logs(&self, event: &str, details: &[&str]) -> String {
         let is_it = |line: &Line| {
-            line.event == event && details.iter().all(|detail| line.message.contains(detail))
+            line.event == event && details.iter().all(|detail| line.as_text().contains(detail))
         };
         let what = format!("the agent to log {event} {details:?}");
         wait::some(&what, || self.lines().into_iter().find(is_it)).message
