@@ -45,7 +45,7 @@ pub fn expand(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> Result<Vec<Pat
                 within.push(entry.path());
             }
         }
-        within.sort();
+        within.sort_unstable();
         files.extend(expand(&within, is_wanted)?);
     }
     Ok(files)

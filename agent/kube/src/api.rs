@@ -62,21 +62,8 @@ pub trait Api {
         page_size: usize,
         mut visit: impl FnMut(T) -> ControlFlow<()>,
     ) -> Result<usize, ApiError> {
-        let (mut pages, mut unparsed) = (Pages::of(list, page_size), 0);
-        while let Some(request) = pages.request()? {
-            let reply = self.call(request).await;
-            for item in pages.items(&reply)? {
-                match serde_json::from_slice(item.get().as_bytes()).map(&mut visit) {
-                    Ok(ControlFlow::Continue(())) => {}
-                    Ok(ControlFlow::Break(())) => return Ok(unparsed),
-                    Err(error) => {
-                        pages.skip(item, error, self.skipped())?;
-                        unparsed += 1;
-                    }
-                }
-            }
-        }
-        Ok(unparsed)
+        let parse = &mut |item: &str| serde_json::from_slice(item.as_bytes()).map(&mut visit);
+        each_item(self, Pages::of(list, page_size), parse).await
     }
 
     async fn each<T: DeserializeOwned>(
@@ -92,4 +79,27 @@ pub trait Api {
         .await
         .map(drop)
     }
+}
+
+/// Apart from the type of the objects, so that the binary holds it once.
+async fn each_item(
+    api: &(impl Api + ?Sized),
+    mut pages: Pages,
+    parse: &mut dyn FnMut(&str) -> serde_json::Result<ControlFlow<()>>,
+) -> Result<usize, ApiError> {
+    let mut unparsed = 0;
+    while let Some(request) = pages.request()? {
+        let reply = api.call(request).await;
+        for item in pages.items(&reply)? {
+            match parse(item.get()) {
+                Ok(ControlFlow::Continue(())) => {}
+                Ok(ControlFlow::Break(())) => return Ok(unparsed),
+                Err(error) => {
+                    pages.skip(item, error, api.skipped())?;
+                    unparsed += 1;
+                }
+            }
+        }
+    }
+    Ok(unparsed)
 }

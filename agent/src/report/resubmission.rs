@@ -1,6 +1,7 @@
 //! A stored object as it would be sent anew, and what admission then adds to it.
 
 use serde_json::{Map, Value};
+use unwedge_core::model::Gather;
 
 const SET_BY_SERVER: [&str; 9] = [
     "uid",
@@ -114,12 +115,13 @@ fn parts(value: &Value) -> Option<Map<String, Value>> {
             fields
                 .iter()
                 .map(|(key, value)| (format!(".{key}"), value.clone()))
-                .collect(),
+                .gather(),
         ),
         Value::Array(items) => {
             let named =
                 |item: &Value| Some((format!("[{}]", item.get("name")?.as_str()?), item.clone()));
-            items.iter().map(named).collect()
+            let all: Option<Vec<_>> = items.iter().map(named).collect();
+            Some(all?.into_iter().gather())
         }
         _ => None,
     }

@@ -132,7 +132,7 @@ impl History {
         for id in &self.changed {
             changes.insert(id.clone(), self.episodes.get(id).map(text));
         }
-        let mut ids: Vec<(u8, &String, usize)> = Vec::new();
+        let mut ids: BTreeSet<(u8, &String, usize)> = BTreeSet::new();
         for (id, size) in &self.sizes {
             let worth = match self.episodes.get(id) {
                 _ if self.is_in_use(id) => 2,
@@ -140,11 +140,11 @@ impl History {
                 _ => 1,
             };
             let new = changes.get(id).and_then(Option::as_ref);
-            ids.push((worth, id, new.map_or(*size, |new| id.len() + new.len())));
+            ids.insert((worth, id, new.map_or(*size, |new| id.len() + new.len())));
         }
         let mut bytes: usize = ids.iter().map(|(.., size)| size).sum();
         let mut count = ids.len();
-        for (_, id, size) in BTreeSet::from_iter(ids) {
+        for (_, id, size) in ids {
             if count <= MOST_EPISODES && bytes <= MOST_BYTES {
                 break;
             }

@@ -98,8 +98,15 @@ fn listed_after(
         return Some(BTreeSet::new());
     };
     let (names, _) = rest.strip_prefix('[')?.split_once(']')?;
-    names
-        .split(", ")
-        .map(|quoted| quoted.trim_matches('\'').strip_prefix(prefix)?.parse().ok())
-        .collect()
+    let mut namespaces = BTreeSet::new();
+    for quoted in names.split(", ") {
+        namespaces.insert(
+            quoted
+                .trim_matches('\'')
+                .strip_prefix(prefix)?
+                .parse()
+                .ok()?,
+        );
+    }
+    Some(namespaces)
 }

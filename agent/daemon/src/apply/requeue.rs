@@ -1,11 +1,10 @@
 //! Requeues stuck objects. Their controllers have backed off, for up to 1000 s, from writes that would now succeed.
 
+use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::time::Duration;
-use unwedge_core::model::Address;
-
-use serde_json::{Value, json};
 use tokio::time::sleep;
+use unwedge_core::model::{Address, Gather};
 use unwedge_core::plan::write::Requeue;
 use unwedge_kube::{Api, ApiError, Request};
 
@@ -35,7 +34,7 @@ pub async fn perform(
             {
                 api.skipped().note(&problems::unsearched(namespace, error));
             }
-            let skipped = skips.iter().filter_map(stuck::service_of).collect();
+            let skipped = skips.iter().filter_map(stuck::service_of).gather();
             each(env, found?.difference(&skipped), Duration::ZERO).await
         }
         Requeue::Resync => resync(env, is_blind, resynced).await,

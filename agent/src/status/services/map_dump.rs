@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use unwedge_core::model::Gather;
 use unwedge_daemon::observe::bpf::{BpfError, Entry, Maps, bytes, complaint};
 use unwedge_daemon::resources::cilium::{ServiceKey, ServiceValue};
 use unwedge_kube::subprocess::{self, Limits, Output};
 
-use super::table::Service;
-use crate::status::services::table;
+use super::table::{self, Service};
 
 /// A full map of the default size prints 12 MB.
 const DUMP_LIMITS: Limits = Limits {
@@ -76,7 +76,6 @@ pub fn read_dump<K: Ord, V>(
         .iter()
         .filter(|entry| !entry.value.get().starts_with('{'));
     let decoded = present.map(|entry| decode(&bytes(entry.key)?, &bytes(entry.value)?));
-    decoded
-        .collect::<Option<_>>()
-        .ok_or(BpfError::UnknownLayout)
+    let decoded: Option<Vec<_>> = decoded.collect();
+    Ok(decoded.ok_or(BpfError::UnknownLayout)?.into_iter().gather())
 }
