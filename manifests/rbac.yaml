@@ -224,6 +224,37 @@ subjects:
   name: unwedge
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: unwedge-causes
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+- apiGroups:
+  - apiregistration.k8s.io
+  resources:
+  - apiservices
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: unwedge-causes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: unwedge-causes
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: unwedge
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: unwedge-heartbeat

@@ -5,7 +5,7 @@ use unwedge_kube::{Api, ApiError, root};
 use unwedge_kube::{collection_under, encode};
 
 /// A kind that can be created.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Creatable {
     pub group: String,
     pub version: String,

@@ -1,7 +1,8 @@
-//! What the next step needs observed. On a healthy cluster that is nothing.
+//! What the next step needs observed. On a healthy cluster that is only whether the controllers run.
 
 use std::collections::BTreeSet;
 
+use crate::admission::lacks::Trouble;
 use crate::admission::{denials, sources};
 use crate::diagnosis::diagnose::Diagnosis;
 use crate::model::{Denials, Situation, Source};
@@ -11,7 +12,7 @@ use crate::outage::proof;
 use crate::outage::scale_down::ScaleDownStatus;
 use crate::outage::streak::Health;
 use crate::plan::event::SkipReason;
-use crate::timing::RECENT;
+use crate::timing::{FRESH, RECENT};
 
 pub fn sources(
     judged: &[Judged],
@@ -22,6 +23,7 @@ pub fn sources(
         policy, world, now, ..
     } = situation;
     let mut sources = proof::sources(policy, world);
+    sources.insert(Source::Leaders);
     let scaled_down = scale_downs
         .iter()
         .map(|status| status.scale_down.deployment.namespace.clone());
@@ -61,7 +63,7 @@ pub fn sources(
 
 /// What may show why a backend is down. A forged Event about one that is well gets none of it read.
 fn add_causes(sources: &mut BTreeSet<Source>, diagnosis: &Diagnosis, situation: Situation) {
-    let Situation { policy, world, .. } = situation;
+    let Situation { policy, world, now } = situation;
     let Some(backend) = diagnosis.serving else {
         return;
     };
@@ -71,6 +73,13 @@ fn add_causes(sources: &mut BTreeSet<Source>, diagnosis: &Diagnosis, situation: 
     }
     if is_down || diagnosis.calls_fail || diagnosis.is_open() || diagnosis.outage.was_opened() {
         sources.extend(sources::needs(diagnosis.placed.webhook, policy, world));
+    }
+    // Many programs cannot start while discovery fails.
+    let trouble = diagnosis.symptoms.lacks.trouble;
+    if matches!(trouble, Some(Trouble::Crashing | Trouble::NotReady))
+        && diagnosis.streak_has_lasted(FRESH, now)
+    {
+        sources.insert(Source::ApiServices);
     }
     if diagnosis.is_unrouted(world) {
         sources.insert(Source::Node(policy.node.clone()));

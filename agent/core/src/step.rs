@@ -15,9 +15,9 @@ use crate::plan::event::{Condition, Event, SkipReason};
 use crate::plan::write::Write;
 use crate::reads;
 use crate::reconcile::{Wanted, admit, reconcile};
-use crate::status::conditions;
 use crate::status::finding::{self, Finding};
-use crate::timing::SETTLE;
+use crate::status::{conditions, controllers};
+use crate::timing::{SETTLE, START_UP};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -105,6 +105,8 @@ pub fn step(situation: Situation, state: &mut State) -> Plan {
             .map(|pause| Condition::Paused { until: pause.until }),
     );
     conditions.extend(conditions::beyond_our_reach(situation));
+    conditions.extend(state.unlisted.observe(world, now));
+    conditions.extend(controllers_down(&findings, state, situation));
     conditions.extend(unproven_scale_downs(&scale_downs, state, situation));
 
     let mut reads = reads::sources(&judged, &scale_downs, situation);
@@ -144,6 +146,19 @@ pub fn well_backends<'a>(judged: &[Judged<'a>], now: &Timers) -> BTreeSet<&'a Ad
         }
     }
     well
+}
+
+/// Their Leases lapse at every boot, so without a cause that must have lasted.
+fn controllers_down(
+    findings: &[Finding],
+    state: &mut State,
+    situation: Situation,
+) -> Option<Condition> {
+    let Situation { world, now, .. } = situation;
+    state.leaderless_since = now.true_since(world.is_leaderless(), state.leaderless_since);
+    let down = controllers::down(findings, world)?;
+    (down.cause.is_some() || now.has_lasted(state.leaderless_since, START_UP))
+        .then_some(Condition::ControllersDown(down))
 }
 
 /// A mark and its proof are read apart, so a mark must be without one for a while.

@@ -44,7 +44,7 @@ use Outcome::{Ignored, Left, Opened};
 
 type Row = (&'static str, fn(&mut Case), Outcome);
 
-const TABLE: [Row; 18] = [
+const TABLE: [Row; 19] = [
     ("a missing pod", |_| {}, Opened(0)),
     (
         "a backend that hangs",
@@ -82,6 +82,15 @@ const TABLE: [Row; 18] = [
             case.probe = Probe::Hangs;
         },
         Opened(0),
+    ),
+    (
+        "one that fails open, and hangs for less than any caller waits",
+        |case| {
+            case.webhook["failurePolicy"] = json!("Ignore");
+            case.webhook["timeoutSeconds"] = json!(4);
+            case.probe = Probe::Hangs;
+        },
+        Left(SkipReason::FailsOpen),
     ),
     (
         "a webhook on something else",
@@ -192,6 +201,10 @@ fn starting_pod() -> Pod {
         account: "default".into(),
         mounts_secret: false,
         cannot_pull: false,
+        cannot_start: false,
+        pending_claim: None,
+        container: String::new(),
+        status: String::new(),
         has_started: true,
         is_backing_off: false,
         exits: 0,
@@ -267,7 +280,11 @@ impl Case {
                 return Opened(elapsed.as_secs());
             }
             let has_all = plan.reads.iter().all(|source| {
-                world.has_read(source) || matches!(source, Source::Route(_) | Source::Rules(..))
+                world.has_read(source)
+                    || matches!(
+                        source,
+                        Source::Route(_) | Source::Rules(..) | Source::ApiServices
+                    )
             });
             let pause = if has_all {
                 plan.wake_at.map_or(HOLD, |at| at.since(now.tick))
@@ -351,7 +368,7 @@ impl Case {
             Source::Grants => world.grants = Some(none(at)),
             Source::Guard => world.guard = Some(none(at)),
             Source::Leaders => world.leaders = Some(none(at)),
-            Source::Route(_) => {}
+            Source::Route(_) | Source::ApiServices => {}
             Source::Node(name) => _ = world.nodes.insert(name, read(at, NodeState::Ready)),
             Source::Host(_) => panic!("no row needs {source:?}"),
         }
@@ -374,6 +391,7 @@ impl Case {
             fits_no_node: false,
             looks_like_cni: false,
             refused_by: None,
+            failure: None,
         }
     }
 }

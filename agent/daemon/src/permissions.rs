@@ -1,6 +1,6 @@
 //! What the agent may do. The shipped RBAC and the self-test both come from this table.
 
-use unwedge_core::model::{GUARD_NAME, Policy};
+use unwedge_core::model::{CONTROLLER_MANAGER, GUARD_NAME, Policy};
 
 #[derive(Clone, Copy)]
 pub struct Grant {
@@ -42,7 +42,11 @@ impl Powers {
 
     pub fn includes(self, ability: Ability) -> bool {
         match ability {
-            Ability::ReadRbac | Ability::ReadPods | Ability::ReadNeeds | Ability::Report => true,
+            Ability::ReadRbac
+            | Ability::ReadPods
+            | Ability::ReadNeeds
+            | Ability::ReadCauses
+            | Ability::Report => true,
             Ability::RequeueDeployments | Ability::Guard | Ability::History => self.opens,
             Ability::RestartPods | Ability::TryPods => self.opens && self.restarts,
         }
@@ -109,6 +113,8 @@ pub enum Ability {
     ReadPods,
     /// To see what a backend may write, and whether the controllers run.
     ReadNeeds,
+    /// To name a pending claim, or an APIService that is unavailable.
+    ReadCauses,
     RequeueDeployments,
     RestartPods,
     /// RBAC cannot allow a dry run alone.
@@ -119,7 +125,7 @@ pub enum Ability {
     History,
 }
 
-pub const LEADERS: &[&str] = &["kube-controller-manager", "kube-scheduler"];
+pub const LEADERS: &[&str] = &[CONTROLLER_MANAGER, "kube-scheduler"];
 
 const GUARD: &[&str] = &[
     "validatingadmissionpolicies",
@@ -155,6 +161,14 @@ pub const OPTIONAL: &[(Ability, Grant)] = &[
             names: LEADERS,
             ..grant("coordination.k8s.io", &["leases"], &["get"])
         },
+    ),
+    (
+        Ability::ReadCauses,
+        grant("", &["persistentvolumeclaims"], &["get"]),
+    ),
+    (
+        Ability::ReadCauses,
+        grant("apiregistration.k8s.io", &["apiservices"], &["list"]),
     ),
     (Ability::RestartPods, grant("", &["pods"], &["delete"])),
     (Ability::TryPods, grant("", &["pods"], &["create"])),

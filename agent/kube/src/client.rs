@@ -24,10 +24,8 @@ use crate::exec::Issued;
 use crate::kubeconfig::{Access, Overrides};
 use crate::pages::Skipped;
 use crate::proxy::Proxy;
-use crate::request::Request;
+use crate::request::{Request, TIME_LIMIT};
 use crate::tls;
-
-const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 const LONGEST_RETRY_AFTER: u64 = 30;
 const IDLE_CONNECTIONS: usize = 3;
@@ -89,7 +87,11 @@ impl Api for Client {
 
     async fn call(&self, request: Request) -> Result<Vec<u8>, ApiError> {
         let (mut response, channel) = self.begin(&request).await?;
-        let body = limited(read_all(response.body_mut(), request.reply_limit)).await?;
+        let body = limited(
+            TIME_LIMIT,
+            read_all(response.body_mut(), request.reply_limit),
+        )
+        .await?;
         self.release(channel);
         Ok(body)
     }
@@ -114,21 +116,25 @@ impl Client {
             Some(channel) => channel,
             None => self.connect().await?,
         };
-        let mut response = limited(channel.send(request)).await;
+        let mut response = limited(request.time_limit, channel.send(request)).await;
         if response.is_err() {
             self.idle.borrow_mut().clear();
         }
         // The server may have closed an idle connection just now.
         if reused && request.method == Method::GET && matches!(response, Err(ApiError::Broken(_))) {
             channel = self.connect().await?;
-            response = limited(channel.send(request)).await;
+            response = limited(request.time_limit, channel.send(request)).await;
         }
         let mut response = response?;
         if response.status().is_success() {
             return Ok((response, channel));
         }
         let retry_after = retry_after(&response);
-        let body = limited(read_all(response.body_mut(), request.reply_limit)).await?;
+        let body = limited(
+            TIME_LIMIT,
+            read_all(response.body_mut(), request.reply_limit),
+        )
+        .await?;
         let error = ApiError::from_status(response.status().as_u16(), retry_after, &body);
         if let ApiError::Unauthorized = error {
             self.idle.borrow_mut().clear();
@@ -190,11 +196,14 @@ impl Client {
         // Whatever is wrong with a plugin's answer, its next one may be right.
         .inspect_err(|_| drop(self.issued.take()))
         .map_err(CredentialError::from)?;
-        let sender = limited(dial(
-            &access.server,
-            access.proxy.as_ref(),
-            TlsConnector::from(config),
-        ))
+        let sender = limited(
+            TIME_LIMIT,
+            dial(
+                &access.server,
+                access.proxy.as_ref(),
+                TlsConnector::from(config),
+            ),
+        )
         .await?;
         Ok(Channel {
             sender,
@@ -290,10 +299,11 @@ impl Channel {
     }
 }
 
-async fn limited<T>(work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    timeout(TIME_LIMIT, work)
-        .await
-        .unwrap_or(Err(ApiError::Timeout))
+async fn limited<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    timeout(limit, work).await.unwrap_or(Err(ApiError::Timeout))
 }
 
 async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, ApiError> {

@@ -1,5 +1,7 @@
 //! Requests and their paths, apart from any connection.
 
+use std::time::Duration;
+
 use hyper::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -9,6 +11,7 @@ pub const MANAGER: &str = "unwedge";
 
 /// etcd stores 1.5 MiB of an object, which JSON's escapes can make six times as long.
 const REPLY_LIMIT: usize = 16 << 20;
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -19,6 +22,8 @@ pub struct Request {
     pub headers: Vec<(&'static str, String)>,
     /// In bytes.
     pub reply_limit: usize,
+    /// For the head of the reply.
+    pub time_limit: Duration,
 }
 
 impl Request {
@@ -30,6 +35,7 @@ impl Request {
             body: None,
             headers: Vec::new(),
             reply_limit: REPLY_LIMIT,
+            time_limit: TIME_LIMIT,
         }
     }
 

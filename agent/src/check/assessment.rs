@@ -12,14 +12,17 @@ use unwedge_core::plan::write::CloseReason;
 use unwedge_core::status::finding::{Finding, WebhookState};
 use unwedge_core::timing::RECENT;
 use unwedge_daemon::issuer::renewal::EXPIRES_SOON;
+use unwedge_daemon::log::steps::{self, Steps};
 use unwedge_daemon::log::text::span;
 use unwedge_daemon::log::{advice, findings, names};
 use unwedge_kube::file::from_base64;
 use unwedge_kube::text::rfc3339;
 use unwedge_kube::tls;
 
+use super::dry_run::tries::Unproved;
 use super::examined::{Examined, Tried};
 use super::fixes;
+use super::other_failures::OtherFailure;
 use super::risk::{self, Doubt, Forecast, Suggestion};
 use crate::manual::proposal;
 
@@ -27,6 +30,7 @@ use crate::manual::proposal;
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub webhooks: Vec<Row>,
+    pub other_failures: Vec<OtherFailure>,
     pub probed: bool,
     pub stopped: Vec<Stopped>,
     pub recovery_namespaces: Vec<Wanted>,
@@ -46,7 +50,7 @@ pub struct Row {
     /// The API server's own words, or else an Event's, marked as that.
     pub error: Option<String>,
     pub refused: Option<String>,
-    pub next: Option<String>,
+    pub next: Option<Steps>,
     pub failure_policy: String,
     pub backend: String,
     pub protected: bool,
@@ -66,6 +70,9 @@ pub struct Row {
     pub cold_start_unknown: Option<String>,
     pub drain: Option<Risk>,
     pub denials: Option<Denials>,
+    /// Calls to it are reported to have failed, and that is neither confirmed nor refuted.
+    #[serde(skip)]
+    pub has_failed: bool,
 }
 
 fn as_word<S: serde::Serializer>(state: &WebhookState, serializer: S) -> Result<S::Ok, S::Error> {
@@ -122,7 +129,11 @@ impl From<Suggestion> for Wanted {
             is_own,
         }: Suggestion,
     ) -> Self {
-        let what = if is_own { "its own backend" } else { "the CNI" };
+        let what = if is_own {
+            "its own backend"
+        } else {
+            "a cluster component"
+        };
         Self {
             namespace,
             reason: format!("{webhook} can block {what} there"),
@@ -189,6 +200,7 @@ impl Row {
             cold_start_unknown: unknown(forecast),
             drain: forecast.drain.as_ref().map(|risk| Risk::of(risk, placed)),
             denials: None,
+            has_failed: false,
         };
         if let Some(finding) = examined
             .findings
@@ -215,8 +227,10 @@ impl Row {
     }
 
     fn add_state(&mut self, finding: &Finding, examined: &Examined, policy: &Policy, now: Now) {
-        let reason =
-            std::iter::once(findings::reason(finding, policy)).chain(findings::obstacle(finding));
+        let world = &examined.world;
+        let obstacle =
+            findings::obstacle(finding, world).map(|(what, next)| format!("{what}. Next: {next}"));
+        let reason = std::iter::once(findings::reason(finding, policy, world)).chain(obstacle);
         self.state = finding.state;
         self.reason = reason.collect::<Vec<_>>().join("; ");
         self.opening = finding
@@ -242,7 +256,7 @@ impl Row {
             self.certificate_expiry = certificate_expiry.map(rfc3339);
             self.expires_soon |= is_soon(certificate_expiry, now);
         }
-        if let Some(backend) = examined.world.serving(&finding.backend) {
+        if let Some(backend) = world.serving(&finding.backend) {
             self.ready_replicas =
                 (!matches!(backend.wiring, Wiring::Host { .. })).then_some(backend.ready.len());
             self.shared_node = backend
@@ -251,19 +265,27 @@ impl Row {
                 .cloned();
         }
         if self.state.is_trouble() && (finding.fault.is_some() || finding.opening.is_none()) {
-            self.cause = Some(advice::meaning(finding.fault.unwrap_or_default()));
+            let meaning = advice::meaning(finding.fault.unwrap_or_default());
+            self.cause = Some(match names::trouble(finding) {
+                Some(trouble) => format!("{meaning}; {trouble}"),
+                None => meaning,
+            });
             let failure = finding.failure.as_deref();
             let latest = failure.and_then(|failure| failure.latest());
             self.error = latest.map(|calls| error(&calls.seen));
-            self.refused = failure.and_then(advice::last_refused);
-            self.next = Some(advice::next_step(finding));
+            self.refused = advice::most_telling_refusal(finding);
+            self.next = Some(steps::next(finding, world));
         }
-        if examined.tried.get(&self.id) == Some(&Tried::Untried { has_failed: true }) {
-            const UNTRIED: &str = "no dry run could confirm that calls still fail";
+        if let Some(Tried::Unproved(why)) = examined.tried.get(&self.id) {
+            self.has_failed = true;
+            let doubt = format!(
+                "whether calls still fail is not confirmed: {}",
+                unproved(*why)
+            );
             match &mut self.cause {
-                Some(cause) => *cause += &format!(", by reports; {UNTRIED}"),
+                Some(cause) => *cause += &format!(", by reports; {doubt}"),
                 None => {
-                    self.reason = format!("calls to it are reported to have failed, and {UNTRIED}")
+                    self.reason = format!("calls to it are reported to have failed, and {doubt}")
                 }
             }
         }
@@ -272,7 +294,7 @@ impl Row {
     fn add_denials(&mut self, examined: &Examined, policy: &Policy, now: Now) {
         let (name, world) = (&self.id.name, &examined.world);
         let seen = world.denials.get(name);
-        let counted = examined.denial_counts.get(name).copied();
+        let counted = examined.counts.get(name).map(|counts| counts.denials);
         let Some(count) = seen
             .map(|seen| seen.all.count)
             .max(counted)
@@ -310,22 +332,32 @@ impl Row {
         self.denials = Some(denials);
     }
 
-    fn after_denials(&self, concern: &Concern, examined: &Examined) -> String {
+    fn after_denials(&self, concern: &Concern, examined: &Examined) -> Steps {
         match (
             concern,
             examined.hindrances.get(&self.id).map(|all| all.first()),
         ) {
-            (Concern::Vital(_), _) => advice::ALLOW_IT.into(),
-            (Concern::WithoutNodes, _) => advice::FIND_THE_WRITE.into(),
-            (Concern::Broken, Some(None)) => format!("unwedge bounce {}", self.id.configuration),
-            (Concern::Broken, Some(Some(hindrance))) => {
-                format!(
-                    "read its log. Do not restart it, since a new pod could not start: {}",
-                    proposal::hindrance(hindrance)
-                )
+            (Concern::Vital(_), _) => Steps::say(advice::ALLOW_IT),
+            (Concern::WithoutNodes, _) => advice::find_the_write(),
+            (Concern::Broken, Some(None)) => {
+                Steps::run(format!("unwedge bounce {}", self.id.configuration))
             }
-            (Concern::Broken, None) => "read its log".into(),
+            (Concern::Broken, Some(Some(hindrance))) => Steps::say(format!(
+                "read its log. Do not restart it, since a new pod could not start: {}",
+                proposal::hindrance(hindrance)
+            )),
+            (Concern::Broken, None) => Steps::say("read its log"),
         }
+    }
+}
+
+fn unproved(why: Unproved) -> &'static str {
+    match why {
+        Unproved::NotSent => "--probe never sends no dry run",
+        Unproved::Unreached => "no dry run is known to reach it",
+        Unproved::Forbidden => "you may not make a dry run that would reach it",
+        Unproved::CutOff => "its dry run was cut off",
+        Unproved::FailsOpen => "it fails open, so a dry run passes either way",
     }
 }
 

@@ -14,6 +14,7 @@ use unwedge_kube::Api;
 use unwedge_kube::text::rfc3339;
 
 use super::assessment::{self, Kyverno, Report, Row, Stopped};
+use super::confirmation::Means;
 use super::examination::Examination;
 use super::examined::Examined;
 use super::manifests::{ManifestError, Manifests};
@@ -35,7 +36,7 @@ pub struct CheckArgs {
     /// With -f, the namespace of objects that name none [default: that of their webhook's Service]
     #[arg(short, long, value_name = "NS", value_parser = args::namespace, requires = "filenames")]
     namespace: Option<Namespace>,
-    /// Accept the findings of configurations or webhooks with this name (repeatable)
+    /// Accept the findings of whatever has this name (repeatable)
     #[arg(long, value_name = "GLOB", value_delimiter = ',', value_parser = args::glob)]
     ignore: Vec<Glob>,
     /// How to print
@@ -116,7 +117,9 @@ pub async fn run<E: Environment>(env: Rc<E>, args: CheckArgs) -> Exit {
         }
     }
     let any = |test: fn(&Row) -> bool| report.webhooks.iter().any(|row| !row.ignored && test(row));
-    let is_troubled = any(|row| row.state.is_trouble()) || !report.stopped.is_empty();
+    let is_troubled = any(|row| row.state.is_trouble())
+        || !report.stopped.is_empty()
+        || report.other_failures.iter().any(|failure| !failure.ignored);
     let is_at_risk = any(Row::is_at_risk)
         || report
             .kyverno
@@ -165,19 +168,26 @@ async fn examine<E: Environment>(
     let is_on_node = env.scan_log().is_ok();
     let mut examination = Examination {
         policy: policy.clone(),
-        dials: args.probe == Probing::Always || args.probe == Probing::Auto && is_on_node,
-        tries: args.probe != Probing::Never,
+        means: Means {
+            dials: args.probe == Probing::Always || args.probe == Probing::Auto && is_on_node,
+            tries: args.probe != Probing::Never,
+        },
         audit_logs: inputs::expand(&args.audit_logs, |_| true)
             .map_err(CommandError::cannot_tell)?,
         unread: Vec::new(),
     };
-    let (examined, kyverno) = examination
+    let (mut examined, kyverno) = examination
         .carry_out(env)
         .await
         .map_err(CommandError::cannot_tell)?;
+    for mut failure in std::mem::take(&mut examined.other_failures) {
+        failure.ignored =
+            !args.names.is_empty() || args.ignore.iter().any(|glob| glob.matches(&failure.name));
+        report.other_failures.push(failure);
+    }
     let (world, flagged) = (&examined.world, &policy.recovery_namespaces);
 
-    report.probed = examination.dials;
+    report.probed = examination.means.dials;
     report.warnings.extend(
         env.api()
             .skipped()
@@ -223,7 +233,7 @@ async fn examine<E: Environment>(
         }));
     }
     report.recovery_namespaces.extend(
-        risk::suggestions(flagged, world, &examined.guessed)
+        risk::suggestions(flagged, world, &examined.findings)
             .into_iter()
             .map(Into::into),
     );

@@ -1,42 +1,39 @@
-//! What `check` reads of a cluster: the agent's own sources for every webhook, then the reports against each,
-//! and then a dry run for each that is reported and not seen to be down.
+//! What `check` reads of a cluster: the agent's own sources for every webhook, the reports against each, what dry
+//! runs make of those, and whatever else fails.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
 use unwedge_core::admission::sources;
 use unwedge_core::model::{
-    Fault, Labels, Namespace, Now, Placed, Policy, Probe, Remedy, Source, Tick, Timers,
-    WorkloadKind, World,
+    Listing, Namespace, Now, Placed, Policy, Remedy, Source, Tick, Timers, WorkloadKind, World,
 };
 use unwedge_core::outage::proof;
+use unwedge_core::status::controllers;
+use unwedge_core::timing::SETTLE;
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::observe::evidence::Evidence;
 use unwedge_daemon::observe::log_lines::LogParser;
-use unwedge_daemon::observe::observations::{self, Origin, note};
-use unwedge_daemon::observe::{events, faults};
+use unwedge_daemon::observe::observations::{Origin, note};
+use unwedge_daemon::observe::{events, leaders};
 use unwedge_kube::{Api, ApiError};
 
-use super::dry_run::tries::{self, Answer};
-use super::examined::{Examined, Tried};
-use super::extras::{self, Counts, Kyverno};
+use super::confirmation::{self, Means};
+use super::examined::Examined;
+use super::extras::{self, Kyverno};
+use super::other_failures;
 use crate::inputs::{self, InputError};
 use crate::manual::hindrances;
 use crate::manual::intent::bounce;
 use crate::manual::intent::open::{Request, Stopping};
 use crate::report::inquiry::InquiryError;
-use crate::report::traces;
 use crate::session::Session;
-
-const DRY_RUNS_AT_ONCE: usize = 8;
 
 pub struct Examination {
     pub policy: Policy,
-    pub dials: bool,
-    pub tries: bool,
+    pub means: Means,
     pub audit_logs: Vec<PathBuf>,
     /// What could not be read, and why.
     pub unread: Vec<(&'static str, ApiError)>,
@@ -52,9 +49,9 @@ impl Examination {
             Err(error) if error.is_disconnection() => return Err(error.into()),
             read => self.optional("DaemonSets", read),
         };
-        let mut session = Session::new(env.clone(), self.policy.clone(), self.dials);
+        let mut session = Session::new(env.clone(), self.policy.clone(), self.means.dials);
         session
-            .survey(|policy, world| sources(policy, world, &guessed, self.dials))
+            .survey(|policy, world| sources(policy, world, &guessed, self.means.dials))
             .await?;
         let is_essential = |source: &Source| {
             matches!(
@@ -86,17 +83,25 @@ impl Examination {
             _ = note(world, seen, origin, now.tick, now)
         });
         self.optional("Deployments", standing.await);
-        let counts = self.optional("the API server's metrics", extras::counts(api).await);
+        examined.counts = self.optional("the API server's metrics", extras::counts(api).await);
         let kyverno = self.optional("Kyverno's policies", extras::kyverno(api).await);
         examined.outages.collect(world, &Timers::at(now));
-        for (name, counts) in &counts {
-            examined.denial_counts.insert(name.clone(), counts.denials);
+        confirm_lapsed_leases(api, world).await?;
+        let met = confirmation::confirm(&**env, self.means, &mut examined).await;
+        // It makes a dry run too.
+        if self.means.tries {
+            self.consider_bouncing(&**env, &mut session, &mut examined)
+                .await?;
         }
-
-        self.try_reported(&**env, &mut examined, &counts).await;
-        self.consider_bouncing(&**env, &mut session, &mut examined)
-            .await?;
         examined.conclude(&self.policy, env.now());
+        if examined
+            .findings
+            .iter()
+            .any(|finding| finding.state.is_trouble())
+        {
+            examined.lacks_rbac = self.optional("ClusterRoles", extras::lacks_rbac(api).await);
+        }
+        self.find_other_failures(api, met, &mut examined).await;
         Ok((examined, kyverno))
     }
 
@@ -106,86 +111,22 @@ impl Examination {
             .unwrap_or_default()
     }
 
-    async fn try_reported(
-        &self,
-        env: &impl Environment,
+    async fn find_other_failures(
+        &mut self,
+        api: &impl Api,
+        met: Vec<Evidence>,
         examined: &mut Examined,
-        counts: &BTreeMap<String, Counts>,
     ) {
-        let world = &examined.world.clone();
-        let count = |name: &String| counts.get(name).copied().unwrap_or_default();
-        let outages = &examined.outages.clone();
-        // The server counts by name alone.
-        let has_failed = |placed: Placed| {
-            let name = &placed.webhook.name;
-            let mut namesakes = world.webhooks().filter(|one| one.webhook.name == *name);
-            outages.against(placed).is_some()
-                || count(name).failed_calls > 0 && namesakes.nth(1).is_none()
-        };
-        let is_reported = |placed: &Placed| {
-            let name = &placed.webhook.name;
-            // The Service behind a `url` is only a guess at where its calls go.
-            let is_up = !world
-                .backend(placed.webhook.address())
-                .is_some_and(|backend| backend.lacks_endpoints());
-            let has_denied = world.denials.contains_key(name) || count(name).denials > 0;
-            is_up
-                && !placed.is_open()
-                && (has_failed(*placed) || count(name).failed_calls > 0 || has_denied)
-        };
-        let reported: Vec<Placed> = world.webhooks().filter(is_reported).collect();
-        if reported.is_empty() {
-            return;
+        let down = controllers::down(&examined.findings, &examined.world);
+        let mut found =
+            Vec::from_iter(down.map(|down| other_failures::controllers(&down, &examined.world)));
+        found.extend(self.optional("APIServices", other_failures::api_services(api).await));
+        found.extend(self.optional("conversion webhooks", other_failures::converters(api).await));
+        found.extend(self.optional("admission policies", other_failures::policies(api).await));
+        for evidence in met {
+            found.extend(other_failures::met_by_dry_run(evidence, &found));
         }
-        let namespaces = &namespaces(env, world).await;
-        let try_one = |placed| async move {
-            let event = outages.against(placed).and_then(|one| one.event.as_ref());
-            let first = event.and_then(|(_, write)| write.as_ref()?.namespace.as_deref());
-            let answer = if self.tries {
-                tries::try_webhook(env, placed.webhook, first, namespaces).await
-            } else {
-                None
-            };
-            (placed, answer)
-        };
-        let mut answers = stream::iter(reported)
-            .map(try_one)
-            .buffer_unordered(DRY_RUNS_AT_ONCE);
-        while let Some((placed, answer)) = answers.next().await {
-            let (webhook, now) = (placed.webhook, env.now());
-            let tried = match answer {
-                None => Tried::Untried {
-                    has_failed: has_failed(placed),
-                },
-                Some(Answer::Fails(cause)) => {
-                    let probe = examined.world.probes.get_mut(webhook.target());
-                    if let Some(probe) = probe.filter(|_| !self.dials) {
-                        stand_in(&mut probe.value, &cause);
-                    }
-                    let failure = observations::failure(cause, Origin::Log, now.tick);
-                    examined.outages.note(placed, failure);
-                    Tried::Fails
-                }
-                Some(Answer::Denies(message)) if faults::is_internal(&message) => {
-                    examined.outages.acquit(placed);
-                    let webhook = webhook.name.clone();
-                    let denial = Evidence::Denial { webhook, message };
-                    note(&mut examined.world, denial, Origin::Log, now.tick, now);
-                    Tried::DeniesWithError
-                }
-                // One that fails open lets a request through even if the call fails.
-                Some(Answer::Allows)
-                    if !webhook.fails_closed() && outages.against(placed).is_some() =>
-                {
-                    Tried::Untried { has_failed: true }
-                }
-                Some(Answer::Allows | Answer::Denies(_)) => {
-                    examined.outages.acquit(placed);
-                    Tried::Answers
-                }
-            };
-            examined.tried.insert(placed.id(), tried);
-        }
+        examined.other_failures = found;
     }
 
     /// A restart is advised only where `bounce` itself would go ahead.
@@ -222,39 +163,28 @@ impl Examination {
     }
 }
 
-/// The API server's call stands for the probe that an agent on its node would make.
-fn stand_in(probe: &mut Probe, cause: &str) {
-    match faults::of_call(cause) {
-        _ if matches!(probe, Probe::Undialable(_)) => {}
-        Fault::Expired => *probe = Probe::ExpiredCertificate(cause.into()),
-        fault if fault.eludes_the_probe() => {}
-        _ => *probe = Probe::Failed(cause.into()),
+/// A laptop's clock may be wrong, so a Lease has lapsed only if it is not renewed while we look.
+async fn confirm_lapsed_leases(api: &impl Api, world: &mut World) -> Result<(), ApiError> {
+    let Some(Listing::Complete(all)) = world.leaders.as_mut().map(|read| &mut read.value) else {
+        return Ok(());
+    };
+    let mut before = Vec::new();
+    for leader in all.iter_mut().filter(|leader| leader.has_lapsed) {
+        before.push((leaders::end_of_lease(api, leader.name).await?, leader));
     }
-}
-
-/// Those that are known already, for someone who may not list them.
-async fn namespaces(env: &impl Environment, world: &World) -> BTreeMap<String, Labels> {
-    let listed = traces::namespaces(env.api()).await;
-    if let Err(error) = &listed
-        && !matches!(error, ApiError::Forbidden(_))
-    {
-        env.api().skipped().note(&untried_namespaces(error));
+    if !before.is_empty() {
+        sleep(SETTLE).await;
     }
-    let mut all = listed.unwrap_or_default();
-    for name in world.namespaces.keys() {
-        all.extend(
-            world
-                .labels_of(name)
-                .map(|labels| (name.to_string(), labels.clone())),
-        );
+    for (end, leader) in before {
+        leader.has_lapsed = leaders::end_of_lease(api, leader.name).await? == end;
     }
-    all
+    Ok(())
 }
 
 /// All that the agent would read if every webhook were named.
 fn sources(policy: &Policy, world: &World, guessed: &[Namespace], dials: bool) -> BTreeSet<Source> {
     let mut sources = proof::sources(policy, world);
-    sources.insert(Source::Cluster);
+    sources.extend([Source::Cluster, Source::Leaders]);
     for namespace in guessed {
         sources.insert(Source::Namespace(namespace.clone()));
         sources.insert(Source::Workloads(
@@ -290,8 +220,4 @@ fn read_copy(
     let read = inputs::open(path).and_then(|text| inputs::chunks(text, &mut feed));
     feed(b"\n");
     read.map_err(|error| InputError(path.to_owned(), error))
-}
-
-fn untried_namespaces(cause: &dyn Display) -> String {
-    format!("dry runs in other namespaces, since they cannot be listed: {cause}")
 }

@@ -7,6 +7,9 @@ use unwedge_core::outage::outages::Outages;
 use unwedge_core::status::finding::{Finding, WebhookState};
 use unwedge_core::timing::RECENT;
 
+use super::dry_run::tries::Unproved;
+use super::extras::Counts;
+use super::other_failures::OtherFailure;
 use crate::manual::intent::bounce::Hindrance;
 use crate::predict::predict;
 
@@ -18,12 +21,15 @@ pub struct Examined {
     pub findings: Vec<Finding>,
     /// The namespaces of all that looks like a CNI.
     pub guessed: Vec<Namespace>,
-    /// Denials since the API server started, by webhook name.
-    pub denial_counts: BTreeMap<String, usize>,
-    /// For each webhook against which there was a report.
+    /// By webhook name.
+    pub counts: BTreeMap<String, Counts>,
+    /// For each webhook that is closed, and has endpoints.
     pub tried: BTreeMap<WebhookId, Tried>,
     /// For each that denies with an internal error. Empty where `bounce` would go ahead.
     pub hindrances: BTreeMap<WebhookId, BTreeSet<Hindrance>>,
+    pub other_failures: Vec<OtherFailure>,
+    /// No agent could open anything.
+    pub lacks_rbac: bool,
 }
 
 /// What a dry run has made of the reports.
@@ -32,10 +38,10 @@ pub enum Tried {
     Answers,
     DeniesWithError,
     Fails,
-    /// No dry run could be made, or none reached it.
-    Untried {
-        has_failed: bool,
-    },
+    /// Calls are reported to have failed, and nothing shows whether they still do.
+    Unproved(Unproved),
+    /// Nothing shows how it answers, and nothing says that it fails.
+    Unneeded,
 }
 
 impl Examined {
@@ -49,13 +55,18 @@ impl Examined {
         {
             let placed = self.world.webhook(&finding.id);
             let failure = placed.and_then(|placed| self.outages.against(placed));
-            // An Event is no proof, however recent.
-            let attested = failure.and_then(|failure| failure.attested());
-            let is_recent = Timers::at(now).within(attested.map(|calls| calls.seen.last), RECENT);
+            // An Event alone is no proof, however recent.
+            let is_counted = self
+                .counts
+                .get(&finding.id.name)
+                .is_some_and(|counts| counts.failed_calls > 0);
+            let latest = failure.and_then(|failure| failure.latest());
+            let credible = latest.filter(|calls| is_counted || calls.seen.namespace.is_none());
+            let is_recent = Timers::at(now).within(credible.map(|calls| calls.seen.last), RECENT);
             match self.tried.get(&finding.id) {
                 Some(Tried::Fails) => {}
-                Some(Tried::Untried { has_failed: true }) if is_recent => {}
-                Some(Tried::Untried { has_failed: true }) => {
+                Some(Tried::Unproved(_)) if is_recent => {}
+                Some(Tried::Unproved(_)) => {
                     finding.state = WebhookState::Unknown;
                     continue;
                 }
@@ -63,7 +74,7 @@ impl Examined {
             }
             finding.state = WebhookState::Failing;
             finding.calls_fail = true;
-            finding.fault = attested.map(|calls| calls.fault);
+            finding.fault = latest.map(|calls| calls.fault);
             finding.failure = failure.cloned();
         }
     }

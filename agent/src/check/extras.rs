@@ -9,10 +9,11 @@ use unwedge_daemon::lines::Lines;
 use unwedge_daemon::observe::events::refused_by_controller;
 use unwedge_daemon::observe::evidence::{Counted, Evidence, in_client_error, in_metric};
 use unwedge_daemon::observe::observations::Origin;
-use unwedge_daemon::resources::objects::{Meta, Workload};
-use unwedge_kube::{Api, ApiError, Request, Stream};
+use unwedge_daemon::resources::objects::{Meta, Object, Workload};
+use unwedge_kube::{Api, ApiError, Request, Stream, collection};
 
 use crate::discovery::{self, Creatable, list_of};
+use crate::install::rbac;
 
 /// The namespaces of all that looks like a CNI. A tenant can be among them.
 pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiError> {
@@ -28,6 +29,18 @@ pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiErr
     )
     .await?;
     Ok(names.into_iter().collect())
+}
+
+/// Whether the agent's main role is absent.
+pub async fn lacks_rbac(api: &impl Api) -> Result<bool, ApiError> {
+    let list = Request::get(collection(rbac::GROUP, None, "clusterroles")).with(
+        "fieldSelector",
+        &format!("metadata.name={}", rbac::MAIN_ROLE),
+    );
+    let mut is_absent = true;
+    api.each(list.metadata_only(), 1, |Object { .. }| is_absent = false)
+        .await?;
+    Ok(is_absent)
 }
 
 /// Since the API server started.

@@ -3,6 +3,7 @@
 
 pub mod assessment;
 pub mod command;
+pub mod confirmation;
 pub mod dry_run;
 pub mod examination;
 pub mod examined;
@@ -10,8 +11,11 @@ pub mod extras;
 pub mod fix;
 pub mod fixes;
 pub mod manifests;
+pub mod other_failures;
+pub mod outage_text;
 pub mod paragraph;
 pub mod risk;
+pub mod service_proxy;
 pub mod table;
 pub mod text;
 pub mod triage;

@@ -1,6 +1,7 @@
 //! A heading with labelled fields, within 100 columns.
 
 use anstyle::{AnsiColor, Style};
+use unwedge_daemon::log::steps::Steps;
 use unwedge_daemon::log::text::escape;
 
 const WIDTH: usize = 100;
@@ -34,6 +35,21 @@ impl Page {
             &format!("  {:12}", format!("{label}:")),
             text.as_ref(),
         );
+    }
+
+    /// Each command has a line of its own, so that it can be pasted.
+    pub fn steps(&mut self, steps: &Steps) {
+        let mut start = format!("  {:12}", "Next:");
+        let mut take_start = || std::mem::replace(&mut start, " ".repeat(14));
+        for (words, command) in &steps.0 {
+            if !words.is_empty() {
+                let colon = if command.is_empty() { "" } else { ":" };
+                self.wrapped(PLAIN, &take_start(), &format!("{words}{colon}"));
+            }
+            if !command.is_empty() {
+                self.unwrapped(&(take_start() + command));
+            }
+        }
     }
 
     /// For what must stay on one line, as a command or a row does.

@@ -5,25 +5,23 @@
 //! all their pods on one node. The needs are those that the agent goes by.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use unwedge_core::admission::blockage::{self, Blockage};
+use unwedge_core::admission::components::NetworkComponent;
 use unwedge_core::admission::dependencies::{Dead, Groups};
 use unwedge_core::admission::lacks::{Lacks, NeedState};
 use unwedge_core::admission::namespaces;
 use unwedge_core::admission::needs::{self, Need, Requirement, Symptoms, Writes};
-use unwedge_core::admission::network::{self, Cni};
 use unwedge_core::admission::rules::Match;
 use unwedge_core::admission::writes::VitalWrite;
 use unwedge_core::model::{
-    Address, Backend, Gather, Kind, Namespace, Placed, Webhook, WebhookId, WorkloadKind, World,
+    Address, Backend, Gather, Namespace, Placed, Webhook, WebhookId, WorkloadKind, World,
 };
+use unwedge_core::status::bypass::Bypass;
+use unwedge_core::status::finding::Finding;
 use unwedge_core::status::obstacle::blocks_pods_in;
 
 use super::fix::Fix;
-
-/// A leader election gives up on a request after this long, so a webhook that hangs for as long ends it.
-const ELECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 const GONE: Symptoms = Symptoms {
     is_failing: true,
@@ -149,13 +147,14 @@ fn unproved_cnis<'a>(
     world: &'a World,
 ) -> Vec<Requirement<'a>> {
     let mut requirements = Vec::new();
-    for namespace in guessed
-        .iter()
-        .filter(|name| !proved.iter().any(|one| one.cni.as_ref() == Some(name)))
-    {
+    for namespace in guessed.iter().filter(|name| {
+        !proved
+            .iter()
+            .any(|one| one.component.as_ref() == Some(name))
+    }) {
         let daemon_sets = world.workloads_of(namespace, WorkloadKind::DaemonSet);
         for daemon_set in daemon_sets.each().filter(|one| one.looks_like_cni) {
-            let cni = Cni {
+            let cni = NetworkComponent {
                 namespace: namespace.clone(),
                 daemon_set,
             };
@@ -232,20 +231,11 @@ impl<'a> Deadlocks<'a> {
     }
 }
 
-/// Mutating webhooks are called in turn, and validating ones at once.
 fn election_stalls(shared: &[Requirement], world: &World) -> bool {
-    let timeouts = |kind: Kind| {
-        let of_kind = world
-            .webhooks()
-            .filter(move |placed| placed.config.id.kind == kind);
-        let open = of_kind
-            .map(|placed| placed.webhook)
-            .filter(|webhook| !webhook.fails_closed());
-        open.filter(|webhook| hanging(webhook, shared, world).is_some())
-            .map(Webhook::timeout)
+    let may_stall = |placed: &Placed| {
+        !placed.webhook.fails_closed() && hanging(placed.webhook, shared, world).is_some()
     };
-    let wait = timeouts(Kind::Mutating).chain(timeouts(Kind::Validating).max());
-    wait.sum::<Duration>() >= ELECTION_TIMEOUT
+    blockage::outlast_callers(world.webhooks().filter(may_stall))
 }
 
 fn hanging(webhook: &Webhook, shared: &[Requirement], world: &World) -> Option<Risk> {
@@ -305,35 +295,34 @@ fn sole_node<'a>(backend: &'a Backend, world: &World) -> Option<&'a String> {
 pub struct Suggestion {
     pub namespace: Namespace,
     pub webhook: String,
-    /// It is that of the webhook's own backend, not of the CNI or DNS.
+    /// It is that of the webhook's own backend, not of a proved component.
     pub is_own: bool,
 }
 
-pub fn suggestions(flagged: &[Namespace], world: &World, guessed: &[Namespace]) -> Vec<Suggestion> {
-    let mut exempted = namespaces::trusted(flagged, world);
-    let proved = network::find(&exempted, world);
-    exempted.extend(proved.into_iter().map(|cni| cni.namespace));
-    let mut found = BTreeMap::new();
-    for Placed { webhook, .. } in world.webhooks() {
-        let address = webhook.address();
-        let backend_namespace = namespaces::backend_namespace(flagged, world, address);
-        for namespace in guessed
-            .iter()
-            .cloned()
-            .chain(world.backend_namespace_of(address))
-        {
-            let is_exempted =
-                exempted.contains(&namespace) || backend_namespace.as_ref() == Some(&namespace);
-            if webhook.fails_closed() && !is_exempted && blocks_pods_in(webhook, &namespace, world)
-            {
-                let is_own = !guessed.contains(&namespace);
-                found.entry(namespace.clone()).or_insert(Suggestion {
-                    namespace,
-                    webhook: webhook.name.clone(),
-                    is_own,
-                });
-            }
+pub fn suggestions(flagged: &[Namespace], world: &World, findings: &[Finding]) -> Vec<Suggestion> {
+    let mut found: Vec<Suggestion> = Vec::new();
+    for placed in world
+        .webhooks()
+        .filter(|placed| placed.webhook.fails_closed())
+    {
+        let (webhook, address) = (placed.webhook, placed.webhook.address());
+        let is_exempted = namespaces::backend_namespace(flagged, world, address).is_some();
+        let own = world
+            .backend_namespace_of(address)
+            .filter(|own| !is_exempted && blocks_pods_in(webhook, own, world));
+        let finding = findings.iter().find(|finding| finding.id == placed.id());
+        let (namespace, is_own) = match (own, finding.and_then(|finding| finding.bypass.clone())) {
+            (Some(own), _) => (own, true),
+            (None, Some(Bypass::Namespace(awaited))) => (awaited, false),
+            _ => continue,
+        };
+        if !found.iter().any(|one| one.namespace == namespace) {
+            found.push(Suggestion {
+                namespace,
+                webhook: webhook.name.clone(),
+                is_own,
+            });
         }
     }
-    found.into_values().collect()
+    found
 }

@@ -2,21 +2,16 @@
 //! the rest in one line.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use unwedge_core::admission::lacks::Trouble;
-use unwedge_core::model::{Fault, World};
-use unwedge_core::opening::next::Next;
-use unwedge_core::plan::event::SkipReason;
 use unwedge_core::status::finding::{Finding, WebhookState};
-use unwedge_daemon::log::text::{plural, some_of, span};
-use unwedge_daemon::log::{findings, names, story};
+use unwedge_daemon::log::names;
+use unwedge_daemon::log::text::{plural, some_of};
 
 use super::assessment::{Report, Risk, Row};
 use super::examined::Examined;
 use super::paragraph::{BAD, DOUBTFUL, GOOD, PLAIN, Page};
-use super::table;
 use super::triage::{Case, triage};
+use super::{outage_text, table};
 use crate::output::shell_word;
 
 #[derive(Clone, Copy)]
@@ -42,8 +37,13 @@ pub fn page(report: &Report, examined: &Examined, view: View) -> String {
     let cases = triage(&troubled, &examined.world);
 
     verdict(&mut page, report, &rows, &cases, view);
-    for case in &cases {
-        trouble(&mut page, case, &cases, &rows, &examined.world);
+    outage_text::backends(&mut page, &cases, &rows, examined);
+    for failure in report
+        .other_failures
+        .iter()
+        .filter(|failure| !failure.ignored)
+    {
+        outage_text::other_failure(&mut page, failure);
     }
     let mut others = Vec::new();
     for (backend, rows) in by_backend(&rows) {
@@ -81,153 +81,58 @@ fn verdict(page: &mut Page, report: &Report, rows: &[&Row], cases: &[Case], view
         count(|row| row.state.is_trouble()),
     );
     let waiting: usize = cases.iter().map(|case| case.consequences.len()).sum();
-    let now = if view.is_live {
-        "Nothing is seen to fail. "
+    let others = report
+        .other_failures
+        .iter()
+        .filter(|failure| failure.certain && !failure.ignored);
+    let others = some_of(others.map(|failure| format!("{} {}", failure.kind, failure.name)));
+    let also = if others.is_empty() {
+        String::new()
     } else {
-        ""
+        format!(" Also: {others}.")
+    };
+    let unknown = count(|row| row.state == WebhookState::Unknown && row.has_failed);
+    let now = match (view.is_live, report.other_failures.is_empty()) {
+        (false, _) => "",
+        (true, true) => "Nothing is seen to fail. ",
+        (true, false) => "Only what is ignored is seen to fail. ",
     };
     match cases.first() {
-        Some(_) if open == troubled => page.heading(BAD, &format!("OPEN: {open} of {total}.")),
+        Some(_) if open == troubled => {
+            page.heading(BAD, &format!("OPEN: {open} of {total}.{also}"))
+        }
         Some(worst) if waiting > 0 => {
-            let others = plural(waiting, "other backend");
+            let waiting = plural(waiting, "other backend");
             page.heading(
                 BAD,
                 &format!(
-                    "FAILING: {troubled} of {total}. Start with {}; it holds up {others}.",
+                    "FAILING: {troubled} of {total}. Start with {}; it holds up {waiting}.{also}",
                     worst.backend
                 ),
             )
         }
-        Some(_) => page.heading(BAD, &format!("FAILING: {} of {total}.", troubled - open)),
+        Some(_) => page.heading(
+            BAD,
+            &format!("FAILING: {} of {total}.{also}", troubled - open),
+        ),
+        None if !others.is_empty() => page.heading(BAD, &format!("FAILING: {others}.")),
         None if !report.stopped.is_empty() => {
             page.heading(BAD, "STOPPED: a backend has been scaled to 0.")
         }
         None if report.webhooks.is_empty() => {
             page.heading(GOOD, "OK: there are no admission webhooks.")
         }
+        None if unknown > 0 => page.heading(
+            DOUBTFUL,
+            &format!(
+                "UNKNOWN: calls to {unknown} of {total} are reported to have failed, and may still."
+            ),
+        ),
         None if at_risk > 0 => {
             page.heading(DOUBTFUL, &format!("AT RISK: {at_risk} of {total}. {now}"))
         }
         None => page.heading(GOOD, &format!("OK: no risk is found in {total}. {now}")),
     }
-}
-
-fn trouble(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row], world: &World) {
-    let row_of = |finding: &Finding| rows.iter().find(|row| row.id == finding.id);
-    let Some((finding, row)) = case
-        .findings
-        .first()
-        .and_then(|first| Some((*first, row_of(first)?)))
-    else {
-        return;
-    };
-    let is_deadlocked = row.state == WebhookState::Failing && case.is_deadlocked();
-    page.heading(
-        BAD,
-        &format!(
-            "{}: {}",
-            case.backend,
-            if is_deadlocked {
-                "deadlock"
-            } else {
-                names::state(row.state)
-            }
-        ),
-    );
-    if let Some(opening) = &finding.opening {
-        page.field(
-            "Open",
-            format!("{}. {}", findings::open(opening), names::UNDO),
-        );
-    }
-    let deadlock = finding.deadlock().filter(|_| finding.opening.is_none());
-    let deadlock = deadlock.map(|deadlock| story::deadlock(case.backend, deadlock, world));
-    let partners = some_of(case.partners.iter().map(ToString::to_string));
-    let mutual = (!partners.is_empty()).then(|| format!("it and {partners} wait for each other"));
-    let deadlock = mutual.or(deadlock);
-    // A deadlock says that itself.
-    let fault = row
-        .cause
-        .clone()
-        .filter(|_| deadlock.is_none() || finding.fault != Some(Fault::NoEndpoints));
-    let trouble = finding
-        .trouble
-        .filter(|one| deadlock.is_none() && *one != Trouble::NoService);
-    let trouble = trouble.map(|trouble| names::trouble(trouble).to_owned());
-    let causes: Vec<String> = fault.into_iter().chain(trouble).chain(deadlock).collect();
-    if !causes.is_empty() {
-        page.field("Cause", causes.join("; "));
-    }
-    let opening = opening_command(case, cases)
-        .filter(|_| finding.opening.is_none() && (is_deadlocked || finding.deadlock().is_some()));
-    match (findings::obstacle(finding), opening, &row.next) {
-        (Some(obstacle), ..) => page.field("Needs you", obstacle),
-        (None, Some(command), _) if !row.protected => page.field("Next", command),
-        (None, _, Some(next)) => page.field("Next", next),
-        (None, _, None) => {}
-    }
-    for (label, text) in [
-        ("Error", &row.error),
-        ("Refused", &row.refused),
-        ("Agent", &agent(finding, row)),
-    ] {
-        text.iter().for_each(|text| page.field(label, text));
-    }
-    page.field(
-        "Webhooks",
-        some_of(case.findings.iter().map(|finding| &finding.id.name)),
-    );
-    if !case.consequences.is_empty() {
-        page.field(
-            "Holds up",
-            some_of(
-                case.consequences
-                    .iter()
-                    .map(|case| case.backend.to_string()),
-            ),
-        );
-    }
-}
-
-/// It names every configuration of the deadlock, since one that stays closed would hide the others.
-fn opening_command(case: &Case, cases: &[Case]) -> Option<String> {
-    let involved = cases
-        .iter()
-        .filter(|other| other.backend == case.backend || case.partners.contains(&other.backend));
-    let blocking = involved
-        .flat_map(|other| &other.findings)
-        .filter(|finding| finding.blocked.is_some() || !case.partners.is_empty());
-    let mut names: Vec<&str> = Vec::new();
-    for name in blocking.map(|finding| finding.id.configuration.as_str()) {
-        if !names.contains(&name) {
-            names.push(name);
-        }
-    }
-    (!names.is_empty()).then(|| {
-        format!(
-            "unwedge open {}, and later unwedge close --all",
-            names.join(" ")
-        )
-    })
-}
-
-fn agent(finding: &Finding, row: &Row) -> Option<String> {
-    Some(match (&finding.next, row.agent_would, row.hold_seconds) {
-        (_, Some(remedy), Some(0)) => format!("would open it at once, with remedy {remedy}"),
-        (_, Some(remedy), Some(hold)) => format!(
-            "would open it, with remedy {remedy}, once it has failed for {}",
-            span(Duration::from_secs(hold))
-        ),
-        (_, Some(_), None) => "would close it".into(),
-        (Next::Leave(_), ..) if row.protected => "would not open it: it is protected".into(),
-        (Next::Leave(SkipReason::Paused), ..) => "would open it, but is paused".into(),
-        (Next::Leave(SkipReason::RemedyNone), ..) => "would open it, but for --remedy none".into(),
-        (Next::Leave(SkipReason::NoFailedCall), ..) => "waits until a call to it has failed".into(),
-        (Next::Leave(SkipReason::NothingVital | SkipReason::FailsOpen), ..) => {
-            "would leave it closed: it blocks nothing vital".into()
-        }
-        _ => return None,
-    })
 }
 
 /// The worst first.
@@ -407,11 +312,14 @@ fn notes(report: &Report, others: &[&Row], view: View) -> Vec<String> {
             counts.join(", ")
         ));
     }
-    let mut ignored = report
-        .webhooks
+    let failures = report
+        .other_failures
         .iter()
-        .filter(|row| row.ignored)
+        .filter(|failure| failure.ignored);
+    let rows = report.webhooks.iter().filter(|row| row.ignored);
+    let mut ignored = rows
         .map(|row| &row.id.name)
+        .chain(failures.map(|failure| &failure.name))
         .peekable();
     if ignored.peek().is_some() {
         notes.push(format!("Ignored: {}.", some_of(ignored)));
@@ -434,7 +342,7 @@ fn notes(report: &Report, others: &[&Row], view: View) -> Vec<String> {
         ));
     }
     if view.is_live && !report.probed && !report.webhooks.is_empty() {
-        notes.push("Backends were not probed (see --probe): states go by endpoints, and by reports of failed calls.".into());
+        notes.push("Backends were not probed (see --probe): states go by endpoints, reports and any dry runs.".into());
     }
     notes.extend(
         report

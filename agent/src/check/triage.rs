@@ -126,11 +126,12 @@ pub fn triage<'a>(findings: &[&'a Finding], world: &World) -> Vec<Case<'a>> {
     roots
 }
 
-fn telling(finding: &Finding) -> (bool, bool, bool, bool) {
-    (
+fn telling(finding: &Finding) -> [bool; 5] {
+    [
         finding.deadlock().is_some(),
         finding.state == WebhookState::Open,
         finding.blocked.is_some(),
+        finding.refuses_writes,
         finding.failure.is_some(),
-    )
+    ]
 }

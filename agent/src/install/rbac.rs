@@ -6,8 +6,12 @@
 use serde_json::{Value, json};
 use unwedge_core::admission::exemption::AGENT_USER;
 use unwedge_daemon::permissions::{ALWAYS, Ability, Grant, OPTIONAL, Powers, UNCORDON, is_read};
+use unwedge_daemon::resources::guard::{BINDINGS, POLICIES};
 
-const GROUP: &str = "rbac.authorization.k8s.io";
+pub const GROUP: &str = "rbac.authorization.k8s.io";
+
+/// No agent opens anything without it, but for the rescue pod.
+pub const MAIN_ROLE: &str = "unwedge";
 
 /// The subject of the agent's certificate.
 pub fn user() -> Value {
@@ -30,7 +34,7 @@ fn uncordon_role() -> Value {
 pub fn roles(powers: Powers) -> Vec<Value> {
     let mut roles = Vec::new();
     if powers.opens {
-        roles.push(role("unwedge", main_grants()));
+        roles.push(role(MAIN_ROLE, main_grants()));
         roles.push(role("unwedge-needs", grants_for(Ability::ReadNeeds)));
     } else {
         roles.push(cluster_role("unwedge-trial", reads()));
@@ -39,6 +43,7 @@ pub fn roles(powers: Powers) -> Vec<Value> {
         roles.push(role("unwedge-restart", grants_for(Ability::RestartPods)));
         roles.push(role("unwedge-dry-run", grants_for(Ability::TryPods)));
     }
+    roles.push(role("unwedge-causes", grants_for(Ability::ReadCauses)));
     roles.push(role("unwedge-heartbeat", grants_for(Ability::Report)));
     if powers.includes(Ability::History) {
         roles.push(role("unwedge-history", grants_for(Ability::History)));
@@ -52,9 +57,12 @@ pub fn roles(powers: Powers) -> Vec<Value> {
 /// For people who run `check`, `status` and `history`. It is bound to nobody.
 pub fn for_viewers() -> Value {
     let mut rules = reads();
+    rules.extend(grants_for(Ability::ReadCauses).map(|grant| rule(grant, grant.verbs)));
     rules.extend([
         json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list"]}),
         json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["unwedge-history"], "verbs": ["get"]}),
+        json!({"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["list"]}),
+        json!({"apiGroups": ["admissionregistration.k8s.io"], "resources": [POLICIES, BINDINGS], "verbs": ["list"]}),
         json!({"apiGroups": ["kyverno.io", "policies.kyverno.io"], "resources": ["*"], "verbs": ["list"]}),
         json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
     ]);
@@ -66,6 +74,7 @@ fn main_grants() -> impl Iterator<Item = &'static Grant> + Clone {
         matches!(
             ability,
             Ability::ReadNeeds
+                | Ability::ReadCauses
                 | Ability::RestartPods
                 | Ability::TryPods
                 | Ability::Report

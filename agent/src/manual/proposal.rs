@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use unwedge_core::model::{Gather, Placed, Remedy, User, World};
+use unwedge_core::admission::blockage;
+use unwedge_core::model::{Placed, Remedy, User, World};
 use unwedge_daemon::log::names;
 use unwedge_daemon::log::text::{some_of, span};
 
 use super::intent::bounce::Hindrance;
 use super::intent::open::Selection;
-use unwedge_core::admission::blockage;
 
 pub fn lines(
     selection: &Selection,
@@ -35,18 +35,12 @@ pub fn lines(
         .collect();
     for placed in &chosen {
         let id = placed.id();
-        let resources: BTreeSet<&String> = placed
-            .webhook
-            .rules
-            .iter()
-            .flat_map(|rule| &rule.resources)
-            .gather();
         lines.push(format!(
             "  {} {}: {} (on {})",
             names::kind(id.kind),
             id.configuration,
             id.name,
-            some_of(resources)
+            names::resources([placed.webhook])
         ));
     }
     if remedy == Remedy::Drop
@@ -149,7 +143,9 @@ pub fn hindrance(hindrance: &Hindrance) -> String {
         }
         Hindrance::NoNode => "no node is ready and schedulable".into(),
         Hindrance::Unschedulable(pod) => format!("no node takes {pod}"),
-        Hindrance::NoNetwork(namespace) => format!("the CNI in {namespace} has no ready pod"),
+        Hindrance::NoNetwork(namespace) => {
+            format!("the CNI or the Service proxy in {namespace} has no ready pod")
+        }
         Hindrance::NoApi => "default/kubernetes has no endpoints".into(),
         Hindrance::Refused(answer) => format!("a dry run of one is refused: {answer}"),
     }

@@ -109,7 +109,7 @@ fn to_make(
         deployment: deployment.id.clone(),
         uid: deployment.uid.clone(),
         replicas: deployment.replicas,
-        since: open.began.unix,
+        since: known.next_start(&deployment.id).unwrap_or(open.began.unix),
         names: Vec::new(),
     });
     let chosen = open

@@ -8,7 +8,7 @@ use unwedge_core::plan::write::{Object, WriteError};
 use unwedge_core::status::finding::Finding;
 use unwedge_daemon::log::names::{self, UNDO};
 use unwedge_daemon::log::text::some_of;
-use unwedge_daemon::log::{conditions, events};
+use unwedge_daemon::log::{conditions, events, steps};
 use unwedge_kube::ApiError;
 use unwedge_kube::text::rfc3339;
 
@@ -65,10 +65,11 @@ pub fn select_error(error: &SelectError, world: &World) -> String {
 pub fn failure(failure: &Failure) -> String {
     match failure {
         Failure::Write { object, error } => {
-            let hint = if *error == WriteError::ConditionsDiscarded {
-                ". Next: --remedy delete"
-            } else {
-                ""
+            let hint = match (object, error) {
+                (Object::Configuration(id), WriteError::ConditionsDiscarded) => {
+                    format!(". Next: {}", steps::delete(&id.name))
+                }
+                _ => String::new(),
             };
             format!(
                 "cannot write {}: {}{hint}",
@@ -77,8 +78,9 @@ pub fn failure(failure: &Failure) -> String {
             )
         }
         Failure::Reverted(id) => format!(
-            "the owner of {} has reverted it. Next: --stop-backend, or pause whatever manages it",
-            names::configuration(id)
+            "the owner of {} has reverted it. Next: {}",
+            names::configuration(id),
+            steps::stop_the_owner(&id.name)
         ),
         Failure::Protected(id) => {
             format!(
@@ -87,8 +89,9 @@ pub fn failure(failure: &Failure) -> String {
             )
         }
         Failure::Full(id) => format!(
-            "{} already has the 64 match conditions that a webhook may have, so it stays closed. Next: open it with --remedy delete",
-            id.name
+            "{} already has the 64 match conditions that a webhook may have, so it stays closed. Next: {}",
+            id.name,
+            steps::delete(&id.configuration)
         ),
         Failure::DamagedLedger => conditions::damaged_ledger(),
         Failure::LaterRelease(object) => {
@@ -138,8 +141,8 @@ pub fn gave_up_closing(pending: &Pending, left_open: &[String]) -> String {
         );
     }
     format!(
-        "gave up waiting for {awaited}. Left open: {}. Next: fix the backend and run unwedge close again, or close \
-         now with --force",
+        "gave up waiting for {awaited}. Left open: {}. Next: mend the backend, and run this again; or close \
+         everything without waiting: unwedge close --all --force",
         some_of(left_open)
     )
 }

@@ -109,7 +109,13 @@ fn event(input: &[u8]) {
         .iter()
         .chain(&read(input).flatten())
         .for_each(assert_bounded);
-    let _ = (faults::of_call(&message), faults::is_internal(&message));
+    if let Some(Evidence::FailedCall { callee, cause }) = &direct {
+        faults::of_call(callee, cause);
+    }
+    let _ = (
+        faults::is_internal(&message),
+        faults::begins_as_internal(&message),
+    );
     let wrapped = serde_json::json!({"type": "ADDED", "object": {"message": message}}).to_string();
     assert_eq!(read(wrapped.as_bytes()), Some(direct));
     assert!(evidence::in_metric(&message).is_none_or(|(name, ..)| message.contains(name)));

@@ -11,7 +11,8 @@ use unwedge::discovery;
 use unwedge::status::posts;
 use unwedge_core::model::{Address, Namespace, PodSet, WorkloadKind};
 use unwedge_daemon::observe::{
-    backend, cluster, deployments, guard, hosts, leaders, pods, rbac, stuck, workloads,
+    api_services, backend, cluster, deployments, guard, hosts, leaders, pods, rbac, stuck,
+    workloads,
 };
 use unwedge_kube::{Api, ApiError, Connection, Request, Skipped, Stream};
 
@@ -105,7 +106,8 @@ async fn read_everything(api: &Parrot<'_>) {
     let _ = hosts::claims(api, "10.96.0.7").await;
     let _ = rbac::grants(api).await;
     let _ = rbac::rules(api, &namespace, "web").await;
-    let _ = leaders::read(api).await;
+    let _ = leaders::read(api, 0).await;
+    let _ = api_services::unavailable(api).await;
     let _ = cluster::node(api, "cp1").await;
     let _ = guard::read(api).await;
     let _ = posts::read(api).await;

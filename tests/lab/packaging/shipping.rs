@@ -180,6 +180,7 @@ fn the_default_patch_is_public_and_sized_to_its_flags() {
                 "unwedge-needs",
                 "unwedge-restart",
                 "unwedge-dry-run",
+                "unwedge-causes",
                 "unwedge-heartbeat",
                 "unwedge-history",
             ][..],
@@ -189,6 +190,7 @@ fn the_default_patch_is_public_and_sized_to_its_flags() {
             &[
                 "unwedge",
                 "unwedge-needs",
+                "unwedge-causes",
                 "unwedge-heartbeat",
                 "unwedge-history",
             ],
@@ -200,12 +202,16 @@ fn the_default_patch_is_public_and_sized_to_its_flags() {
                 "unwedge-needs",
                 "unwedge-restart",
                 "unwedge-dry-run",
+                "unwedge-causes",
                 "unwedge-heartbeat",
                 "unwedge-history",
                 "unwedge-uncordon",
             ],
         ),
-        ("--remedy=none", &["unwedge-trial", "unwedge-heartbeat"]),
+        (
+            "--remedy=none",
+            &["unwedge-trial", "unwedge-causes", "unwedge-heartbeat"],
+        ),
     ] {
         let rbac = documents(text(
             &documents(&patch(&["--", flag]))[0],

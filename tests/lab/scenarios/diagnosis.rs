@@ -9,6 +9,7 @@ use lab::objects::{self, Hook, VALIDATING, configuration};
 use lab::{Lab, Setup, wait};
 use serde_json::{Value, json};
 
+use crate::following::follow;
 use crate::runbooks::scale;
 
 lab::scenarios! {
@@ -197,7 +198,7 @@ fn each_fault_is_named_and_its_advice_mends_it(lab: &mut Lab) {
         lab,
         "failed calling webhook",
         "no ready endpoints",
-        "get pods",
+        "scale deployment/engine --replicas=1",
     );
     scale(lab, 1);
     assert_mended(lab);
@@ -330,9 +331,9 @@ fn the_audit_log_names_a_denied_write_and_a_restore_fits_one_screen() {
         "{page}"
     );
 
-    lab.unwedge(&["open", CONFIGURATION, "--yes"]).exits(0);
+    follow(&lab, &page, "open").exits(0);
     lab.wait_for_services(&[&engine.name()]);
-    lab.unwedge(&["close", "--all"]).exits(0);
+    follow(&lab, &page, "close").exits(0);
     wait::until("the policy to answer", || lab.policy_answers());
 }
 
@@ -340,10 +341,7 @@ fn the_audit_log_names_a_denied_write_and_a_restore_fits_one_screen() {
 fn an_operator_is_denied_the_namespace_of_the_cni(lab: &Lab) {
     lab.admin.ensure(&objects::namespace("operator"));
     lab.bind_account("operator", "tigera", "cluster-admin");
-    let audit_log = format!(
-        "--audit-log={}",
-        lab.plane.hosts[0].directory.join("audit.log").display()
-    );
+    let audit_log = lab.audit_flag();
     let agent = lab.agent(&[&audit_log]);
     let mut namespace = objects::namespace("calico-system");
     namespace["metadata"]["labels"] = json!({"forbidden": "yes"});
@@ -360,4 +358,25 @@ fn an_operator_is_denied_the_namespace_of_the_cni(lab: &Lab) {
     lab.unwedge(&["check"]).exits(0);
     let page = lab.unwedge(&["check", &audit_log]).exits(1).says(write);
     assert!(!page.stdout.contains("bounce") && !agent.log().contains("bounce"));
+
+    // Without the audit log, denials count once no node is ready.
+    let blind = lab.agent(&[]);
+    lab.kubectl(&["cordon", "cp1"]).exits(0);
+    let worker = objects::object("v1", "Node", "worker", json!({}));
+    lab.admin.ensure(&worker);
+    for _ in 0..10 {
+        lab.admin
+            .as_account("operator", "tigera")
+            .create(&namespace)
+            .unwrap_err();
+    }
+    let line = blind.logs("denying", &["no node is ready"]);
+    std::fs::copy(
+        lab.plane.hosts[0].directory.join("audit.log"),
+        lab.directory.join("audit.log"),
+    )
+    .unwrap();
+    follow(lab, &line, "--audit-log").exits(1).says(write);
+    lab.admin.delete(&objects::path_of(&worker)).unwrap();
+    lab.kubectl(&["uncordon", "cp1"]).exits(0);
 }

@@ -6,6 +6,7 @@ use lab::objects::{self, Hook, VALIDATING, condition, configuration, object};
 use lab::{Lab, wait};
 use serde_json::{Value, json};
 
+use crate::following::follow;
 use crate::outage::lose_pods;
 
 lab::scenarios! {
@@ -14,7 +15,7 @@ lab::scenarios! {
         dead_webhooks_that_must_stay_closed,
         a_backend_in_default_is_exempted_only_by_flag,
         a_leftover_is_exempted_and_reported_but_never_dropped,
-        a_short_restart_and_lookalikes_are_only_reported;
+        a_short_restart_is_only_reported;
 }
 
 fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
@@ -38,7 +39,10 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
         );
     });
     wait::until("real failures in the log", || lab.failed_calls().len() > 3);
-    agent.logs("leaving", &[WEBHOOK, "its backend is not down", "Next"]);
+    let line = agent.logs("leaving", &[WEBHOOK, "its backend is not down"]);
+    follow(lab, &line, "check")
+        .exits(0)
+        .says("Nothing is seen to fail");
     lab.let_agent_reconsider();
 
     // A backend that demands a client certificate cannot be probed. That is not the same as down.
@@ -76,7 +80,7 @@ fn a_tenant_cannot_get_a_healthy_webhook_opened(lab: &mut Lab) {
     assert!(!reader.output().contains('\u{1b}') && !reader.output().contains("\nWARN  opened"));
 }
 
-fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
+fn a_short_restart_is_only_reported(lab: &mut Lab) {
     let (engine, _) = lab.install_kyverno(&["pods"]);
     let agent = lab.agent(&["--hold=10m"]);
     engine.behaviour().crashed = true;
@@ -88,73 +92,6 @@ fn a_short_restart_and_lookalikes_are_only_reported(lab: &mut Lab) {
         &["answers again, with no change by this agent"],
     );
 
-    let admission = "admissionregistration.k8s.io/v1";
-    let rules = json!({"resourceRules": [objects::rule(&["CREATE"], &["pods"])], "objectSelector": {"matchLabels": {"refused": "true"}}});
-    lab.admin.ensure(&object(
-        admission,
-        "ValidatingAdmissionPolicy",
-        "never",
-        json!({"spec": {"matchConstraints": rules, "validations": [{"expression": "false"}]}}),
-    ));
-    lab.admin.ensure(&object(
-        admission,
-        "ValidatingAdmissionPolicyBinding",
-        "never",
-        json!({"spec": {"policyName": "never", "validationActions": ["Deny"]}}),
-    ));
-    let refused = objects::pod("kube-system/refused", &json!({"refused": "true"}));
-    wait::until("the policy", || {
-        lab.admin
-            .post("/api/v1/namespaces/kube-system/pods?dryRun=All", &refused)
-            .is_err()
-    });
-    lab.admin.ensure(&objects::workload(
-        "Deployment",
-        "kube-system/refused",
-        "refused",
-        1,
-    ));
-    agent.logs(
-        "leaving",
-        &[
-            "an admission policy denies",
-            "Next: kubectl get validatingadmissionpolicybindings",
-        ],
-    );
-
-    let version = |name: &str, storage: bool| json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let converter = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"namespace": "kyverno", "name": "gone"}}});
-    let widgets = json!({"spec": {
-        "group": "lab.test", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
-        "versions": [version("v1", true), version("v2", false)], "conversion": {"strategy": "Webhook", "webhook": converter},
-    }});
-    lab.admin.ensure(&object(
-        "apiextensions.k8s.io/v1",
-        "CustomResourceDefinition",
-        "widgets.lab.test",
-        widgets,
-    ));
-    lab.admin
-        .ensure(&object("lab.test/v1", "Widget", "one", json!({})));
-    agent.logs(
-        "leaving",
-        &["a conversion webhook fails", "Next: restore the converter"],
-    );
-
-    let metrics = json!({"spec": {
-        "group": "metrics.lab.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
-        "insecureSkipTLSVerify": true, "service": {"namespace": "kube-system", "name": "kube-dns", "port": 53},
-    }});
-    lab.admin.ensure(&object(
-        "apiregistration.k8s.io/v1",
-        "APIService",
-        "v1.metrics.lab.test",
-        metrics,
-    ));
-    agent.logs(
-        "leaving",
-        &["an APIService fails", "Next: kubectl get apiservices"],
-    );
     lab.assert_agent_wrote_nothing();
 }
 
@@ -218,7 +155,11 @@ fn dead_webhooks_that_must_stay_closed(lab: &mut Lab) {
     );
     agent.logs(
         "leaving",
-        &["fail-open.lab.test", "fails open without hanging", "Next"],
+        &[
+            "fail-open.lab.test",
+            "fails open before any caller gives up",
+            "Next",
+        ],
     );
     agent.logs(
         "leaving",
@@ -257,7 +198,7 @@ fn a_backend_in_default_is_exempted_only_by_flag(lab: &mut Lab) {
     lose_pods(lab, &engine);
     lab.assert_stuck("default/policy");
     let agent = lab.agent(&["--hold=1s"]);
-    agent.logs(
+    let line = agent.logs(
         "leaving",
         &[
             "policy.lab.test",
@@ -268,7 +209,14 @@ fn a_backend_in_default_is_exempted_only_by_flag(lab: &mut Lab) {
     lab.let_agent_reconsider();
     lab.assert_agent_wrote_nothing();
     drop(agent);
-    let _agent = lab.agent(&["--recovery-namespace=default"]);
+    let agent = lab.agent(&["--recovery-namespace=default"]);
+    lab.assert_healed(&[&original]);
+    drop(agent);
+
+    lose_pods(lab, &engine);
+    lab.assert_stuck("default/policy");
+    follow(lab, &line, "--recovery-namespace").exits(0);
+    lab.unwedge(&["close", "--all"]).exits(0);
     lab.assert_healed(&[&original]);
 }
 
@@ -287,7 +235,7 @@ fn a_leftover_is_exempted_and_reported_but_never_dropped(lab: &mut Lab) {
     lab.assert_stuck(lab::cluster::DNS);
 
     let (intruder, agent) = (lab.intruder(), lab.agent(&["--hold=1s", "--drop-after=1s"]));
-    agent.logs(
+    let line = agent.logs(
         "orphaned",
         &[
             "gone.lab.test",
@@ -309,7 +257,6 @@ fn a_leftover_is_exempted_and_reported_but_never_dropped(lab: &mut Lab) {
         "orphaned"
     );
     intruder.assert_kept_out();
-    lab.kubectl(&["delete", "validatingwebhookconfigurations/leftover"])
-        .exits(0);
+    follow(lab, &line, "delete").exits(0);
     agent.logs("closed", &["gone.lab.test", "it no longer exists"]);
 }

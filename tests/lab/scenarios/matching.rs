@@ -18,6 +18,7 @@ lab::scenarios! {
         the_condition_is_right_on_1_29;
 }
 
+const NODE_WRITER: &str = "system:serviceaccount:red-herring:default";
 const NAMESPACES: [&str; 4] = ["plain", "red", "blue", "kube-public"];
 
 /// A request that changes nothing, and how admission sees it.
@@ -343,6 +344,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
     let networked = Exemption {
         network: names(&["blue"]),
         operators: names(&["blue", "red"]),
+        node_writers: [NODE_WRITER.to_owned()].into(),
         ..usual.clone()
     };
     let hook = |name: &str, exemption: &Exemption| {
@@ -370,7 +372,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         ("tenant", &[], "nobody"),
         ("system:anonymous", &[], "nobody"),
         ("system:serviceaccount:blue:default", &[], "cni"),
-        ("system:serviceaccount:red-herring:default", &[], "nobody"),
+        (NODE_WRITER, &[], "nobody"),
         ("system:serviceaccount:red:default", &[], "component"),
         (
             "system:serviceaccount:kube-system:replicaset-controller",
@@ -410,6 +412,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         let networked = usual
             || trial.operation != "CONNECT" && trial.namespace == Some("blue") && runs_pods
             || *role == "cni" && on_nodes
+            || *user == NODE_WRITER && on_nodes
             || (*role == "cni" || is_red) && trial.resource == "disks";
         let expected = [
             ("all", false),

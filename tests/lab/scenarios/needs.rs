@@ -350,7 +350,11 @@ fn a_refusal_by_an_admission_policy_is_named_and_retried(lab: &mut Lab) {
             .count()
             >= 6
     });
-    lab.admin.delete(&objects::path_of(&policy)).unwrap();
+    crate::following::follow(lab, &line, "kubectl")
+        .exits(0)
+        .says("generated generated");
+    lab.kubectl(&["delete", "validatingadmissionpolicybinding", "generated"])
+        .exits(0);
     agent.logs("recovered", &[]);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();

@@ -120,8 +120,27 @@ fn replace_a_pod(lab: &Lab) {
         name,
         lease,
     ));
-    lab.agent(&[]).logs("pod-deleted", &["deleted pod gamma/"]);
+    let agent = lab.agent(&[]);
+    agent.logs("pod-deleted", &["deleted pod gamma/"]);
+    wait::until("a look at the APIServices", || {
+        let calls = lab.agent_calls();
+        calls
+            .iter()
+            .any(|call| call.resource == "apiservices" && !call.is_self_test())
+    });
     lab.admin.delete(&objects::path_of(&original)).unwrap();
+}
+
+fn name_a_claim(lab: &Lab) {
+    let engine = lab.deploy("delta", "policy", "Deployment");
+    lab.register(&configuration(
+        VALIDATING,
+        "delta",
+        &[crate::outage::tenant_guard(&engine)],
+    ));
+    crate::components::mount_a_pending_claim(lab, &engine);
+    let _calls = lab.intruder();
+    lab.agent(&[]).logs("leaving", &["is Pending"]);
 }
 
 /// Two backends that are down have their openings reverted, one after the other.
@@ -197,6 +216,7 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
     }
     replace_a_pod(lab);
     use_the_guard(lab);
+    name_a_claim(lab);
 
     let mut granted = BTreeSet::new();
     let roles = ["rbac.yaml", "rbac-uncordon.yaml"]

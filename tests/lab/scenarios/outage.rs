@@ -51,6 +51,32 @@ pub fn lose_pods(lab: &Lab, engine: &Engine) {
     engine.behaviour().works_if = Arc::new(|| true);
 }
 
+/// The first node knows the Services, and none of their backends.
+pub fn cut_the_route(lab: &Lab, engines: &[&Engine]) {
+    lab.datapaths[0].set_blind(true);
+    // The API server keeps its connections until their other end goes.
+    for engine in engines {
+        let address = text(&lab.pods(&engine.namespace)[0], "/status/podIP").to_owned();
+        for is_listening in [false, true] {
+            engine.behaviour().crashed = !is_listening;
+            lab::wait::until("the engine's listener", || {
+                TcpStream::connect((&*address, PORT)).is_ok() == is_listening
+            });
+        }
+    }
+}
+
+/// Ends the engine's pods, and makes new ones with this merged into their spec.
+pub fn edit_engine(lab: &Lab, engine: &Engine, pod: &Value) {
+    let spec =
+        json!({"strategy": {"type": "Recreate", "rollingUpdate": null}, "template": {"spec": pod}});
+    let path = format!(
+        "/apis/apps/v1/namespaces/{}/deployments/engine",
+        engine.namespace
+    );
+    lab.admin.merge(&path, &json!({"spec": spec})).unwrap();
+}
+
 /// Guards the tenant's pods, in scenarios whose deadlock is about something else.
 pub fn tenant_guard(engine: &Engine) -> Hook {
     Hook::new("tenants.policy.test", engine, &["pods"])

@@ -216,6 +216,11 @@ fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
     assert!(!lab.is_serving(KYVERNO));
     drop(exempting);
     delete_heals(&lab, &original);
+
+    let name = original["metadata"]["name"].as_str().unwrap();
+    let refused = lab.unwedge(&["open", name]).exits(1);
+    crate::following::follow(&lab, &refused.stderr, "--remedy delete").exits(0);
+    assert!(lab.admin.current(&original).is_err());
 }
 
 fn delete_backs_up_heals_and_re_creates(lab: &mut Lab) {

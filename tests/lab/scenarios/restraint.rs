@@ -115,8 +115,7 @@ fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
         return;
     };
     let engines = install(&lab);
-    let audit_log = lab.plane.hosts[0].directory.join("audit.log");
-    let audited = format!("--audit-log={}", audit_log.display());
+    let audited = lab.audit_flag();
     let agents = [
         lab.agent(&["--hold=1s"]),
         lab.agent(&["--hold=1s", &audited]),
@@ -134,26 +133,33 @@ fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
     });
     for (round, (name, outage)) in OUTAGES.into_iter().enumerate() {
         println!("{name}");
-        let wait_for_each = |words: fn(&Engine) -> String| {
-            for (agent, engine) in agents
-                .iter()
-                .flat_map(|one| engines.iter().map(move |engine| (one, engine)))
-            {
-                wait::until(&words(engine), || agent.mentions(&words(engine)) > round);
-            }
-        };
+        let lengths = agents.each_ref().map(|agent| agent.log().len());
         engines.iter().for_each(|engine| outage(&lab, engine, true));
-        wait_for_each(|engine| {
-            format!(
-                "leaving: {}.lab.test: {} is down",
-                engine.namespace,
-                engine.name()
-            )
-        });
+        for (agent, before) in agents.iter().zip(lengths) {
+            let has_said = |words: &str| agent.log()[before..].contains(words);
+            let is_left = |engine: &Engine| {
+                has_said(&format!(
+                    "leaving: {}.lab.test: {} is down",
+                    engine.namespace,
+                    engine.name()
+                )) || name == "a broken route"
+                    && has_said(&format!("failing: {}.lab.test", engine.namespace))
+                    && has_said("points at the network")
+            };
+            wait::until("each backend to be left alone", || {
+                engines.iter().all(is_left)
+            });
+        }
         engines
             .iter()
             .for_each(|engine| outage(&lab, engine, false));
-        wait_for_each(|engine| format!("{} answers again, with no change", engine.name()));
+        for (agent, engine) in agents
+            .iter()
+            .flat_map(|one| engines.iter().map(move |engine| (one, engine)))
+        {
+            let words = format!("{} answers again, with no change", engine.name());
+            wait::until(&words, || agent.mentions(&words) > round);
+        }
     }
     lab.assert_agent_wrote_nothing();
     assert!(agents.iter().all(|agent| agent.mentions("deadlock") == 0));

@@ -10,6 +10,7 @@ use lab::tools::{self, Ran, run_with_input};
 use lab::{Lab, wait};
 use serde_json::{Value, json};
 
+use crate::following::follow;
 use crate::outage::Outage;
 use crate::owners::guard_like_kyverno;
 
@@ -86,7 +87,9 @@ fn the_emergency_runbook_asks_stops_and_is_undone(lab: &mut Lab) {
     let owner = guard_like_kyverno(lab, &original);
     lab.unwedge(&["open", CONFIGURATION, "--yes"])
         .exits(1)
-        .says("has reverted it. Next: --stop-backend");
+        .says(&format!(
+            "has reverted it. Next: unwedge open {CONFIGURATION} --stop-backend"
+        ));
     engine.behaviour().on_stop = Arc::new(move || owner.store(false, Relaxed));
 
     let words = [
@@ -210,7 +213,8 @@ fn bounce_cures_a_webhook_that_is_up_but_broken(lab: &mut Lab) {
         lab.unwedge(&["check", "-o", "json"]).json()["webhooks"][0]["denials"]["count"].as_u64()
             > Some(5)
     });
-    lab.unwedge(&["check"])
+    let page = lab
+        .unwedge(&["check"])
         .exits(1)
         .says(BROKEN)
         .says(&format!("unwedge bounce {CONFIGURATION}"));
@@ -218,7 +222,7 @@ fn bounce_cures_a_webhook_that_is_up_but_broken(lab: &mut Lab) {
     assert!(!has_database());
 
     let intruder = lab.intruder();
-    lab.unwedge(&["bounce", "kyverno-*", "--yes"])
+    follow(lab, &page.stdout, "bounce")
         .exits(0)
         .says("[1/2]")
         .says("[2/2]")

@@ -129,11 +129,11 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported(lab: &mut Lab) {
     );
     assert_eq!(agent.errors(), 0);
     pretend_to_have_rebooted(lab);
-    agent.logs("needs-you", &["ERROR", "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
+    let line = agent.logs("needs-you", &["ERROR", "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
     lab.let_agent_reconsider();
     assert!(is_cordoned(lab), "uncordoning is off by default");
 
-    lab.kubectl(&["uncordon", "cp1"]).exits(0);
+    crate::following::follow(lab, &line, "uncordon").exits(0);
     lab.assert_healed(&[&original]);
     intruder.assert_kept_out();
 }

@@ -11,6 +11,8 @@ use lab::tools::{read, repository, shell, write};
 use lab::{Lab, Setup, sandbox, wait};
 use serde_json::{Value, json};
 
+use crate::following::{check_says, follow};
+
 lab::scenarios! {
     Alone:
         the_default_pod_issues_its_own_credential_and_heals_at_boot,
@@ -216,11 +218,20 @@ fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     site.restore_and_boot(&[]);
     site.lab.assert_stuck(KYVERNO);
 
-    let patch = site
-        .talos
-        .unwedge_patch(&["--image", IMAGE, "--rescue"])
+    let line = site
+        .lab
+        .agent(&[])
+        .logs("permissions-missing", &["--rescue"]);
+    let page = check_says(&site.lab, &[], &["Agent: none can open it"]);
+    assert_eq!(
+        sim::advice::command(&page, "--rescue"),
+        sim::advice::command(&line, "--rescue")
+    );
+    let printed = follow(&site.lab, &page.replace("IMAGE", IMAGE), "--rescue")
         .exits(0)
         .stdout;
+    // The terminal has echoed what was typed.
+    let patch = printed.replacen("y\r\n", "", 1);
     site.node
         .add_static_pod(&site.talos.apply(&[&patch])["machine"]["pods"][0]);
     site.assert_heals(&original);

@@ -62,6 +62,14 @@ impl Lab {
         calls.into_values().collect()
     }
 
+    /// Has `run` or `check` read the first node's audit log.
+    pub fn audit_flag(&self) -> String {
+        format!(
+            "--audit-log={}",
+            self.plane.hosts[0].directory.join("audit.log").display()
+        )
+    }
+
     fn audit_logs(&self) -> String {
         let hosts = self.plane.hosts.iter();
         hosts

@@ -389,10 +389,17 @@ impl Lab {
         self.assert_stuck_while(|| !self.is_serving(service));
     }
 
-    /// Holds until the API server has logged new failed calls in two different seconds, so that one burst of
-    /// retries is not taken for a deadlock. `check` must have seen it coming, and must now name its cause.
+    /// For a deadlock. `check` must have seen it coming, and must now name its cause.
     #[track_caller]
-    pub fn assert_stuck_while(&self, mut still_broken: impl FnMut() -> bool) {
+    pub fn assert_stuck_while(&self, still_broken: impl FnMut() -> bool) {
+        self.assert_failing_while(still_broken);
+        self.assert_check_agrees();
+    }
+
+    /// Holds until the API server has logged new failed calls in two different seconds, so that one burst of
+    /// retries is not taken for an outage.
+    #[track_caller]
+    pub fn assert_failing_while(&self, mut still_broken: impl FnMut() -> bool) {
         let second = |line: &String| line[..19].to_owned();
         let began = objects::now()[..19].to_owned();
         wait::until("the cluster to retry and fail", || {
@@ -405,7 +412,6 @@ impl Lab {
                 .len()
                 >= 2
         });
-        self.assert_check_agrees();
     }
 
     /// A kubeconfig for a user with a certificate from the cluster's CA.

@@ -7,6 +7,7 @@
 //! only when everything waits, so an hour takes a moment and a seed always gives the same run.
 
 pub mod admission;
+pub mod advice;
 pub mod backend;
 pub mod cluster;
 mod deadline;

@@ -158,9 +158,10 @@ impl Container {
     fn status(&self, is_ready: bool) -> Value {
         let container = match &self.backing_off {
             Some((ended, _)) => json!({
+                "name": "main",
                 "restartCount": self.exits - 1,
                 "state": {"waiting": {"reason": "CrashLoopBackOff"}},
-                "lastState": {"terminated": {"exitCode": 1, "startedAt": self.began, "finishedAt": ended}},
+                "lastState": {"terminated": {"reason": "Error", "exitCode": 1, "startedAt": self.began, "finishedAt": ended}},
             }),
             None if self.started.is_none() => {
                 json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}})

@@ -1,12 +1,17 @@
 //! Which needs a webhook blocks.
 
+use std::time::Duration;
+
 use super::lacks::NeedState;
 use super::needs::{self, Need, Requirement, Writes};
 use super::request::Admission;
 use super::rules::{self, Match, Place, Request};
 use super::start_up;
 use super::writes::{self, Scope, Table, VitalWrite};
-use crate::model::{Address, Labels, Namespace, Webhook, World};
+use crate::model::{Address, Kind, Labels, Namespace, Placed, Webhook, World};
+
+/// A leader election gives up on a request after this long, and no other caller does so sooner.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A need whose write a webhook blocks, or may.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,8 +23,8 @@ pub struct Blockage {
     pub is_control_planes: bool,
     /// The status of the controller that makes the write names this webhook.
     pub is_reported: bool,
-    /// The namespace of the CNI that makes or awaits the write.
-    pub cni: Option<Namespace>,
+    /// The namespace of the network component that makes or awaits the write.
+    pub component: Option<Namespace>,
     /// Set where the need is that of another dead backend, which the webhook's own waits for.
     pub of: Option<Address>,
 }
@@ -33,7 +38,7 @@ impl Blockage {
             certainty,
             is_control_planes: false,
             is_reported: false,
-            cni: None,
+            component: None,
             of: None,
         }
     }
@@ -72,7 +77,7 @@ pub fn find(webhook: &Webhook, requirement: &Requirement, world: &World) -> Opti
     Some(Blockage {
         is_control_planes: requirement.is_control_planes,
         is_reported: is_reported(webhook, requirement),
-        cni: requirement.cni.clone(),
+        component: requirement.component.clone(),
         ..Blockage::of(requirement.need, requirement.state, write, certainty)
     })
 }
@@ -172,4 +177,20 @@ fn admission<'a>(
 pub fn blocks_evictions(webhook: &Webhook, world: &World) -> bool {
     let [evictions, _] = needs::of_drain(NeedState::Missing);
     webhook.fails_closed() && find(webhook, &evictions, world).is_some()
+}
+
+/// Whether a caller would give up on these fail-open webhooks if they hung. Mutating ones are called in turn,
+/// and validating ones at once.
+pub fn outlast_callers<'a>(webhooks: impl Iterator<Item = Placed<'a>>) -> bool {
+    let (mut mutating, mut validating) = (Duration::ZERO, Duration::ZERO);
+    for Placed {
+        webhook, config, ..
+    } in webhooks
+    {
+        match config.id.kind {
+            Kind::Mutating => mutating += webhook.timeout(),
+            Kind::Validating => validating = validating.max(webhook.timeout()),
+        }
+    }
+    mutating + validating >= ELECTION_TIMEOUT
 }

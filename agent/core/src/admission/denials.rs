@@ -1,7 +1,7 @@
 //! Which denials are worth a word. A webhook that denies a tenant is doing its job.
 
-use super::{namespaces, network, writes};
-use crate::model::{Denials, Observation, Policy, Refused, World};
+use super::{components, namespaces, writes};
+use crate::model::{Denials, Observation, Policy, Power, Refused, World};
 
 /// This many denials that nothing explains are worth a look at the nodes.
 const PERSISTENT: usize = 10;
@@ -69,10 +69,7 @@ fn is_vital(write: &Refused, policy: &Policy, world: &World) -> bool {
         .by
         .strip_prefix("system:serviceaccount:")
         .and_then(|rest| rest.split_once(':'));
-    let mut node_writers = world
-        .grants()
-        .into_iter()
-        .flat_map(|grants| &grants.node_writers);
+    let mut node_writers = world.holders(Power::ConfiguresNetwork);
     // The controller manager's accounts write nodes too, but also tenants' pods.
     let runs_the_network = node_writers.any(|(namespace, name)| {
         account == Some((namespace.as_str(), name)) && !namespaces::is_shared(namespace)
@@ -84,16 +81,16 @@ fn is_vital(write: &Refused, policy: &Policy, world: &World) -> bool {
             || writes::infrastructure_resources().contains(resource);
     };
     let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
-    let cnis = network::find(&trusted, world)
+    let network = components::network(&trusted, world)
         .into_iter()
-        .map(|cni| cni.namespace);
+        .map(|component| component.namespace);
     let backend_namespaces = world
         .webhooks()
         .filter_map(|placed| world.backend_namespace_of(placed.webhook.address()));
     let mut places = trusted
         .iter()
         .cloned()
-        .chain(cnis)
+        .chain(network)
         .chain(backend_namespaces.filter(|backend_namespace| !backend_namespace.is_default()));
     places.any(|place| place.as_str() == namespace) || runs_the_network && lacks_nodes(world)
 }

@@ -24,7 +24,7 @@ impl Exemption {
             return Some(true);
         }
         let anyone = User {
-            name: String::new(),
+            name: self.node_writers.first().cloned().unwrap_or_default(),
             groups: vec!["system:masters".into(), "system:nodes".into()],
         };
         (!self.spares_user(&anyone, admission)).then_some(false)
@@ -65,6 +65,9 @@ impl Exemption {
         if builds_the_cluster && infrastructure_resources().contains(resource) {
             return true;
         }
+        if (request.group, resource) == ("", "nodes") && self.node_writers.contains(&user.name) {
+            return true;
+        }
         let ends_a_pod = (is_admin || is_node) && subresource == "eviction"
             || is_node && (request.operation == "DELETE" || subresource == "status");
         if self.drain && resource == "pods" && ends_a_pod {
@@ -96,6 +99,7 @@ impl Exemption {
         let drain = if self.drain { DRAIN } else { "" };
         let network = self.network_clause();
         let operators = self.operators_clause();
+        let node_writers = self.node_writers_clause();
         format!(
             "request.operation == 'CONNECT' || !(\
              request.userInfo.username in ['system:apiserver', '{POD_COLLECTOR}'] \
@@ -105,7 +109,7 @@ impl Exemption {
              && (!has(request.namespace) || request.resource.resource == 'namespaces') \
              || request.resource.resource in {resources} \
              && (request.userInfo.username in {users} || request.userInfo.groups.exists(g, g in {groups}))\
-             {drain}{network}{operators}))"
+             {drain}{network}{operators}{node_writers}))"
         )
     }
 
@@ -122,6 +126,16 @@ impl Exemption {
             " || has(request.namespace) && request.namespace in {namespaces} \
              && (request.userInfo.username in ['{AGENT_USER}', 'system:kube-controller-manager', 'system:kube-scheduler'] \
              || request.userInfo.groups.exists(g, g in {groups}))"
+        )
+    }
+
+    fn node_writers_clause(&self) -> String {
+        if self.node_writers.is_empty() {
+            return String::new();
+        }
+        format!(
+            " || request.resource.group == '' && request.resource.resource == 'nodes' && request.userInfo.username in {}",
+            list(&self.node_writers)
         )
     }
 

@@ -40,12 +40,41 @@ pub enum Trouble {
     NoWorkload,
     CannotPull,
     NoPod,
+    PendingClaim,
     Unschedulable,
+    CannotStart,
     Crashing,
     NotReady,
 }
 
 impl Trouble {
+    /// Of a pod that is not ready.
+    pub fn of(pod: &Pod) -> Self {
+        match pod {
+            Pod {
+                cannot_pull: true, ..
+            } => Self::CannotPull,
+            Pod {
+                pending_claim: Some(_),
+                ..
+            } => Self::PendingClaim,
+            Pod {
+                is_unschedulable: true,
+                ..
+            } => Self::Unschedulable,
+            Pod {
+                cannot_start: true, ..
+            } => Self::CannotStart,
+            // A crash loop runs for a moment between its back-offs.
+            Pod {
+                is_backing_off: true,
+                ..
+            }
+            | Pod { exits: 2.., .. } => Self::Crashing,
+            _ => Self::NotReady,
+        }
+    }
+
     /// No write that a webhook could let through would end it.
     pub fn is_its_own(self) -> bool {
         matches!(
@@ -247,21 +276,7 @@ fn pod(
 
 /// That of the pod which has come furthest. `None` if one is ready.
 fn trouble(live: &[&Pod], has_no_maker: bool) -> Option<Trouble> {
-    let of_pod = |pod: &&Pod| match pod {
-        Pod {
-            cannot_pull: true, ..
-        } => Trouble::CannotPull,
-        Pod {
-            is_unschedulable: true,
-            ..
-        } => Trouble::Unschedulable,
-        Pod {
-            is_backing_off: true,
-            ..
-        } => Trouble::Crashing,
-        _ => Trouble::NotReady,
-    };
-    match live.iter().map(of_pod).max() {
+    match live.iter().map(|pod| Trouble::of(pod)).max() {
         _ if live.iter().any(|pod| pod.is_ready) => None,
         None if has_no_maker => Some(Trouble::NoWorkload),
         None => Some(Trouble::NoPod),

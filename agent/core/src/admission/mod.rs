@@ -1,12 +1,11 @@
 //! What a backend needs, which of that a webhook blocks, and what an exemption lets past it.
 //!
 //! [`needs`] says what a backend needs in order to answer, and which of the [`writes`] would give it that.
-//! [`lacks`] says what it is seen to be without, [`start_up`] what it may write itself, and [`network`]
-//! proves where the CNI is. [`blockage`] holds a webhook against each need,
-//! by the API server's [`rules`], and [`waiting`] follows dead backends that wait for each other.
+//! [`lacks`] says what it is seen to be without, [`start_up`] what it may write itself, and [`components`]
+//! proves which parts of the cluster it depends on. [`blockage`] holds a webhook against each need,
+//! by the API server's [`rules`], and [`dependencies`] follows dead backends that wait for each other.
 //! A [`grade`] says how well a blockage is shown.
-//! [`namespaces`] says where an [`exemption`] applies. [`risk`] asks the same of a backend that is still up,
-//! and [`fix`] says what would end that. Match conditions are judged by [`admission`].
+//! [`namespaces`] says where an [`exemption`] applies. Match conditions are judged on a [`request`].
 //!
 //! What cannot be known of a request may match, which never skips the hold. No namespace is exempted that
 //! does not exist, or, unless a flag names it, that tenants share.
@@ -14,6 +13,7 @@
 pub mod blockage;
 pub mod cel;
 pub mod compiled;
+pub mod components;
 pub mod denials;
 pub mod dependencies;
 pub mod exemption;
@@ -21,7 +21,6 @@ pub mod grade;
 pub mod lacks;
 pub mod namespaces;
 pub mod needs;
-pub mod network;
 pub mod request;
 pub mod rules;
 pub mod sources;

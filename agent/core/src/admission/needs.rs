@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use super::components::{self, NetworkComponent};
 use super::lacks::{self, Lacks, NeedState, Trouble};
-use super::network::{self, Cni};
 use super::rules::Place;
 use super::start_up;
 use super::writes::{self, Scope, Table};
@@ -70,8 +70,8 @@ pub struct Requirement<'a> {
     pub role_rules: Option<&'a [RoleRule]>,
     /// The webhooks that a controller has reported as failing these writes.
     pub refused_by: Vec<&'a str>,
-    /// The namespace of the CNI that makes or awaits these writes.
-    pub cni: Option<Namespace>,
+    /// The namespace of the network component that makes or awaits these writes.
+    pub component: Option<Namespace>,
 }
 
 impl<'a> Requirement<'a> {
@@ -85,7 +85,7 @@ impl<'a> Requirement<'a> {
             objects: None,
             role_rules: None,
             refused_by: Vec::new(),
-            cni: None,
+            component: None,
         }
     }
 
@@ -248,8 +248,8 @@ pub fn of_cluster<'a>(
     if world.is_draining() {
         requirements.extend(of_drain(lacks.node));
     }
-    for cni in network::find(trusted, world) {
-        requirements.extend(of_network(&cni, symptoms.is_failing, world));
+    for component in components::network(trusted, world) {
+        requirements.extend(of_network(&component, symptoms.is_failing, world));
     }
     requirements.extend(of_api(cluster));
     requirements.extend(of_dns(world));
@@ -269,28 +269,38 @@ pub fn of_drain<'a>(state: NeedState) -> [Requirement<'a>; 2] {
         .map(|table| Requirement::new(Need::Drain, state, table, Scope::AnyNamespace))
 }
 
-/// Some node of a large cluster always lacks a ready CNI pod, which matters only to a backend that fails.
-pub fn of_network<'a>(cni: &Cni<'a>, is_failing: bool, world: &World) -> Vec<Requirement<'a>> {
-    let is_needed = cni.daemon_set.is_down() || is_failing && cni.daemon_set.is_under_replicated();
+/// Some node of a large cluster always lacks a ready pod of it, which matters only to a backend that fails.
+pub fn of_network<'a>(
+    component: &NetworkComponent<'a>,
+    is_failing: bool,
+    world: &World,
+) -> Vec<Requirement<'a>> {
+    let NetworkComponent {
+        namespace,
+        daemon_set,
+    } = component;
+    let is_needed = daemon_set.is_down() || is_failing && daemon_set.is_under_replicated();
     let mut lacks = Lacks::default();
     if is_needed {
-        lacks = Lacks::of_pods(&cni.pods(), world);
+        lacks = Lacks::of_pods(&component.pods(), world);
     }
-    let own_writes = NeedState::MayBeMissing.when(is_needed);
-    let scope = Scope::In(cni.namespace.clone());
-    let needs = |table, scope| Requirement::new(Need::Network, own_writes, table, scope);
-    let pods = of_pods(Need::Network, &lacks, &scope, Some(&[cni.daemon_set]));
-    let others = [
-        needs(writes::SLICES, scope.clone()),
-        needs(writes::LEASES, scope),
-        needs(writes::NODES, Scope::Cluster),
-        needs(writes::NETWORK_KINDS, Scope::Cluster),
-    ];
-    let for_it = |requirement| Requirement {
-        cni: Some(cni.namespace.clone()),
-        ..requirement
-    };
-    pods.into_iter().chain(others).map(for_it).collect()
+    let scope = Scope::In(namespace.clone());
+    let mut requirements = Vec::from(of_pods(Need::Network, &lacks, &scope, Some(&[daemon_set])));
+    // The Service proxy only reads.
+    if daemon_set.looks_like_cni {
+        let own_writes = NeedState::MayBeMissing.when(is_needed);
+        let needs = |table, scope| Requirement::new(Need::Network, own_writes, table, scope);
+        requirements.extend([
+            needs(writes::SLICES, scope.clone()),
+            needs(writes::LEASES, scope),
+            needs(writes::NODES, Scope::Cluster),
+            needs(writes::NETWORK_KINDS, Scope::Cluster),
+        ]);
+    }
+    for requirement in &mut requirements {
+        requirement.component = Some(namespace.clone());
+    }
+    requirements
 }
 
 /// Its slice may still list a server that is gone, which only a refusal would show.

@@ -57,11 +57,20 @@ impl Admission<'_> {
 
     /// Whether the owner's conditions let it reach their webhook. `None` if that cannot be told.
     pub fn meets(&self, conditions: &[MatchCondition]) -> Option<bool> {
+        self.meets_as(false, conditions)
+    }
+
+    /// The same, if it were a dry run.
+    pub fn meets_as_dry_run(&self, conditions: &[MatchCondition]) -> Option<bool> {
+        self.meets_as(true, conditions)
+    }
+
+    fn meets_as(&self, is_dry_run: bool, conditions: &[MatchCondition]) -> Option<bool> {
         let mut owners = conditions.iter().filter(|one| one.name != OPEN).peekable();
         if owners.peek().is_none() {
             return Some(true);
         }
-        let (request, object) = (self.request_value(), self.object_value());
+        let (request, object) = (self.request_value(is_dry_run), self.object_value());
         let (new, old) = match self.request.operation {
             "CREATE" => (&object, &Value::Null),
             "UPDATE" => (&object, &object),
@@ -80,7 +89,7 @@ impl Admission<'_> {
         result
     }
 
-    fn request_value(&self) -> Value {
+    fn request_value(&self, is_dry_run: bool) -> Value {
         let (resource, subresource) = split(self.request.resource);
         let resource = Value::partial([
             ("group", self.request.group.into()),
@@ -117,7 +126,7 @@ impl Admission<'_> {
             ("namespace", self.namespace_value()),
             ("name", text(self.name)),
             ("userInfo", user),
-            ("dryRun", Value::Bool(false)),
+            ("dryRun", Value::Bool(is_dry_run)),
         ])
     }
 

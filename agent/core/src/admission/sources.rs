@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::needs::Writes;
-use super::{blockage, lacks, namespaces, network, start_up, writes};
+use super::{blockage, components, lacks, namespaces, start_up, writes};
 use crate::model::{
     Address, Claim, Namespace, Policy, Source, Webhook, Wiring, WorkloadKind, World,
 };
@@ -72,16 +72,16 @@ pub fn needs(webhook: &Webhook, policy: &Policy, world: &World) -> BTreeSet<Sour
     if blockage::may_block(webhook, Writes::Listed(writes::LEASES)) {
         sources.insert(Source::Leaders);
     }
-    for namespace in network::places(&trusted, world) {
+    for namespace in components::network_namespaces(&trusted, world) {
         sources.insert(Source::Workloads(namespace, WorkloadKind::DaemonSet));
     }
-    for cni in network::find(&trusted, world) {
-        if cni.daemon_set.is_under_replicated() {
-            sources.insert(Source::Deployments(cni.namespace.clone()));
-            sources.extend(workloads_in(&cni.namespace));
-            sources.extend(lacks::sources(&cni.pods(), world));
+    for component in components::network(&trusted, world) {
+        if component.daemon_set.is_under_replicated() {
+            sources.insert(Source::Deployments(component.namespace.clone()));
+            sources.extend(workloads_in(&component.namespace));
+            sources.extend(lacks::sources(&component.pods(), world));
         }
-        sources.insert(Source::Namespace(cni.namespace));
+        sources.insert(Source::Namespace(component.namespace));
     }
     if webhook.reads_labels() {
         let inhabited = trusted.iter().filter(|namespace| namespace.runs_pods());

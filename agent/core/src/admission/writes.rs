@@ -25,6 +25,10 @@ pub const EVICTIONS: &Table = &[(CREATE, "", "pods/eviction")];
 pub const REPLICA_SETS: &Table = &[(SAVE, "apps", "replicasets")];
 pub const DEPLOYMENT_STATUS: &Table = &[(UPDATE, "apps", "deployments/status")];
 pub const SCALING: &Table = &[(UPDATE, "apps", "deployments"), REPLICA_SETS[0]];
+pub const SCALE: &Table = &[
+    (UPDATE, "apps", "deployments/scale"),
+    (UPDATE, "apps", "statefulsets/scale"),
+];
 pub const LEASES: &Table = &[(SAVE, "coordination.k8s.io", "leases")];
 pub const SECRETS: &Table = &[(SAVE, "", "secrets")];
 pub const LEASES_AND_SECRETS: &Table = &[LEASES[0], SECRETS[0]];

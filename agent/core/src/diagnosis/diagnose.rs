@@ -18,10 +18,10 @@ use crate::admission::grade::{Blocked, Grade};
 use crate::admission::lacks::NeedState;
 use crate::admission::needs::{self, Need};
 use crate::admission::rules::Match;
-use crate::admission::{namespaces, sources};
+use crate::admission::{components, namespaces, sources};
 use crate::model::{
-    Address, Compiled, Exemption, Extent, Gather, GuardState, Namespace, Now, Probe, Situation,
-    Timers,
+    Address, Compiled, Exemption, Extent, Gather, GuardState, Namespace, Now, Power, Probe,
+    Situation, Timers,
 };
 use crate::outage::cluster_services::ORDER;
 use crate::outage::revert_loop::Guarded;
@@ -46,6 +46,8 @@ pub struct Diagnosis<'a> {
     pub due: Option<Blocked>,
     /// The needs that it blocks and that are not met yet, whether or not their writes are due.
     pub unmet: Vec<Need>,
+    /// It covers something that its backend might write in its own namespace.
+    pub covers_own_writes: bool,
     /// The guard can be made for it, and has been called for.
     pub wants_guard: bool,
     pub full_bypass: FullBypass,
@@ -203,6 +205,10 @@ fn examine<'a>(
         full_bypass::is_overdue(&facts, full_bypass, now),
         timers.overdue_since,
     );
+    timers.published_since = now.true_since(
+        facts.is_open() && !facts.lacks_endpoints(),
+        timers.published_since,
+    );
     timers.is_full_bypass_spent = full_bypass == FullBypass::Spent;
     if let FullBypass::Since(unix) = full_bypass {
         timers
@@ -232,6 +238,7 @@ fn examine<'a>(
         blocked,
         due: None,
         unmet: unmet.collect(),
+        covers_own_writes: blockages.iter().any(|one| one.need == Need::StartUp),
         wants_guard: timers.revert_loop.guard_state == GuardState::Wanted
             && can_guard(&facts, state, situation),
         full_bypass,
@@ -297,15 +304,31 @@ fn exemption(
                 .gather(),
         ),
     };
-    let cnis: BTreeSet<Namespace> = blockages.iter().filter_map(|one| one.cni.clone()).gather();
-    let network = &cnis - &recovery;
+    let blocked = blockages.iter().filter_map(|one| one.component.clone());
+    let blocked: BTreeSet<Namespace> = blocked.gather();
+    let network = &blocked - &recovery;
     let mut operators = BTreeSet::new();
     if blockage::may_match_custom_cluster_kinds(facts.placed.webhook) {
-        operators.extend(facts.backend_namespace.iter().chain(&cnis).cloned());
+        operators.extend(facts.backend_namespace.iter().chain(&blocked).cloned());
         operators.retain(|namespace| !namespaces::is_shared(namespace));
+    }
+    let keeps_it_from_a_node = |one: &Blockage| {
+        one.need == Need::Node
+            && one.state >= NeedState::MayBeMissing
+            && one.write.resource.starts_with("nodes")
+    };
+    let mut node_writers = BTreeSet::new();
+    if blockages.iter().any(keeps_it_from_a_node) {
+        for (namespace, name) in components::accounts(Power::WritesNodes, situation.world) {
+            // The others may write nodes already.
+            if !recovery.contains(namespace) && !network.contains(namespace) {
+                node_writers.insert(format!("system:serviceaccount:{namespace}:{name}"));
+            }
+        }
     }
     Exemption {
         namespaces: recovery,
+        node_writers,
         network,
         operators,
         drain: situation.world.is_draining() || facts.is_chosen,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::admission::lacks::{Lacks, NeedState};
 use crate::admission::needs::Symptoms;
-use crate::admission::{namespaces, sources};
+use crate::admission::{blockage, namespaces, sources};
 use crate::model::{
     Address, Backend, Calls, Failure, Fault, Gather, Kind, Namespace, NodeState, Opening, Placed,
     Pod, Probe, Remedy, Route, Situation, Source, Tick, Timers, WebhookId, World,
@@ -61,6 +61,8 @@ pub struct Facts<'a> {
     pub guarded_since: Option<Tick>,
     /// A person has named it.
     pub is_chosen: bool,
+    /// The fail-open webhooks that are in trouble could together make a caller give up.
+    outlasts_callers: bool,
 }
 
 impl<'a> Facts<'a> {
@@ -143,15 +145,17 @@ impl<'a> Facts<'a> {
             && explained_until.is_none_or(|until| began > until.plus(SETTLE))
     }
 
-    /// A fail-open webhook does harm only by making callers wait.
+    /// A fail-open webhook does harm only by making callers wait until they give up.
     pub fn obstructs(&self, now: &Timers) -> bool {
-        if self.placed.webhook.fails_closed() || self.probe == Some(&Probe::Hangs) {
+        if self.placed.webhook.fails_closed() {
             return true;
         }
         let attested = self.own_failure.as_ref().and_then(|own| own.attested());
         let hang = attested.filter(|calls| calls.fault == Fault::Hang);
         let timed_out = hang.map(|calls| calls.seen.last);
-        !self.is(Health::Down) && now.within(timed_out, FRESH)
+        let hangs = self.probe == Some(&Probe::Hangs)
+            || !self.is(Health::Down) && now.within(timed_out, FRESH);
+        hangs && self.outlasts_callers
     }
 
     /// The backend serves again, as far as this node can tell.
@@ -193,9 +197,7 @@ impl<'a> Facts<'a> {
     }
 
     fn find_symptoms(&self, situation: Situation) -> Symptoms {
-        let Situation {
-            policy, world, now, ..
-        } = situation;
+        let Situation { policy, world, .. } = situation;
         let is_down = self.is(Health::Down);
         let is_failing = is_down || self.lacks_endpoints() || self.calls_fail;
         let serving = self.serving.filter(|_| is_failing);
@@ -215,10 +217,7 @@ impl<'a> Facts<'a> {
                 self.scale_down,
                 Some(ScaleDownPhase::Wanted | ScaleDownPhase::Stopped | ScaleDownPhase::Due)
             ),
-            is_leaderless: world
-                .leaders()
-                .each()
-                .any(|end| now.has_reached_unix(end.saturating_add(1))),
+            is_leaderless: world.is_leaderless(),
         }
     }
 }
@@ -235,6 +234,12 @@ pub fn gather<'a>(
         .filter_map(|placed| state.tracks.get(&placed.id()).opened_by_us)
         .max()
         .filter(|_| policy.remedy != Remedy::None);
+    let is_in_trouble =
+        |placed: &Placed| placed.is_open() || state.outages.of(placed.webhook.address()).is_some();
+    let fail_open = world
+        .webhooks()
+        .filter(|placed| !placed.webhook.fails_closed());
+    let outlasts_callers = blockage::outlast_callers(fail_open.filter(is_in_trouble));
     let mut all = Vec::new();
     for placed in world.webhooks() {
         let target = placed.webhook.target();
@@ -303,6 +308,7 @@ pub fn gather<'a>(
             last_error: state.budgets.last_error(&object, Purpose::Open).cloned(),
             is_backing_off: state.budgets.is_backing_off(&object, Purpose::Open, now),
             is_chosen,
+            outlasts_callers,
         };
         let failures = outage.into_iter().flat_map(|outage| outage.failures());
         let mut proved = failures.filter_map(|failure| failure.proved.as_ref());

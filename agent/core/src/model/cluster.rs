@@ -57,3 +57,12 @@ pub struct Cordon {
     /// The last write by whoever cordoned it, which is no earlier than the cordon.
     pub no_later_than: Option<i64>,
 }
+
+pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+
+/// The Lease of the controller manager or the scheduler.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Leader {
+    pub name: &'static str,
+    pub has_lapsed: bool,
+}

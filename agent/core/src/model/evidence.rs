@@ -32,6 +32,14 @@ pub struct Callee {
 }
 
 impl Callee {
+    pub fn of(webhook: &Webhook) -> Self {
+        Self {
+            webhook: webhook.name.clone(),
+            url: Some(webhook.url()),
+            timeout: Some(webhook.timeout()),
+        }
+    }
+
     pub fn may_be(&self, webhook: &Webhook) -> bool {
         self.webhook == webhook.name && self.url.as_ref().is_none_or(|url| *url == webhook.url())
     }
@@ -155,12 +163,16 @@ pub enum Fault {
     WantsClientCertificate,
     Status(u16),
     BrokenReply,
+    /// The API server sends its calls to an HTTP proxy, which does not pass them on.
+    Proxy,
+    /// The same for an egress tunnel, such as Konnectivity.
+    Tunnel,
     #[default]
     Other,
 }
 
 impl Fault {
-    /// It may come after the handshake, so a backend can have it and pass the probe.
+    /// It may come after the handshake, or on a path of the API server's own, so the probe can pass beside it.
     pub fn eludes_the_probe(self) -> bool {
         matches!(
             self,
@@ -168,6 +180,8 @@ impl Fault {
                 | Self::Status(_)
                 | Self::BrokenReply
                 | Self::Hang
+                | Self::Proxy
+                | Self::Tunnel
                 | Self::Other
         )
     }

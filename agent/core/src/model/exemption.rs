@@ -15,10 +15,13 @@ pub const DROP: &str = "false";
 pub struct Exemption {
     /// Anyone may write there.
     pub namespaces: Rc<BTreeSet<Namespace>>,
-    /// A CNI's. Only system components and the CNI's own ServiceAccounts may write there.
+    /// Those of a CNI or the Service proxy. Only system components and their own ServiceAccounts may write there.
     pub network: BTreeSet<Namespace>,
     /// Their ServiceAccounts may write custom kinds that have no namespace.
     pub operators: BTreeSet<Namespace>,
+    /// The users who may write nodes, while the backend lacks one.
+    #[serde(rename = "nodeWriters", skip_serializing_if = "BTreeSet::is_empty")]
+    pub node_writers: BTreeSet<String>,
     /// Let a drain by an administrator, or by the node itself, finish.
     pub drain: bool,
     /// Let the agent uncordon its node.
@@ -41,6 +44,7 @@ impl Exemption {
             namespaces: Rc::new(&*self.namespaces | &other.namespaces),
             network: &self.network | &other.network,
             operators: &self.operators | &other.operators,
+            node_writers: &self.node_writers | &other.node_writers,
             drain: self.drain || other.drain,
             uncordon: self.uncordon || other.uncordon,
         }
@@ -58,6 +62,7 @@ impl Exemption {
             namespaces: listed_after(IN_NAMESPACES, 1, "", text)?.into(),
             network: listed_after(IN_NAMESPACES, 2, "", text)?,
             operators: listed_after(OPERATORS, 1, "system:serviceaccounts:", text)?,
+            node_writers: BTreeSet::new(),
             drain: text.contains("request.subResource == 'eviction'"),
             uncordon: text.contains("'system:kube-scheduler', 'unwedge'"),
         })

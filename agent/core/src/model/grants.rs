@@ -6,15 +6,20 @@ use serde::Deserialize;
 
 use super::names::Namespace;
 
-/// What ClusterRoleBindings prove, which no tenant can make. Only ServiceAccounts that are bound by name count.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Grants {
-    /// The namespaces with a ServiceAccount that may create webhook configurations. Whoever can write a
-    /// Deployment there can run as that account, and so is no tenant.
-    pub privileged: BTreeSet<Namespace>,
-    /// The ServiceAccounts that may write nodes, or a CNI's record of a node.
-    pub node_writers: BTreeSet<(Namespace, String)>,
+/// What only a ClusterRoleBinding can give, which no tenant can make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Power {
+    /// Whoever can write a Deployment beside such an account can run as it, and so is no tenant.
+    CreatesWebhooks,
+    /// It may write nodes, or a CNI's record of a node.
+    ConfiguresNetwork,
+    ProxiesServices,
+    WritesNodes,
+    ProvisionsVolumes,
 }
+
+/// Each power, with the namespace and the name of a ServiceAccount that is bound to it by name.
+pub type Grants = BTreeSet<(Power, Namespace, String)>;
 
 /// One rule of a Role or a ClusterRole.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -33,6 +33,8 @@ pub struct Workload {
     pub looks_like_cni: bool,
     /// The webhook whose failed call its controller last reported in its status.
     pub refused_by: Option<String>,
+    /// Any other reason that its status gives for not creating a pod. For display only.
+    pub failure: Option<String>,
 }
 
 impl Workload {
@@ -92,6 +94,14 @@ pub struct Pod {
     pub account: String,
     pub mounts_secret: bool,
     pub cannot_pull: bool,
+    /// The kubelet cannot create one of its containers, as for want of a Secret.
+    pub cannot_start: bool,
+    /// The name of a volume claim that it waits for.
+    pub pending_claim: Option<String>,
+    /// The first container that is not ready.
+    pub container: String,
+    /// Why it is not ready, as kubectl would show it. For display only.
+    pub status: String,
     /// One of its containers runs, or has run.
     pub has_started: bool,
     /// One of its containers is in CrashLoopBackOff.

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use super::backend::{Backend, Probe, Route, Wiring};
-use super::cluster::{Cluster, NodeState};
+use super::cluster::{Cluster, Leader, NodeState};
 use super::configuration::{Backup, Configuration, ConfigurationId, LedgerObject, Placed};
 use super::deployment::{Deployment, Labelled};
 use super::evidence::{Callee, Denials, Failure, Lookalike, Observation};
-use super::grants::{Grants, RoleRule};
+use super::grants::{Grants, Power, RoleRule};
 use super::guard::Guard;
 use super::host::Claim;
 use super::listing::Listing;
@@ -39,6 +39,8 @@ pub enum Source {
     Rules(Namespace, String),
     /// The Leases of the controller manager and the scheduler.
     Leaders,
+    /// Those that are unavailable become a [`Lookalike`]. Nothing else is kept of them.
+    ApiServices,
 }
 
 type Listed<T> = Observed<Listing<Vec<T>>>;
@@ -77,8 +79,8 @@ pub struct World {
     pub guard: Option<Observed<Listing<Guard>>>,
     pub nodes: BTreeMap<String, Observed<NodeState>>,
     pub rules: BTreeMap<(Namespace, String), Listed<RoleRule>>,
-    /// When each Lease that exists runs out, in Unix seconds.
-    pub leaders: Option<Listed<i64>>,
+    /// Those whose Lease exists.
+    pub leaders: Option<Listed<Leader>>,
 }
 
 impl World {
@@ -203,9 +205,21 @@ impl World {
         listing(self.grants.as_ref()).found()
     }
 
+    /// The ServiceAccounts that are proved to have a power, by namespace and name.
+    pub fn holders(&self, power: Power) -> impl Iterator<Item = (&Namespace, &str)> {
+        let all = self.grants().into_iter().flatten();
+        all.filter(move |(held, ..)| *held == power)
+            .map(|(_, namespace, name)| (namespace, name.as_str()))
+    }
+
     pub fn is_privileged(&self, namespace: &Namespace) -> bool {
-        self.grants()
-            .is_some_and(|grants| grants.privileged.contains(namespace))
+        self.holders(Power::CreatesWebhooks)
+            .any(|(own, _)| own == namespace)
+    }
+
+    /// The controller manager or the scheduler had let its Lease run out when that was read.
+    pub fn is_leaderless(&self) -> bool {
+        self.leaders().each().any(|leader| leader.has_lapsed)
     }
 
     /// `None` while it is unknown whether there is one.
@@ -221,7 +235,7 @@ impl World {
         listing(self.rules.get(&(namespace.clone(), account.to_owned())))
     }
 
-    pub fn leaders(&self) -> Listing<&Vec<i64>> {
+    pub fn leaders(&self) -> Listing<&Vec<Leader>> {
         listing(self.leaders.as_ref())
     }
 
@@ -325,6 +339,7 @@ impl World {
                 self.rules.get(&(namespace.clone(), account.clone()))?.at
             }
             Source::Leaders => self.leaders.as_ref()?.at,
+            Source::ApiServices => return None,
         })
     }
 
@@ -353,6 +368,7 @@ impl World {
                 self.rules.remove(&(namespace.clone(), account.clone()));
             }
             Source::Leaders => self.leaders = None,
+            Source::ApiServices => {}
         }
     }
 }

@@ -11,7 +11,7 @@ use super::next::{Judged, Next};
 use crate::admission::grade::Grade;
 use crate::admission::lacks::NeedState;
 use crate::admission::needs::Need;
-use crate::admission::{network, sources};
+use crate::admission::{components, sources};
 use crate::diagnosis::diagnose::Diagnosis;
 use crate::model::{Pod, PodSet, Situation, Source, Tick, WorkloadKind, seconds_between};
 use crate::outage::cluster_services::ORDER;
@@ -82,11 +82,11 @@ fn groups(judged: &[Judged], situation: Situation) -> Vec<Group> {
         .collect();
     let mut groups = Vec::new();
 
-    for cni in network::under(policy, world) {
-        if cni.daemon_set.is_under_replicated() {
+    for component in components::network_under(policy, world) {
+        if component.daemon_set.is_under_replicated() {
             let opened = held.iter().map(|one| unblocked(one, Need::Network));
             groups.push(Group {
-                pods: cni.pods(),
+                pods: component.pods(),
                 since,
                 cluster_services: &[Need::Api],
                 unblocked: opened.max().flatten(),

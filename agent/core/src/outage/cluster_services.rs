@@ -1,7 +1,7 @@
 //! The API, the network and DNS: what every pod may need, and when each came back.
 
 use crate::admission::needs::Need;
-use crate::admission::{lacks, network};
+use crate::admission::{components, lacks};
 use crate::model::{Now, Situation, Tick, Timers};
 use crate::timing::START_UP;
 
@@ -37,14 +37,14 @@ impl ClusterServices {
             self.0.iter_mut().for_each(|one| one.missing_since = None);
             return;
         };
-        let cnis = network::under(policy, world);
+        let network = components::network_under(policy, world);
         let dns = cluster.dns.as_ref();
         let has_read_dns = dns
             .and_then(|dns| dns.pods.as_ref())
             .is_none_or(|pods| !world.pods_of(pods).is_unread());
         let are_there = [
             Some(cluster.is_api_published()),
-            (!cnis.is_empty()).then(|| !cnis.iter().any(|cni| cni.daemon_set.is_down())),
+            (!network.is_empty()).then(|| !network.iter().any(|one| one.daemon_set.is_down())),
             dns.filter(|_| has_read_dns)
                 .map(|dns| lacks::is_served(dns, world)),
         ];

@@ -16,3 +16,4 @@ pub mod scale_down;
 pub mod state;
 pub mod streak;
 pub mod track;
+pub mod unlisted;

@@ -8,8 +8,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    Deployment, DeploymentId, Gather, Mark, Namespace, Opening, Phase, Placed, Policy, ScaleDown,
-    Source, World,
+    Deployment, DeploymentId, Gather, Mark, Namespace, Opening, Phase, Placed, Policy, Power,
+    ScaleDown, Source, World,
 };
 
 /// What a Deployment's mark says, true or not.
@@ -103,11 +103,7 @@ pub fn sources(policy: &Policy, world: &World) -> BTreeSet<Source> {
         .labelled
         .as_ref()
         .is_some_and(|read| read.value.has_more);
-    for namespace in world
-        .grants()
-        .into_iter()
-        .flat_map(|grants| &grants.privileged)
-    {
+    for (namespace, _) in world.holders(Power::CreatesWebhooks) {
         if has_more || unlisted.iter().any(|id| id.namespace == *namespace) {
             namespaces.insert(namespace.clone());
         }

@@ -140,6 +140,18 @@ impl ScaleDowns {
         proven
     }
 
+    /// The start to give one for a Deployment that has no mark. If its mark has come and gone, an agent may be
+    /// about to take it out of the ledger. With another start it is entered anew, and that write fails.
+    pub fn next_start(&self, id: &DeploymentId) -> Option<i64> {
+        let track = self.tracks.get(id)?;
+        Some(
+            track
+                .scale_down
+                .since
+                .saturating_add(track.was_marked.into()),
+        )
+    }
+
     /// The one for this Deployment, if its mark has ever been seen.
     pub fn once_marked(&self, id: &DeploymentId) -> Option<&ScaleDown> {
         self.tracks

@@ -16,6 +16,7 @@ use super::requeues::RequeueQueue;
 use super::scale_down::ScaleDowns;
 use super::streak::{self, Streaks};
 use super::track::Tracks;
+use super::unlisted::Unlisted;
 use crate::model::{Configuration, Gather, Now, Situation, Tick};
 use crate::plan::event::Event;
 use crate::plan::write::{Edit, Write, WriteError};
@@ -33,7 +34,9 @@ pub struct State {
     pub scale_downs: ScaleDowns,
     pub deletions: Deletions,
     pub enforcement: Enforcement,
+    pub unlisted: Unlisted,
     pub unproven_since: Option<Tick>,
+    pub leaderless_since: Option<Tick>,
     /// Since when the ledger and each backup have had their present version.
     versions: BTreeMap<Version, Tick>,
     ledger: Option<Version>,
@@ -59,7 +62,9 @@ impl State {
             enforcement: Enforcement::default(),
             outages: Outages::default(),
             requeues: RequeueQueue::default(),
+            unlisted: Unlisted::default(),
             unproven_since: None,
+            leaderless_since: None,
             scale_downs: ScaleDowns::default(),
             versions: BTreeMap::new(),
             ledger: None,

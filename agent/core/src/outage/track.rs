@@ -43,6 +43,8 @@ pub struct OutageTimers {
     pub deadlocked_since: Option<Tick>,
     pub harmless_since: Option<Tick>,
     pub overdue_since: Option<Tick>,
+    /// Since when it has been open, and its backend has had endpoints.
+    pub published_since: Option<Tick>,
     /// The first automatic drop or delete, by both clocks.
     pub full_bypass_since: Option<Now>,
     pub is_full_bypass_spent: bool,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::write::{CloseReason, Object, WriteError};
 use crate::admission::denials::Concern;
 use crate::admission::needs::Need;
+use crate::admission::writes::VitalWrite;
 use crate::model::{
     Address, ConfigurationId, DeploymentId, GuardState, Holder, Lookalike, Namespace, Opening,
     PodId, Refused, Route, Undialable, WebhookId, World,
@@ -181,7 +182,18 @@ pub enum Condition {
     Denials(String, Concern),
     /// It did, and has not for a while.
     DenialsStopped(String),
-    Lookalike(Lookalike),
+    Lookalike {
+        kind: Lookalike,
+        /// The API server says so, and not an Event.
+        is_attested: bool,
+    },
+    /// These backends are ready, and this node reaches none of them.
+    Unreachable {
+        backends: Vec<Address>,
+        /// Opening one has not helped.
+        needs_person: bool,
+    },
+    ControllersDown(ControllersDown),
     /// The failing webhook of this name comes from a file, not from the API.
     FileBased(String),
     /// These carry our label, but nothing that a tenant cannot write says that we stopped them.
@@ -214,6 +226,14 @@ impl Condition {
                 pod: None,
                 error: None,
             },
+            Self::Unreachable { needs_person, .. } => Self::Unreachable {
+                backends: Vec::new(),
+                needs_person: *needs_person,
+            },
+            Self::ControllersDown(down) => Self::ControllersDown(ControllersDown {
+                cause: None,
+                ..down.clone()
+            }),
             Self::UnprovenScaleDowns(_) => Self::UnprovenScaleDowns(Vec::new()),
             Self::CannotWrite { object, .. } => Self::CannotWrite {
                 object: object.clone(),
@@ -229,6 +249,24 @@ pub enum Service {
     Api,
     Dns,
     Backend(Address),
+}
+
+/// The controller manager, the scheduler, or both.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ControllersDown {
+    pub names: Vec<&'static str>,
+    pub sign: Sign,
+    /// A failing webhook, and the write that they need and it blocks.
+    pub cause: Option<(WebhookId, VitalWrite)>,
+}
+
+/// What shows that they are down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sign {
+    LeaseLapsed,
+    TokenRefused,
+    /// Only the cause is known.
+    None,
 }
 
 /// Why a webhook stays closed.

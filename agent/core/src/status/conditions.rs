@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::Finding;
+use super::network;
 use crate::admission::grade::Blocked;
 use crate::admission::{denials, namespaces};
 use crate::diagnosis::diagnose::Diagnosis;
@@ -11,7 +12,7 @@ use crate::model::{Address, Gather, Route, Situation, Stored, Timers, World};
 use crate::opening::next::{Judged, Next};
 use crate::outage::budgets::Budgets;
 use crate::outage::streak::Health;
-use crate::plan::event::{Condition, Service, SkipReason};
+use crate::plan::event::{Condition, Obstacle, Service, SkipReason};
 use crate::plan::write::{Object, Purpose, Write, WriteError};
 use crate::timing::{PROBE_INTERVAL, RECENT, SETTLE};
 
@@ -99,7 +100,35 @@ pub fn of_webhooks(judged: &[Judged], findings: &[Finding], now: &Timers) -> Vec
         }
         conditions.extend(of_webhook(diagnosis, finding));
     }
+    blame_the_network(&mut conditions, findings);
     conditions
+}
+
+/// One line replaces those that would send a person to each unreachable backend.
+fn blame_the_network(conditions: &mut Vec<Condition>, findings: &[Finding]) {
+    let unreachable = network::unreachable(findings);
+    let backends = network::backends(&unreachable);
+    conditions.retain(|condition| match condition {
+        Condition::LeftClosed {
+            webhook,
+            why: SkipReason::NothingVital | SkipReason::FailsOpen,
+            ..
+        } => !unreachable.iter().any(|one| one.id == *webhook),
+        Condition::NeedsPerson {
+            backend,
+            why: Obstacle::Unreachable,
+        } => !backends.contains(backend),
+        _ => true,
+    });
+    if unreachable.iter().any(|one| one.lasted >= SETTLE) {
+        let needs_person = unreachable
+            .iter()
+            .any(|one| one.obstacle == Some(Obstacle::Unreachable));
+        conditions.push(Condition::Unreachable {
+            backends,
+            needs_person,
+        });
+    }
 }
 
 /// One line then stands for all its webhooks.
@@ -239,13 +268,10 @@ pub fn beyond_our_reach(situation: Situation) -> Vec<Condition> {
     }
     for (lookalike, seen) in &world.lookalikes {
         if now.within(seen.last, RECENT) {
-            conditions.push(Condition::Lookalike(*lookalike));
-        }
-    }
-    // File-based webhooks are not served by the API. Any other unknown name was simply deleted.
-    for (callee, failure) in &world.failures {
-        if callee.webhook.ends_with(".static.k8s.io") && now.within(failure.last_report(), RECENT) {
-            conditions.push(Condition::FileBased(callee.webhook.clone()));
+            conditions.push(Condition::Lookalike {
+                kind: *lookalike,
+                is_attested: seen.namespace.is_none(),
+            });
         }
     }
     conditions

@@ -3,13 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::bypass::{self, Bypass};
 use super::obstacle;
 use crate::admission::grade::Blocked;
 use crate::admission::lacks::Trouble;
+use crate::admission::needs::Need;
 use crate::diagnosis::diagnose::Diagnosis;
 use crate::model::{
-    Address, ConfigurationId, Failure, Fault, Namespace, Opening, Probe, Situation, Undialable,
-    WebhookId,
+    Address, ConfigurationId, Failure, Fault, Namespace, Opening, Pod, Probe, Situation,
+    Undialable, WebhookId, Workload, World,
 };
 use crate::opening::next::{Judged, Next};
 use crate::outage::outages::{self, Outages};
@@ -43,7 +45,14 @@ pub struct Finding {
     pub is_reported: bool,
     /// What it is due to be opened for, or else its best graded need.
     pub blocked: Option<Blocked>,
+    /// The first need that it blocks and that is not met yet.
+    pub missing: Option<Need>,
     pub trouble: Option<Trouble>,
+    /// The object that shows that trouble.
+    pub subject: Option<Subject>,
+    /// It fails, and so do the writes that it is called for.
+    pub refuses_writes: bool,
+    pub bypass: Option<Bypass>,
     /// What stands against this very webhook.
     pub failure: Option<Rc<Failure>>,
     /// What is wrong, by the API, the API server or the probe.
@@ -52,6 +61,13 @@ pub struct Finding {
     pub is_protected_by_annotation: bool,
     pub likely_cause: LikelyCause,
     pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Pod(Box<Pod>),
+    Workload(Box<Workload>),
+    Deployment(String),
 }
 
 impl Finding {
@@ -81,7 +97,6 @@ impl WebhookState {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LikelyCause {
     Uninstalled,
-    BackendInDefault,
     /// No Service is known to be behind its host.
     Outside,
     Backend,
@@ -102,8 +117,6 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
     };
     let likely_cause = if diagnosis.is_orphaned() {
         LikelyCause::Uninstalled
-    } else if obstacle::blocks_itself_in_default(diagnosis, world) {
-        LikelyCause::BackendInDefault
     } else if world.backend_namespace_of(diagnosis.address()).is_none() {
         LikelyCause::Outside
     } else {
@@ -118,7 +131,15 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
     let attested = own.and_then(Failure::attested).or(of_backend);
     let reported = proved.or(attested.filter(|_| is_down));
     let blocked = diagnosis.due.as_ref().or(diagnosis.blocked.first());
+    let fault = fault(diagnosis, reported.map(|calls| calls.fault));
+    let fails = is_down || diagnosis.calls_fail;
     Finding {
+        missing: diagnosis.missing(),
+        subject: subject(diagnosis, world),
+        refuses_writes: fails && diagnosis.obstructs(now),
+        bypass: fails
+            .then(|| bypass::find(diagnosis, fault, situation))
+            .flatten(),
         id: diagnosis.id.clone(),
         state: state(diagnosis, &next, proved.is_some()),
         next,
@@ -139,14 +160,34 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
         }),
         calls_fail: proved.is_some(),
         is_reported: own.and_then(Failure::latest).is_some_and(is_current),
-        blocked: blocked.filter(|_| is_down || diagnosis.calls_fail).cloned(),
+        blocked: blocked.filter(|_| fails).cloned(),
         trouble: diagnosis.symptoms.lacks.trouble,
         failure: diagnosis.own_failure.clone(),
-        fault: fault(diagnosis, reported.map(|calls| calls.fault)),
+        fault,
         refusal,
         is_protected_by_annotation: diagnosis.placed.config.forbids_opening,
         likely_cause,
         obstacle: obstacle::find(judged, situation),
+    }
+}
+
+fn subject(diagnosis: &Diagnosis, world: &World) -> Option<Subject> {
+    let pods = diagnosis.serving?.pods.as_ref()?;
+    let mut makers = world.makers_of(pods).each();
+    let workload = |workload: &Workload| Subject::Workload(Box::new(workload.clone()));
+    match diagnosis.symptoms.lacks.trouble? {
+        // Only `unwedge close` should scale that back.
+        Trouble::ScaledToZero if diagnosis.scale_down.is_some() => None,
+        Trouble::ScaledToZero => match world.deployments_of(pods).next() {
+            Some(deployment) => Some(Subject::Deployment(deployment.id.name.clone())),
+            None => makers.next().map(workload),
+        },
+        Trouble::NoPod => makers.find(|maker| maker.wanted > 0).map(workload),
+        trouble => {
+            let mut live = diagnosis.pods?.iter().filter(|pod| !pod.is_ending);
+            let pod = live.find(|pod| Trouble::of(pod) == trouble)?;
+            Some(Subject::Pod(Box::new(pod.clone())))
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::model::{Cordon, Namespace, Situation, Webhook, Wiring, World, unix_af
 use crate::opening::next::{Judged, Next};
 use crate::outage::streak::Health;
 use crate::plan::event::Obstacle;
-use crate::timing::{GIVE_UP, PATIENCE};
+use crate::timing::{FRESH, GIVE_UP, PATIENCE};
 
 pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
     let Situation {
@@ -63,6 +63,8 @@ pub fn find(judged: &Judged, situation: Situation) -> Option<Obstacle> {
         Wiring::Undialable(why) => Obstacle::Undialable(why),
         _ if has_no_pods && !cluster.nodes.any_schedulable => Obstacle::NoNode,
         _ if has_no_pods => Obstacle::NoEndpoints,
+        // The probe and the other reads take a moment to follow the endpoints.
+        _ if now.within(diagnosis.timers.published_since, FRESH) => return None,
         _ => match diagnosis.missing() {
             Some(need) => Obstacle::Missing(need),
             None if diagnosis.is(Health::Down) => Obstacle::Unreachable,

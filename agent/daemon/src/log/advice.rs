@@ -1,13 +1,12 @@
-//! What each class of fault means, and the step that mends it.
+//! What each class of fault means, what it refuses, and who says so.
 
 use unwedge_core::admission::denials::Concern;
-use unwedge_core::model::{Address, Failure, Fault, Observation, Refused};
-use unwedge_core::status::finding::{Finding, LikelyCause};
+use unwedge_core::model::{Failure, Fault, Observation, Refused, World};
+use unwedge_core::status::bypass::Bypass;
+use unwedge_core::status::finding::Finding;
 
 use super::names;
-
-pub const IN_DEFAULT: &str =
-    "its backend is in default, which tenants share; move it, or pass --recovery-namespace default";
+use super::steps::Steps;
 
 pub fn meaning(fault: Fault) -> String {
     let text = match fault {
@@ -29,46 +28,13 @@ pub fn meaning(fault: Fault) -> String {
         Fault::Status(404) => "it answers 404: it runs, but does not serve the webhook's path",
         Fault::Status(code) => return format!("it answers with the HTTP status {code}"),
         Fault::BrokenReply => "its reply is no admission review, or is cut off",
+        Fault::Proxy => {
+            "the API server sends the call to its HTTP proxy, which does not pass it on"
+        }
+        Fault::Tunnel => "the API server's tunnel into the cluster does not pass the call on",
         Fault::Other => "calls to it fail",
     };
     text.into()
-}
-
-/// The likeliest way to get its backend answering.
-pub fn next_step(finding: &Finding) -> String {
-    let configuration = names::configuration(&finding.annotated_object);
-    let (kubectl, service) = match (&finding.namespace, &finding.backend) {
-        (Some(namespace), Address::Service { name, .. }) => {
-            (format!("kubectl -n {namespace}"), name.as_str())
-        }
-        (Some(namespace), Address::Url(_)) => (format!("kubectl -n {namespace}"), ""),
-        (None, _) => (String::new(), ""),
-    };
-    let log = if service.is_empty() {
-        "read its log".into()
-    } else {
-        format!("{kubectl} logs service/{service}")
-    };
-    match (finding.likely_cause, finding.fault) {
-        (LikelyCause::Uninstalled, _) => format!("if its product was uninstalled, kubectl delete {configuration}"),
-        (LikelyCause::BackendInDefault, _) => IN_DEFAULT.to_owned(),
-        (_, Some(Fault::MissingPort)) => "give the Service a ClusterIP and that port, or correct the webhook's clientConfig".into(),
-        (_, Some(Fault::NoRoute)) => "look at the CNI on the control-plane nodes, and at any firewall or network policy".into(),
-        (_, Some(Fault::UnknownHost)) => "use a name that the control-plane nodes resolve; they do not use the cluster's DNS".into(),
-        (_, Some(Fault::Expired)) => "renew its certificate, and have it load the new one".into(),
-        (_, Some(Fault::UnknownAuthority | Fault::BadBundle)) => format!("put the CA of its certificate into the caBundle of {configuration}, or mend what should inject it"),
-        (_, Some(Fault::WrongName)) => match &finding.backend {
-            Address::Service { namespace, name, .. } => format!("give it a certificate for {name}.{namespace}.svc"),
-            Address::Url(_) => "give it a certificate for the host in the webhook's url".into(),
-        },
-        (_, Some(Fault::WantsClientCertificate)) => "turn that off, or give the API server one in its admission configuration".into(),
-        (_, Some(Fault::Status(404 | 405))) => "bring the backend and its webhook configuration to the same version, or correct the path; a restart will not help".into(),
-        (LikelyCause::Outside, _) => format!("bring {} back", finding.backend),
-        (_, Some(Fault::NotListening | Fault::NotTls)) => format!("compare the Service's targetPort with the port that it serves TLS on: {log}"),
-        (_, Some(Fault::Hang)) => format!("{log}; if no call arrives there, look for a firewall or a network policy"),
-        (_, Some(Fault::Status(_) | Fault::BrokenReply | Fault::Other)) => log,
-        (_, Some(Fault::NoEndpoints | Fault::MissingService) | None) => format!("{kubectl} get pods,endpointslices"),
-    }
 }
 
 /// As in `create pods in kyverno, by the controller of ReplicaSet engine-1`.
@@ -93,9 +59,28 @@ pub fn refused_sentence(failure: &Failure) -> String {
     })
 }
 
-/// The latest refused write. One that only an Event names is marked as that.
-pub fn last_refused(failure: &Failure) -> Option<String> {
-    if let Some((write, _)) = failure.refusals.first() {
+/// The refused write that its backend is likeliest to wait for. One that only an Event names is marked as that.
+pub fn most_telling_refusal(finding: &Finding) -> Option<String> {
+    let failure = finding.failure.as_ref()?;
+    let awaited = match &finding.bypass {
+        Some(Bypass::Namespace(namespace)) => Some(namespace),
+        _ => finding.namespace.as_ref(),
+    };
+    // Most writes in other namespaces are tenants'.
+    let rank = |write: &&Refused| {
+        let place = write.namespace.as_deref();
+        (
+            write.is_by_person,
+            place != awaited.map(|one| one.as_str()),
+            place.is_some(),
+        )
+    };
+    if let Some(write) = failure
+        .refusals
+        .iter()
+        .map(|(write, _)| write)
+        .min_by_key(rank)
+    {
         return Some(refused(write));
     }
     let (calls, write) = failure.event.as_ref()?;
@@ -104,6 +89,27 @@ pub fn last_refused(failure: &Failure) -> Option<String> {
         text,
         ..calls.seen.clone()
     }))
+}
+
+/// What a failing webhook refuses, and to whom, to follow another sentence.
+pub fn refusal_sentence(finding: &Finding, world: &World) -> String {
+    let Some(placed) = world
+        .webhook(&finding.id)
+        .filter(|_| finding.refuses_writes)
+    else {
+        return String::new();
+    };
+    let to_whom = match &finding.opening {
+        Some(opening) if opening.is_full_bypass() => return String::new(),
+        Some(_) => "all but recovery writers",
+        None => "whoever it checks",
+    };
+    let example = most_telling_refusal(finding).map(|write| format!(", such as: {write}"));
+    format!(
+        ". Refused to {to_whom}: writes to {}{}",
+        names::resources([placed.webhook]),
+        example.unwrap_or_default()
+    )
 }
 
 /// The latest error, and who says so.
@@ -140,4 +146,9 @@ pub fn concern(concern: &Concern) -> String {
 }
 
 pub const ALLOW_IT: &str = "make its policy allow that write, or give the writer the right that the message asks for; a restart will not help";
-pub const FIND_THE_WRITE: &str = "unwedge check --audit-log FILE, which names the denied write";
+pub fn find_the_write() -> Steps {
+    Steps::run_to(
+        "to name the denied write, with a copy of the API server's audit log",
+        "unwedge check --audit-log audit.log",
+    )
+}

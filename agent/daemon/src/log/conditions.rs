@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use unwedge_core::admission::denials::{self, Concern};
+use unwedge_core::admission::lacks::Trouble;
 use unwedge_core::model::{
     DeploymentId, GuardState, Lookalike, Namespace, Policy, Route, WebhookId, World,
 };
@@ -10,14 +11,20 @@ use unwedge_core::opening::next::Next;
 use unwedge_core::outage::streak::Health;
 use unwedge_core::plan::event::{Condition, Obstacle, Service, SkipReason};
 use unwedge_core::plan::write::Object;
-use unwedge_core::status::finding::{Finding, WebhookState};
+use unwedge_core::status::bypass::Bypass;
+use unwedge_core::status::finding::{Finding, Subject, WebhookState};
 use unwedge_core::step::Plan;
 use unwedge_core::timing::RECENT;
 use unwedge_kube::text::rfc3339;
 
+use super::journal::Cause;
 use super::line::{Level, Line};
+use super::steps::Steps;
 use super::text::{some_of, span};
-use super::{advice, findings, names, story};
+use super::{advice, findings, names, steps, story};
+
+pub const FROM_A_FILE: &str = "calls to it fail, and the API lists no configuration with it, so it comes from a file and cannot be opened";
+pub const EDIT_THE_FILE: &str = "mend its backend, or take it out of the manifests that the API server's admission configuration names";
 
 pub fn line(
     condition: &Condition,
@@ -84,29 +91,50 @@ pub fn line(
             let finding = findings
                 .iter()
                 .find(|one| one.backend == *backend && one.obstacle.as_ref() == Some(why))?;
+            let (what, next) = findings::obstacle(finding, world)?;
             if let Obstacle::Cordoned {
                 is_recent: true, ..
             } = why
             {
                 return Some(Line::info(
                     "waiting",
-                    format!("waiting: {}", findings::obstacle(finding)?),
+                    format!("waiting: {what}. Next: {next}"),
                 ));
             }
+            let (lasted, refused) = (
+                span(finding.lasted),
+                advice::refusal_sentence(finding, world),
+            );
             Line::error(
                 "needs-you",
-                format!(
-                    "needs you ({}): {}",
-                    span(finding.lasted),
-                    findings::obstacle(finding)?
-                ),
+                format!("needs you ({lasted}): {what}{refused}. Next: {next}"),
             )
+        }
+        Condition::Unreachable {
+            backends,
+            needs_person,
+        } => Line {
+            level: if *needs_person {
+                Level::Error
+            } else {
+                Level::Warn
+            },
+            event: "unreachable",
+            text: format!(
+                "unreachable: {}. Next: {}",
+                findings::unreachable(backends),
+                steps::network()
+            ),
+        },
+        Condition::ControllersDown(down) => {
+            let (what, next) = findings::controllers_down(down, world);
+            Line::warn("controllers-down", format!("{what}. Next: {next}"))
         }
         Condition::NotRecovered(lacking) => Line::error(
             "not-recovered",
             format!(
                 "not recovered: the webhook answers, but the {} Service has no backends on this node. \
-             Next: kubectl -n kube-system get pods,endpointslices, then the CNI's log",
+             Next: kubectl -n kube-system get pods,endpointslices; then read the CNI's log",
                 service(lacking)
             ),
         ),
@@ -131,9 +159,11 @@ pub fn line(
         Condition::Denials(name, _) => {
             let (concern, seen) = denials::concern(world.denials.get(name)?, policy, world)?;
             let next = match concern {
-                Concern::Broken => "unwedge check, which says whether a restart can mend it",
-                Concern::Vital(_) => advice::ALLOW_IT,
-                Concern::WithoutNodes => advice::FIND_THE_WRITE,
+                Concern::Broken => {
+                    Steps::run_to("to see whether a restart can mend it", "unwedge check")
+                }
+                Concern::Vital(_) => Steps::say(advice::ALLOW_IT),
+                Concern::WithoutNodes => advice::find_the_write(),
             };
             Line::warn(
                 "denying",
@@ -150,7 +180,7 @@ pub fn line(
                 span(RECENT)
             ),
         ),
-        Condition::Lookalike(kind) => {
+        Condition::Lookalike { kind, .. } => {
             let (what, next) = lookalike(*kind);
             Line::info(
                 "leaving",
@@ -162,14 +192,37 @@ pub fn line(
         }
         Condition::FileBased(name) => Line::error(
             "cannot-open",
-            format!(
-                "cannot-open: {name}: it comes from a file. Next: edit the API server's admission manifests"
-            ),
+            format!("cannot-open: {name}: {FROM_A_FILE}. Next: {EDIT_THE_FILE}"),
         ),
         Condition::UnprovenScaleDowns(deployments) => {
             Line::info("leaving", format!("leaving: {}", unproven(deployments)))
         }
     })
+}
+
+/// What a condition's line says of why a backend is down, where that is more than a stage of its start.
+pub fn cause(condition: &Condition, findings: &[Finding]) -> Option<Cause> {
+    let finding = findings.iter().find(|one| match condition {
+        Condition::LeftClosed { webhook, why, .. } => {
+            one.id == *webhook && level(*why) == Level::Warn
+        }
+        Condition::Waiting {
+            backend,
+            need: None,
+        }
+        | Condition::NeedsPerson { backend, .. } => one.backend == *backend,
+        _ => false,
+    })?;
+    let trouble = finding.trouble.filter(|trouble| match &finding.subject {
+        Some(Subject::Workload(workload)) if *trouble == Trouble::NoPod => {
+            workload.failure.is_some()
+        }
+        _ => !matches!(trouble, Trouble::NoPod | Trouble::NotReady),
+    })?;
+    Some((
+        trouble,
+        matches!(finding.bypass, Some(Bypass::Namespace(_))),
+    ))
 }
 
 /// The lines that explain why a webhook is being opened.
@@ -253,7 +306,7 @@ fn about(finding: &Finding, level: Level, policy: &Policy, world: &World) -> Lin
     let text = format!(
         "{heading}: {}: {}",
         names::webhook(&finding.id, world),
-        findings::reason(finding, policy)
+        findings::reason(finding, policy, world)
     );
     Line {
         level,
@@ -298,10 +351,10 @@ fn lookalike(kind: Lookalike) -> (&'static str, &'static str) {
     match kind {
         Lookalike::ConversionWebhook => (
             "a conversion webhook fails, which is not admission",
-            "restore the converter of that CRD",
+            "unwedge check",
         ),
         Lookalike::ApiService => (
-            "an APIService fails, which is not admission",
+            "an APIService fails, which is not admission, but keeps many programs from starting",
             "kubectl get apiservices",
         ),
         Lookalike::AdmissionPolicy => (

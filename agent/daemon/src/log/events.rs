@@ -150,7 +150,7 @@ fn about(event: &Event, name: &str, world: &World) -> Line {
                     "deleted pod {pod}, which last crashed before {}; a dry run admitted its replacement",
                     match need {
                         Need::Api => "default/kubernetes listed this API server",
-                        Need::Network => "the CNI had a ready pod",
+                        Need::Network => "the CNI and the Service proxy had ready pods",
                         Need::Dns => "DNS had a working endpoint",
                         _ => "its refused writes were let through",
                     }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use unwedge_core::model::{Address, Gather, Now, Tick, Timers, World};
-use unwedge_core::plan::event::Condition;
+use unwedge_core::admission::lacks::Trouble;
+use unwedge_core::model::{Address, Gather, Lookalike, Now, Tick, Timers, World};
+use unwedge_core::plan::event::{Condition, Sign};
 use unwedge_core::status::finding::{Finding, WebhookState};
 use unwedge_core::timing::SETTLE;
 
@@ -20,11 +21,16 @@ const REMINDER: Duration = Duration::from_secs(10 * 60);
 /// A warning that comes and goes faster than this is counted, not printed.
 const FLAPPING: Duration = Duration::from_secs(60);
 
-/// Something that is so. It is printed when its subject first appears; its text may change without that.
+/// A backend's trouble, and whether a namespace that would help is known.
+pub type Cause = (Trouble, bool);
+
+/// Something that is so. It is printed when its subject first appears, and for each new cause. Its text may
+/// change without that.
 #[derive(Clone, Debug)]
 pub struct Notice {
     pub subject: Subject,
     pub line: Line,
+    pub cause: Option<Cause>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,6 +76,23 @@ impl Status {
         if !unenforced.is_empty() {
             groups.push(format!("not enforced {}", some_of(unenforced)));
         }
+        for condition in conditions {
+            groups.extend(match condition {
+                Condition::FileBased(name) => Some(format!("cannot-open {name}")),
+                Condition::ControllersDown(down) if down.sign != Sign::None => {
+                    Some(format!("down {}", some_of(&down.names)))
+                }
+                Condition::Lookalike {
+                    kind: Lookalike::ApiService,
+                    is_attested: true,
+                } => Some("an APIService fails".into()),
+                Condition::Lookalike {
+                    kind: Lookalike::ConversionWebhook,
+                    is_attested: true,
+                } => Some("a conversion webhook fails".into()),
+                _ => None,
+            });
+        }
         let recovering = findings.iter().filter(|finding| finding.is_recovering);
         if groups.is_empty() && recovering.clone().next().is_some() {
             let names = recovering.map(|finding| &finding.id.name);
@@ -100,6 +123,7 @@ pub struct Journal {
 struct Seen {
     printed: Tick,
     is_standing: bool,
+    causes: Vec<Cause>,
 }
 
 impl Journal {
@@ -122,13 +146,22 @@ impl Journal {
     /// Takes all that is so now, and says what is new.
     pub fn notice(&mut self, notices: &[Notice], now: Now) {
         let mut printed = 0;
-        for Notice { subject, line } in notices {
+        for Notice {
+            subject,
+            line,
+            cause,
+        } in notices
+        {
+            let seen = self.seen.get_mut(subject);
+            let mut causes = seen.as_ref().map_or(Vec::new(), |seen| seen.causes.clone());
+            let new_cause = cause.filter(|cause| !causes.contains(cause));
+            causes.extend(new_cause);
             let quiet_for = if line.level == Level::Info {
                 REMINDER
             } else {
                 FLAPPING
             };
-            match self.seen.get_mut(subject) {
+            match seen.filter(|_| new_cause.is_none()) {
                 Some(seen) if seen.is_standing => continue,
                 Some(seen) if now.since(seen.printed) < quiet_for => {
                     seen.is_standing = true;
@@ -142,6 +175,7 @@ impl Journal {
                 Seen {
                     printed: now.tick,
                     is_standing: true,
+                    causes,
                 },
             );
             if printed < SCREEN {
@@ -219,6 +253,7 @@ mod tests {
         Notice {
             subject: Subject::Condition(Condition::FileBased(key.into())),
             line,
+            cause: None,
         }
     }
 

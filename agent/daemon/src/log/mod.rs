@@ -12,5 +12,6 @@ pub mod line;
 pub mod metrics;
 pub mod names;
 pub mod problems;
+pub mod steps;
 pub mod story;
 pub mod text;

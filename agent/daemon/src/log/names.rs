@@ -1,17 +1,19 @@
 //! The words for things, as they appear inside sentences, tables and labels.
 
+use std::collections::BTreeSet;
+
 use unwedge_core::admission::lacks::Trouble;
 use unwedge_core::admission::needs::Need;
 use unwedge_core::admission::writes::{Scope, VitalWrite};
 use unwedge_core::history::Ending;
 use unwedge_core::model::{
-    ConfigurationId, Exemption, GUARD_NAME, Kind, LEDGER_NAME, Probe, Remedy, Undialable,
-    WebhookId, World,
+    ConfigurationId, Exemption, GUARD_NAME, Gather, Kind, LEDGER_NAME, Probe, Remedy, Undialable,
+    Webhook, WebhookId, World,
 };
 use unwedge_core::plan::write::{Object, WriteError};
-use unwedge_core::status::finding::WebhookState;
+use unwedge_core::status::finding::{Finding, Subject, WebhookState};
 
-use super::text::first_of;
+use super::text::{first_of, some_of};
 use crate::observe::probe::PROBE_TIMEOUT;
 use crate::resources::configurations::{LEDGER_KIND, resource};
 
@@ -100,24 +102,43 @@ pub fn unmet(need: Need) -> &'static str {
         Need::Node => "a node is missing, not ready or cordoned",
         Need::Server => "the API server has not finished starting",
         Need::Drain => "the last node is being drained",
-        Need::Network => "the CNI has too few ready pods",
+        Need::Network => "the CNI or the Service proxy has too few ready pods",
         Need::Api => "default/kubernetes does not list this API server",
         Need::Dns => "DNS has no working endpoint",
         Need::System => "a system component is waiting",
     }
 }
 
-pub fn trouble(trouble: Trouble) -> &'static str {
-    match trouble {
-        Trouble::NoService => "it has no Service that can be called",
+/// What is wrong with its backend's pods, and what kubectl would show of that.
+pub fn trouble(finding: &Finding) -> Option<String> {
+    let words = match finding.trouble? {
+        // The probe's result says that.
+        Trouble::NoService => return None,
         Trouble::ScaledToZero => "it is scaled to 0",
         Trouble::NoWorkload => "its Service selects no pod, and no workload makes one",
         Trouble::CannotPull => "its pod cannot pull an image",
         Trouble::NoPod => "it has no pod",
+        Trouble::PendingClaim => "its pod waits for a volume",
         Trouble::Unschedulable => "its pod fits no node",
-        Trouble::Crashing => "its pod keeps crashing",
+        Trouble::CannotStart => "its pod cannot start a container",
+        Trouble::Crashing => "its pod has crashed",
         Trouble::NotReady => "its pod is not ready",
-    }
+    };
+    Some(match &finding.subject {
+        Some(Subject::Pod(pod)) => format!("{words} ({}: {})", pod.id.name, pod.status),
+        Some(Subject::Workload(workload)) => match &workload.failure {
+            Some(failure) => format!("{words} (the status of {} says {failure})", workload.name),
+            None => words.into(),
+        },
+        _ => words.into(),
+    })
+}
+
+/// Those that the rules of these webhooks name.
+pub fn resources<'a>(webhooks: impl IntoIterator<Item = &'a Webhook>) -> String {
+    let rules = webhooks.into_iter().flat_map(|webhook| &webhook.rules);
+    let resources: BTreeSet<&String> = rules.flat_map(|rule| &rule.resources).gather();
+    some_of(resources)
 }
 
 pub fn write_error(error: &WriteError) -> String {
@@ -188,7 +209,11 @@ pub fn exemption(exemption: &Exemption) -> String {
     let reached = exemption.reached();
     let namespaces = first_of(MOST_SHOWN, reached.iter().map(|name| name.as_str()));
     let drain = if exemption.drain { ", and a drain" } else { "" };
-    format!("{namespaces}{drain}")
+    let mut text = format!("{namespaces}{drain}");
+    if !exemption.node_writers.is_empty() {
+        text += &format!(", and Node writes by {}", some_of(&exemption.node_writers));
+    }
+    text
 }
 
 pub fn ending(ending: Ending) -> &'static str {

@@ -10,8 +10,8 @@ use unwedge_kube::text::rfc3339;
 use unwedge_kube::{ApiError, Connection, CredentialError};
 
 use super::line::Line;
-use super::names;
 use super::text::{plural, span};
+use super::{names, steps};
 use crate::permissions::Ability;
 
 /// Each has at most one problem at a time.
@@ -54,7 +54,9 @@ impl Job {
 
     pub fn reading(source: &Source) -> Self {
         match source {
-            Source::Cluster | Source::Node(_) | Source::Leaders => Self::Cluster,
+            Source::Cluster | Source::Node(_) | Source::Leaders | Source::ApiServices => {
+                Self::Cluster
+            }
             Source::Backend(_) | Source::Probe(_) | Source::Host(_) => Self::Backend,
             Source::Workloads(..) | Source::Pods(_) => Self::Workloads,
             Source::Guard => Self::Guard,
@@ -129,8 +131,9 @@ pub fn missing_permissions(missing: &[String]) -> Line {
     Line::error(
         "permissions-missing",
         format!(
-            "permissions missing: {}. Next: apply the RBAC that came with this agent's patch or manifests",
-            missing.join(", ")
+            "permissions missing: {}. Next: apply the RBAC that came with this agent's patch or manifests; {}",
+            missing.join(", "),
+            steps::rescue()
         ),
     )
 }
@@ -149,6 +152,7 @@ pub fn missing_abilities(lacks: &[(Ability, String)]) -> Line {
             Ability::History => "keep the history",
             Ability::RequeueDeployments => "requeue Deployments",
             Ability::ReadNeeds => "see what a backend may write, and whether the controllers run",
+            Ability::ReadCauses => "name a pending claim or an unavailable APIService",
             Ability::RestartPods | Ability::TryPods => "replace crash-looping pods",
             Ability::Guard => "hold an opening against its owner",
         })

@@ -94,11 +94,11 @@ pub fn deadlock(backend: &Address, Blocked { blockage, grade }: &Blocked, world:
 
 pub fn waiting(finding: &Finding, need: Option<Need>) -> Line {
     let backend = &finding.backend;
-    let text = match (need, finding.trouble) {
+    let text = match (need, names::trouble(finding)) {
         (Some(Need::Api), _) => "the API server to publish itself, as it tries every 10s".into(),
         (Some(Need::Dns), _) => "DNS to have endpoints".into(),
-        (Some(_), _) => "the CNI's pods".into(),
-        (None, Some(trouble)) => format!("{backend} to answer: {}", names::trouble(trouble)),
+        (Some(_), _) => "the pods of the CNI or the Service proxy".into(),
+        (None, Some(trouble)) => format!("{backend} to answer: {trouble}"),
         (None, None) => format!("{backend} to answer"),
     };
     Line::info("waiting", format!("waiting for {text}"))

@@ -23,6 +23,8 @@ pub struct LogParser {
     lines: Lines,
     /// Unfinished lines of stdout and stderr.
     fragments: [Vec<u8>; 2],
+    /// A line whose error follows on the next, as klog prints one that has several lines.
+    heading: Vec<u8>,
     markers: Vec<Finder<'static>>,
 }
 
@@ -37,6 +39,7 @@ impl Default for LogParser {
         Self {
             lines: Lines::new(LINE_LIMIT),
             fragments: Default::default(),
+            heading: Vec::new(),
             markers,
         }
     }
@@ -48,6 +51,7 @@ impl LogParser {
         let Self {
             lines,
             fragments,
+            heading,
             markers,
         } = self;
         lines.feed(chunk, |line| {
@@ -72,6 +76,10 @@ impl LogParser {
                     }
                     return;
                 }
+                let error = whole.strip_prefix(b"\t").filter(|_| !heading.is_empty());
+                let continued = error.map(|error| [&heading[..], error].concat());
+                *heading = klog_heading(whole).unwrap_or_default().to_vec();
+                let whole = continued.as_deref().unwrap_or(whole);
                 let wanted = !whole.starts_with(b"I")
                     && markers.iter().any(|marker| marker.find(whole).is_some());
                 if let Some((evidence, origin)) = wanted
@@ -138,6 +146,13 @@ fn unwrap(line: &[u8], visit: impl FnOnce(Piece)) {
     }
 }
 
+/// The start of a line such as `E1225 08:51:01.734840 97 controller.go:146] "Unhandled Error" err=<`, up to its
+/// message. Only the first line of that error is read, since a tenant may get text into the rest.
+fn klog_heading(line: &[u8]) -> Option<&[u8]> {
+    let line = line.strip_suffix(b" err=<")?;
+    line.get(..memchr::memmem::find(line, b"] ")? + 2)
+}
+
 fn read_audit_event(line: &[u8]) -> Option<(Evidence, Option<Refused>, Option<i64>)> {
     memchr::memmem::find(line, br#" webhook \""#)?;
     let event: audit::Line = serde_json::from_slice(line).ok()?;
@@ -185,5 +200,34 @@ fn read_message(file: &str, message: &str) -> Option<(Evidence, Origin)> {
     match in_own_endpoints_error(error).filter(|_| file.starts_with("controller.go:")) {
         Some((evidence, refused)) => Some((evidence, Origin::OwnWrite(refused))),
         None => Some((lookalike(message)?, Origin::Log)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use unwedge_core::model::Lookalike;
+
+    use super::*;
+
+    #[test]
+    fn only_the_first_line_of_an_error_with_several_is_read() {
+        let error = "loading OpenAPI spec failed with: failed to download v1.metrics.test: 503";
+        for (heading, lines_before, is_read) in [("E", 0, true), ("E", 1, false), ("I", 0, false)] {
+            let mut lines = vec![format!(
+                r#"{heading}1230 01:02:03.000000 1 controller.go:102] "Unhandled Error" err=<"#
+            )];
+            lines.extend(vec!["\tanother".into(); lines_before]);
+            lines.extend([format!("\t{error}"), r#" > logger="UnhandledError""#.into()]);
+            let (mut parser, mut found) = (LogParser::default(), Vec::new());
+            for line in lines {
+                let line = format!("2026-12-30T01:02:03Z stderr F {line}\n");
+                parser.feed(line.as_bytes(), |evidence, _, _| found.push(evidence));
+            }
+            let expected = Evidence::Lookalike(
+                Lookalike::ApiService,
+                "failed to download v1.metrics.test: 503".into(),
+            );
+            assert_eq!(found, Vec::from_iter(is_read.then_some(expected)));
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing here writes. Whatever is read is bounded in size, and text that a tenant can write is kept for
 //! display only.
 
+pub mod api_services;
 pub mod audit;
 pub mod backend;
 pub mod bpf;
@@ -21,6 +22,7 @@ pub mod log_files;
 pub mod log_lines;
 pub mod observations;
 pub mod permissions;
+mod pod_status;
 pub mod pods;
 pub mod probe;
 pub mod rbac;

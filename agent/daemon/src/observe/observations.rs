@@ -58,6 +58,7 @@ pub fn note(world: &mut World, evidence: Evidence, origin: Origin, at: Tick, now
     let is_event = matches!(origin, Origin::Event { .. });
     match evidence {
         Evidence::FailedCall { mut callee, cause } => {
+            let failure = failure(&callee, cause, origin, at);
             // Made-up URLs would each take room.
             if is_event {
                 let is_real = world.webhooks().any(|one| callee.may_be(one.webhook));
@@ -66,7 +67,7 @@ pub fn note(world: &mut World, evidence: Evidence, origin: Origin, at: Tick, now
             }
             let is_known = world.failures.contains_key(&callee);
             if is_known || has_room(world, &callee.webhook, is_event, now) {
-                note_failure(world, callee, failure(cause, origin, at));
+                note_failure(world, callee, failure);
             }
             !is_known
         }
@@ -92,12 +93,12 @@ fn note_failure(world: &mut World, callee: Callee, new: Failure) {
 }
 
 /// What one failed call shows.
-pub fn failure(cause: String, origin: Origin, at: Tick) -> Failure {
+pub fn failure(callee: &Callee, cause: String, origin: Origin, at: Tick) -> Failure {
     let is_certificate = ["x509: ", "tls: failed to verify certificate"]
         .iter()
         .any(|head| cause.starts_with(head));
     let (is_logged, is_audited) = (origin == Origin::Log, matches!(origin, Origin::Audit(_)));
-    let fault = faults::of_call(&cause);
+    let fault = faults::of_call(callee, &cause);
     let (mut seen, refused) = origin.observation(cause, at);
     if seen.namespace.is_some() {
         return Failure {
@@ -117,7 +118,7 @@ pub fn failure(cause: String, origin: Origin, at: Tick) -> Failure {
 }
 
 fn note_denial(denials: &mut Denials, new: Observation, refused: Option<Refused>) -> bool {
-    if faults::is_internal(&new.text) {
+    if faults::begins_as_internal(&new.text) {
         merge_into(denials.faulty.get_or_insert_default(), new.clone());
     }
     if let Some(refused) = refused {

@@ -69,7 +69,7 @@ fn test(grant: &Grant, resource: &str, verb: &str) -> Request {
         .map_or((resource, ""), |main| (main, "/status"));
     let cluster_scoped = grant.group == "admissionregistration.k8s.io"
         || resource.starts_with("clusterrole")
-        || matches!(resource, "nodes" | "namespaces");
+        || matches!(resource, "nodes" | "namespaces" | "apiservices");
     let list = collection(
         grant.group,
         grant

@@ -2,16 +2,20 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use unwedge_core::model::{Labels, Listing, Namespace, Pod, PodId, PodPhase, PodSet};
 use unwedge_kube::text::parse_rfc3339;
-use unwedge_kube::{Api, ApiError};
+use unwedge_kube::{Api, ApiError, collection, encode};
 
 use super::listing;
+use super::pod_status::{Container, Detail, quoted};
 use crate::resources::objects::{StatusCondition, pod_list};
 
 const PAGE: usize = 20;
 /// Of those that are ready, and again of the others, so that the many hide none of the few.
 const MOST_PODS: usize = 200;
+
+const MOST_CLAIMS: usize = 5;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,8 +34,10 @@ struct Spec {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Volume {
     secret: Option<IgnoredAny>,
+    persistent_volume_claim: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -69,37 +75,16 @@ struct Status {
     container_statuses: Vec<Container>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    restart_count: u32,
-    state: State,
-    last_state: State,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct State {
-    waiting: Option<Detail>,
-    running: Option<Detail>,
-    terminated: Option<Detail>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Detail {
-    reason: String,
-    exit_code: i32,
-    started_at: Option<String>,
-    finished_at: Option<String>,
-}
-
 pub async fn read(api: &impl Api, set: &PodSet) -> Result<Listing<Vec<Pod>>, ApiError> {
     let (mut ready, mut others) = (Vec::new(), Vec::new());
-    let is_complete = listing::visit(api, pod_list(set), PAGE, |wire| {
+    let mut claims = Vec::new();
+    let is_complete = listing::visit(api, pod_list(set), PAGE, |wire: Wire| {
+        let awaited = wire.awaited_claims();
         let Some(pod) = pod(wire, &set.namespace) else {
             return true;
         };
+        claims.extend(awaited.into_iter().map(|claim| (pod.uid.clone(), claim)));
+        claims.truncate(MOST_CLAIMS);
         let list = if pod.is_ready {
             &mut ready
         } else {
@@ -117,50 +102,72 @@ pub async fn read(api: &impl Api, set: &PodSet) -> Result<Listing<Vec<Pod>>, Api
         has_room
     })
     .await?;
+    for (uid, claim) in claims {
+        if let Some(pod) = others.iter_mut().find(|pod| pod.uid == uid) {
+            add_claim(api, pod, claim).await;
+        }
+    }
     others.append(&mut ready);
     Ok(Listing::of(others, is_complete))
 }
 
-impl Container {
-    /// The run that it is waiting to repeat. A kubelet shows the exit itself for a while before it says
-    /// CrashLoopBackOff.
-    fn crash(&self) -> Option<Option<&Detail>> {
-        if let Some(waiting) = &self.state.waiting {
-            let last = self.last_state.terminated.as_ref();
-            return (waiting.reason == "CrashLoopBackOff").then_some(last);
+/// It only explains the pod's state, so a claim that cannot be read is no error.
+async fn add_claim(api: &impl Api, pod: &mut Pod, name: String) {
+    let list = collection(
+        "",
+        Some(pod.id.namespace.as_str()),
+        "persistentvolumeclaims",
+    );
+    let state = match api
+        .find::<Value>(&format!("{list}/{}", encode(&name)))
+        .await
+    {
+        Ok(Some(claim)) if claim["status"]["phase"] == "Bound" => return,
+        Ok(Some(_)) => {
+            pod.pending_claim.get_or_insert_with(|| name.clone());
+            "is Pending"
         }
-        let exit = self.state.terminated.as_ref()?;
-        (exit.exit_code != 0 && self.restart_count > 0).then_some(Some(exit))
+        Ok(None) => "does not exist",
+        Err(_) => "cannot be read",
+    };
+    pod.status += &format!(", its claim {} {state}", quoted(&name));
+}
+
+impl Wire {
+    fn scheduling_failure(&self) -> Option<&str> {
+        let is_it = |one: &&StatusCondition| one.r#type == "PodScheduled" && one.status == "False";
+        Some(&self.status.conditions.iter().find(is_it)?.message)
     }
 
-    fn has_started(&self) -> bool {
-        self.state.running.is_some() || self.state.terminated.is_some() || self.exits() > 0
-    }
-
-    fn cannot_pull(&self) -> bool {
-        let waiting = self.state.waiting.as_ref();
-        waiting.is_some_and(|waiting| waiting.reason.contains("Image"))
-    }
-
-    fn exits(&self) -> u32 {
-        let has_failed = self
-            .state
-            .terminated
-            .as_ref()
-            .is_some_and(|exit| exit.exit_code != 0);
-        self.restart_count
-            .saturating_add((has_failed || self.crash().is_some()).into())
+    /// A claim may in turn wait for the pod to be placed, so it counts only where nothing else keeps the pod
+    /// from a node.
+    fn awaited_claims(&self) -> Vec<String> {
+        let is_about_volumes = |message: &str| message.to_ascii_lowercase().contains("volume");
+        if self.spec.node_name.is_some() || !self.scheduling_failure().is_none_or(is_about_volumes)
+        {
+            return Vec::new();
+        }
+        let name = |volume: &Volume| {
+            Some(
+                volume.persistent_volume_claim.as_ref()?["claimName"]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
+        self.spec.volumes.iter().filter_map(name).collect()
     }
 }
 
-fn pod(
-    Wire {
+fn pod(wire: Wire, namespace: &Namespace) -> Option<Pod> {
+    let pending = match wire.scheduling_failure() {
+        Some(message) => format!("Pending, the scheduler says {}", quoted(message)),
+        None => "Pending".into(),
+    };
+    let Wire {
         metadata,
         spec,
         status,
-    }: Wire,
-    namespace: &Namespace,
-) -> Option<Pod> {
+    } = wire;
     let phase = match status.phase.as_str() {
         "Succeeded" | "Failed" => return None,
         "Running" => PodPhase::Running,
@@ -175,17 +182,18 @@ fn pod(
     let is_backing_off = !crashes.is_empty();
     let mut runs: Vec<&Detail> = crashes.into_iter().flatten().collect();
     if !is_backing_off {
-        runs.extend(
-            containers
-                .clone()
-                .filter_map(|one| one.state.running.as_ref()),
-        );
+        runs.extend(containers.clone().filter_map(Container::running));
     }
     let latest = |time: fn(&Detail) -> &Option<String>| {
         runs.iter()
             .filter_map(|run| parse_rfc3339(time(run).as_deref()?))
             .max()
     };
+    // Init containers come first, and count as ready once they have ended well.
+    let unready = || containers.clone().filter(|one| !one.ready);
+    let has_failed =
+        |one: &&Container| one.cannot_pull() || one.cannot_start() || one.crash().is_some();
+    let telling = unready().find(has_failed).or(unready().next());
     let controller = metadata
         .owner_references
         .into_iter()
@@ -219,6 +227,14 @@ fn pod(
             .unwrap_or_else(|| "default".into()),
         mounts_secret: spec.volumes.iter().any(|volume| volume.secret.is_some()),
         cannot_pull: containers.clone().any(Container::cannot_pull),
+        cannot_start: containers.clone().any(Container::cannot_start),
+        pending_claim: None,
+        container: telling.map(|one| one.name.clone()).unwrap_or_default(),
+        status: match telling {
+            Some(container) => container.describe(),
+            None if phase == PodPhase::Pending => pending,
+            None => "Running".into(),
+        },
         has_started: containers.clone().any(Container::has_started),
         is_backing_off,
         exits: containers
@@ -227,4 +243,42 @@ fn pod(
         last_start: latest(|run| &run.started_at),
         last_exit: latest(|run| &run.finished_at),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use unwedge_core::admission::lacks::Trouble;
+
+    use super::*;
+
+    #[test]
+    fn the_container_that_fails_is_shown_as_kubectl_would() {
+        let waiting = |reason: &str, message: &str| json!({"name": "main", "state": {"waiting": {"reason": reason, "message": message}}});
+        let mut killed = waiting("CrashLoopBackOff", "back-off 5m0s");
+        killed["name"] = json!("setup");
+        killed["lastState"] = json!({"terminated": {"reason": "OOMKilled", "exitCode": 137, "message": "\"no room\"\n"}});
+        let sidecar = json!({"name": "sidecar", "state": {"running": {}}});
+        for (status, trouble, shown) in [
+            (
+                json!({"initContainerStatuses": [killed], "containerStatuses": [waiting("PodInitializing", "")]}),
+                Trouble::Crashing,
+                r#"CrashLoopBackOff, container setup last ended with OOMKilled, exit code 137: "'no room'""#,
+            ),
+            (
+                json!({"containerStatuses": [sidecar, waiting("CreateContainerConfigError", "secret tls not found")]}),
+                Trouble::CannotStart,
+                r#"CreateContainerConfigError: "secret tls not found""#,
+            ),
+            (
+                json!({"containerStatuses": [waiting("ContainerCreating", "")]}),
+                Trouble::NotReady,
+                "ContainerCreating",
+            ),
+        ] {
+            let wire = serde_json::from_value(json!({"status": status})).unwrap();
+            let pod = pod(wire, &"any".parse().unwrap()).unwrap();
+            assert_eq!((Trouble::of(&pod), pod.status.as_str()), (trouble, shown));
+        }
+    }
 }

@@ -4,26 +4,54 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use unwedge_core::admission::rules::lists;
-use unwedge_core::model::{Grants, Kind, Listing, Namespace, RoleRule};
+use unwedge_core::model::Power::{
+    ConfiguresNetwork, CreatesWebhooks, ProvisionsVolumes, ProxiesServices, WritesNodes,
+};
+use unwedge_core::model::{Grants, Listing, Namespace, Power, RoleRule, is_dns_label};
 use unwedge_kube::{Api, ApiError, Request, collection};
 
 use super::listing;
-use crate::resources::configurations;
 use crate::resources::objects::Meta;
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 const PAGE: usize = 50;
 const MOST_RULES: usize = 200;
 const WRITES: [&str; 3] = ["create", "update", "patch"];
-/// Nodes, and what CNIs keep for each.
-const NODE_KINDS: [(&str, &str); 6] = [
-    ("", "nodes"),
-    ("", "nodes/status"),
-    ("cilium.io", "ciliumnodes"),
-    ("crd.projectcalico.org", "blockaffinities"),
-    ("crd.projectcalico.org", "caliconodestatuses"),
-    ("crd.antrea.io", "antreaagentinfos"),
+const CREATE: [&str; 1] = ["create"];
+const ADMISSION: &str = "admissionregistration.k8s.io";
+const CALICO: &str = "crd.projectcalico.org";
+
+/// What a ClusterRole must allow in order to give a power: one of the verbs, on all objects of a group's resource.
+const PROOFS: [(Power, &[&str], &str, &str); 10] = [
+    (
+        CreatesWebhooks,
+        &CREATE,
+        ADMISSION,
+        "mutatingwebhookconfigurations",
+    ),
+    (
+        CreatesWebhooks,
+        &CREATE,
+        ADMISSION,
+        "validatingwebhookconfigurations",
+    ),
+    (ConfiguresNetwork, &WRITES, "", "nodes"),
+    (ConfiguresNetwork, &WRITES, "", "nodes/status"),
+    (ConfiguresNetwork, &WRITES, "cilium.io", "ciliumnodes"),
+    (ConfiguresNetwork, &WRITES, CALICO, "blockaffinities"),
+    (ConfiguresNetwork, &WRITES, CALICO, "caliconodestatuses"),
+    (
+        ConfiguresNetwork,
+        &WRITES,
+        "crd.antrea.io",
+        "antreaagentinfos",
+    ),
+    (WritesNodes, &WRITES, "", "nodes"),
+    (ProvisionsVolumes, &CREATE, "", "persistentvolumes"),
 ];
+
+/// It allows only reads, so its name is the proof.
+const PROXY_ROLE: &str = "system:node-proxier";
 
 #[derive(Deserialize)]
 struct Role {
@@ -87,26 +115,23 @@ async fn bindings(
 }
 
 pub async fn grants(api: &impl Api) -> Result<Listing<Grants>, ApiError> {
-    let (mut for_webhooks, mut for_nodes) = (BTreeSet::new(), BTreeSet::new());
+    let mut powers = vec![(PROXY_ROLE.to_owned(), ProxiesServices)];
     let mut is_complete = roles(api, None, &mut |name, rules| {
-        if rules.iter().any(creates_webhooks) {
-            for_webhooks.insert(name.clone());
-        }
-        if rules.iter().any(writes_nodes) {
-            for_nodes.insert(name);
+        for (power, verbs, group, resource) in PROOFS {
+            if rules
+                .iter()
+                .any(|rule| allows_for_all(rule, verbs, group, resource))
+            {
+                powers.push((name.clone(), power));
+            }
         }
     })
     .await?;
-    let mut grants = Grants::default();
+    let mut grants = Grants::new();
     is_complete &= bindings(api, None, &mut |role, subject| {
-        let Some((namespace, name)) = account(&subject) else {
-            return;
-        };
-        if for_webhooks.contains(&role.name) {
-            grants.privileged.insert(namespace.clone());
-        }
-        if for_nodes.contains(&role.name) {
-            grants.node_writers.insert((namespace, name));
+        if let Some((namespace, name)) = account(&subject) {
+            let given = powers.iter().filter(|(own, _)| *own == role.name);
+            grants.extend(given.map(|(_, power)| (*power, namespace.clone(), name.clone())));
         }
     })
     .await?;
@@ -163,7 +188,12 @@ fn account(subject: &Reference) -> Option<(Namespace, String)> {
             .split_once(':')?,
         _ => return None,
     };
-    Some((namespace.parse().ok()?, name.to_owned()))
+    // The name of a user can be any text, and goes into a match condition.
+    let is_valid = name.split('.').all(is_dns_label);
+    Some((
+        namespace.parse().ok().filter(|_| is_valid)?,
+        name.to_owned(),
+    ))
 }
 
 fn has_any(rule: &RoleRule, verbs: &[&str]) -> bool {
@@ -175,15 +205,4 @@ fn allows_for_all(rule: &RoleRule, verbs: &[&str], group: &str, resource: &str) 
         && has_any(rule, verbs)
         && lists(&rule.api_groups, group)
         && lists(&rule.resources, resource)
-}
-
-fn creates_webhooks(rule: &RoleRule) -> bool {
-    let mut resources = Kind::ALL.into_iter().map(configurations::resource);
-    resources
-        .any(|resource| allows_for_all(rule, &["create"], "admissionregistration.k8s.io", resource))
-}
-
-fn writes_nodes(rule: &RoleRule) -> bool {
-    let mut kinds = NODE_KINDS.iter();
-    kinds.any(|(group, resource)| allows_for_all(rule, &WRITES, group, resource))
 }

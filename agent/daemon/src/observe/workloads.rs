@@ -5,6 +5,7 @@ use unwedge_kube::{Api, ApiError};
 
 use super::evidence::{Evidence, in_client_error};
 use super::listing;
+use super::pod_status::quoted;
 use crate::resources::objects::Workload;
 
 /// Far more than a system namespace has; the cap is there to bound memory.
@@ -62,6 +63,9 @@ pub fn workload(wire: Workload, kind: WorkloadKind) -> model::Workload {
             .unwrap_or_else(|| "default".into()),
         wanted,
         ready: status.ready_replicas,
+        failure: failure
+            .filter(|_| refused_by.is_none())
+            .map(|failure| quoted(&failure.message)),
         fits_no_node: kind == WorkloadKind::DaemonSet
             && status.observed_generation > 0
             && status.desired_number_scheduled == 0,

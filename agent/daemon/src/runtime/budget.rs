@@ -77,6 +77,11 @@ impl RequestBudget {
     /// Waits for an eighth of the time since the last change. A change after `began` ends the wait.
     pub async fn idle(&self, clock: &impl Clock, began: Tick, longest: Duration) {
         let pause = longest.min(clock.now().since(self.last_change.get()) / 8);
+        self.await_change(began, pause).await;
+    }
+
+    /// Waits for a change after `began`, but no longer than `pause`.
+    pub async fn await_change(&self, began: Tick, pause: Duration) {
         if !self.has_changed_since(began) && !pause.is_zero() {
             let _ = timeout(pause, self.change.notified()).await;
         }

@@ -124,6 +124,7 @@ impl<E: Environment> Reporter<E> {
             if let Some(line) = conditions::line(condition, &plan.findings, policy, &world) {
                 notices.push(Notice {
                     subject: Subject::Condition(condition.identity()),
+                    cause: conditions::cause(condition, &plan.findings),
                     line,
                 });
             }
@@ -175,6 +176,7 @@ impl<E: Environment> Reporter<E> {
                 problems::unreadable(error, self.shared.env.now().since(self.started) < WARM_UP);
             notices.push(Notice {
                 subject: Subject::Unreadable(cause),
+                cause: None,
                 line,
             });
         }
@@ -193,6 +195,7 @@ impl<E: Environment> Reporter<E> {
         for (job, line) in self.shared.problems.borrow().iter() {
             notices.push(Notice {
                 subject: Subject::Job(*job),
+                cause: None,
                 line: line.clone(),
             });
         }
@@ -200,6 +203,7 @@ impl<E: Environment> Reporter<E> {
             notices.push(Notice {
                 line: problems::skipped(&what),
                 subject: Subject::Skipped(what),
+                cause: None,
             });
         }
         self.journal.notice(&notices, self.shared.env.now());

@@ -7,23 +7,30 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::sleep;
-use unwedge_core::model::{Probe, Source, Target};
+use unwedge_core::model::{Lookalike, Probe, Source, Target, World};
 use unwedge_core::timing::{PROBE_INTERVAL, RARE_READ, RETRY};
 use unwedge_kube::ApiError;
 
 use super::shared::{Shared, Task};
 use crate::environment::Environment;
 use crate::log::problems::{self, Job};
+use crate::log::text::some_of;
 use crate::observe::bpf::BpfError;
+use crate::observe::evidence::Evidence;
 use crate::observe::listing::optional;
+use crate::observe::observations::Origin;
 use crate::observe::{
-    backend, cluster, deployments, guard, hosts, leaders, pods, probe, rbac, workloads,
+    api_services, backend, cluster, deployments, guard, hosts, leaders, pods, probe, rbac,
+    workloads,
 };
 use crate::runtime::budget::{FASTEST_READ, SLOWEST_READ};
 use crate::runtime::retry::{Retry, retry};
 
-/// Between reads of a namespace's labels, and of the Services behind a host.
+/// Between reads of a namespace's labels, of the Services behind a host, and of APIServices.
 const NAMESPACE_READ: Duration = Duration::from_secs(30);
+
+/// Between reads of the controllers' Leases, while all is well.
+const LEADER_READ: Duration = Duration::from_secs(120);
 /// Each time that this many more backends are probed, a probe may idle for one more interval.
 const PROBES_AT_FULL_RATE: usize = 8;
 const MOST_IDLE_INTERVALS: usize = 8;
@@ -100,8 +107,23 @@ pub async fn read<E: Environment>(shared: &Shared<E>, source: &Source) -> Result
             });
         }
         Source::Leaders => {
-            let value = optional(leaders::read(api).await)?;
+            let value = optional(leaders::read(api, shared.env.now().unix).await)?;
             shared.store(at, value, |world, new| world.leaders.replace(new));
+        }
+        Source::ApiServices => {
+            let found = api_services::unavailable(api).await?;
+            if !found.is_empty() {
+                let text = some_of(
+                    found
+                        .iter()
+                        .map(|one| format!("{}: {}", one.name, one.reason)),
+                );
+                shared.note(
+                    Evidence::Lookalike(Lookalike::ApiService, text),
+                    Origin::Log,
+                    at,
+                );
+            }
         }
     }
     Ok(())
@@ -215,12 +237,16 @@ async fn keep_reading<E: Environment>(shared: Rc<Shared<E>>, source: Source) {
         .await;
         let env = &*shared.env;
         match source {
-            Source::Namespace(_) | Source::Host(_) => {
+            Source::Namespace(_) | Source::Host(_) | Source::ApiServices => {
                 sleep(NAMESPACE_READ).await;
                 shared
                     .budget
                     .turn(env, env.now().tick, Duration::ZERO)
                     .await;
+            }
+            Source::Leaders if is_well(&shared.world.borrow()) => {
+                sleep(FASTEST_READ).await;
+                shared.budget.await_change(began, LEADER_READ).await
             }
             // A server that has just started forbids everything for a moment.
             Source::Grants if shared.world.borrow().grants().is_none() => {
@@ -230,6 +256,11 @@ async fn keep_reading<E: Environment>(shared: Rc<Shared<E>>, source: Source) {
             _ => shared.budget.turn(env, began, SLOWEST_READ).await,
         }
     }
+}
+
+/// The cluster's state is read only during trouble.
+fn is_well(world: &World) -> bool {
+    world.cluster.is_none() && !world.is_leaderless()
 }
 
 async fn keep_probing<E: Environment>(shared: Rc<Shared<E>>, target: Target) {

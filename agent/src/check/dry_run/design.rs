@@ -1,15 +1,16 @@
 //! A dry run that shows whether calls to a webhook still fail. Reports may be old, or forged.
 
-use crate::discovery::Creatable;
 use std::collections::BTreeMap;
 
 use unwedge_core::admission::request::Admission;
 use unwedge_core::admission::rules::{self, Match, Place, Request};
 use unwedge_core::model::{Labels, Selector, Webhook};
 
+use crate::discovery::Creatable;
+
 pub const NAME: &str = "unwedge-check";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct DryRun {
     pub of: Creatable,
     pub namespace: Option<String>,
@@ -36,13 +37,7 @@ pub fn design(
         vec![(None, Place::Cluster)]
     };
     places.into_iter().find_map(|(namespace, place)| {
-        let request = Request {
-            operation: "CREATE",
-            group: &of.group,
-            version: Some(&of.version),
-            resource: &of.resource,
-            place,
-        };
+        let request = creation(of, place);
         let admission = Admission {
             request,
             user: None,
@@ -50,7 +45,7 @@ pub fn design(
             name: Some(NAME),
             labels: Some(&labels),
         };
-        let meets = admission.meets(&webhook.match_conditions);
+        let meets = admission.meets_as_dry_run(&webhook.match_conditions);
         let is_sent = rules::may_match(webhook, &request)
             && rules::by_object(webhook, Some(&labels)) == Match::Certain;
         let dry_run = || DryRun {
@@ -61,6 +56,30 @@ pub fn design(
         (is_sent && meets != Some(false))
             .then(|| (dry_run(), meets.map_or(Match::Maybe, |_| Match::Certain)))
     })
+}
+
+impl DryRun {
+    /// By its rules and its namespace selector.
+    pub fn may_reach(&self, webhook: &Webhook, namespaces: &BTreeMap<String, Labels>) -> bool {
+        let labels = self
+            .namespace
+            .as_ref()
+            .and_then(|name| namespaces.get(name));
+        rules::may_match(
+            webhook,
+            &creation(&self.of, labels.map_or(Place::Cluster, Place::In)),
+        )
+    }
+}
+
+fn creation<'a>(of: &'a Creatable, place: Place<'a>) -> Request<'a> {
+    Request {
+        operation: "CREATE",
+        group: &of.group,
+        version: Some(&of.version),
+        resource: &of.resource,
+        place,
+    }
 }
 
 fn satisfying(selector: &Selector) -> Labels {

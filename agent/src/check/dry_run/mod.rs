@@ -1,4 +1,7 @@
-//! Dry runs that show whether calls to a webhook still fail.
+//! Dry runs that show whether calls to a webhook fail.
+//!
+//! [`design`] finds a request that the webhook would see, [`send`] makes it, and [`tries`] says what its outcome
+//! proves.
 
 pub mod design;
 pub mod send;

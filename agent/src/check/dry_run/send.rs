@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use unwedge_core::model::Labels;
 use unwedge_kube::{Api, ApiError, Request};
 
 use super::design::{DryRun, NAME};
 use crate::discovery::{Creatable, list_of};
 
-/// A dry run that takes longer counts as hanging.
-pub const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(4);
+/// The server gives a write 34 s. Only a request that outlasts a hanging webhook's timeout has it named.
+pub const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(40);
+
+pub const IMAGE_HOST: &str = "example.invalid";
 
 /// The kinds of which [`contents`] makes a valid object, the most telling first.
 pub fn samples() -> Vec<Creatable> {
@@ -35,6 +38,15 @@ pub fn samples() -> Vec<Creatable> {
     kinds.map(sample).into()
 }
 
+/// A pod that every cluster must admit.
+pub fn system_pod() -> Option<DryRun> {
+    Some(DryRun {
+        of: samples().into_iter().next()?,
+        namespace: Some("kube-system".into()),
+        labels: Labels::new(),
+    })
+}
+
 pub async fn send(api: &impl Api, dry_run: &DryRun) -> Result<(), ApiError> {
     let Creatable {
         group,
@@ -47,10 +59,11 @@ pub async fn send(api: &impl Api, dry_run: &DryRun) -> Result<(), ApiError> {
     object["kind"] = json!(kind);
     object["metadata"] = json!({"name": NAME, "labels": dry_run.labels});
     let request = Request::create(&list_of(&dry_run.of, dry_run.namespace.as_deref()), &object);
-    let timeout = format!("{}s", DRY_RUN_TIMEOUT.as_secs());
-    api.call(request.with("dryRun", "All").with("timeout", &timeout))
-        .await
-        .map(drop)
+    let request = Request {
+        time_limit: DRY_RUN_TIMEOUT,
+        ..request.with("dryRun", "All")
+    };
+    api.call(request).await.map(drop)
 }
 
 /// Its pod passes the strictest level of Pod Security, which comes before the webhooks.
@@ -61,7 +74,7 @@ fn contents(kind: &str) -> Value {
         "capabilities": {"drop": ["ALL"]},
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let pod = json!({"containers": [{"name": "main", "image": "example.invalid/none", "securityContext": restricted}]});
+    let pod = json!({"containers": [{"name": "main", "image": format!("{IMAGE_HOST}/none"), "securityContext": restricted}]});
     let labels = json!({"app": NAME});
     match kind {
         "Pod" => json!({"spec": pod}),

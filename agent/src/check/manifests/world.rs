@@ -8,7 +8,7 @@ use std::rc::Rc;
 use unwedge_core::admission::namespaces;
 use unwedge_core::model::{
     Address, Backend, Cluster, Endpoint, Gather, Grants, Labels, Listing, NAME_LABEL, Namespace,
-    Observed, Tick, Wiring, WorkloadKind, World,
+    Observed, Power, Tick, Wiring, WorkloadKind, World,
 };
 use unwedge_daemon::observe::{backend, workloads};
 use unwedge_daemon::resources::objects::{Meta, Service, Workload};
@@ -94,9 +94,9 @@ impl Manifests {
                     .collect();
                 // They are the author's own, so nobody poses as a CNI.
                 let cnis = found.iter().filter(|one| one.looks_like_cni);
-                grants
-                    .node_writers
-                    .extend(cnis.map(|cni| (name.clone(), cni.account.clone())));
+                grants.extend(
+                    cnis.map(|cni| (Power::ConfiguresNetwork, name.clone(), cni.account.clone())),
+                );
                 world
                     .workloads
                     .insert((name.clone(), kind), observed(Listing::Complete(found)));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use unwedge_core::admission::needs::{self, Need, Symptoms};
-use unwedge_core::admission::{blockage, namespaces, network, sources};
+use unwedge_core::admission::{blockage, components, namespaces, sources};
 use unwedge_core::model::{
     Address, Gather, Namespace, Pod, PodId, PodSet, Policy, Source, WorkloadKind, World, picks,
 };
@@ -17,7 +17,7 @@ pub enum Hindrance {
     NoController(PodId),
     NoNode,
     Unschedulable(PodId),
-    /// The CNI in this namespace has no ready pod.
+    /// The CNI or the Service proxy in this namespace has no ready pod.
     NoNetwork(Namespace),
     NoApi,
     /// The server's answer to a dry run of a new pod, for display only.
@@ -100,9 +100,9 @@ pub fn hindrances(selection: &Selection, policy: &Policy, world: &World) -> BTre
         }
     }
     let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
-    for cni in network::find(&trusted, world) {
-        if cni.daemon_set.is_down() {
-            found.insert(Hindrance::NoNetwork(cni.namespace));
+    for component in components::network(&trusted, world) {
+        if component.daemon_set.is_down() {
+            found.insert(Hindrance::NoNetwork(component.namespace));
         }
     }
     let Some(cluster) = world.cluster() else {

@@ -178,7 +178,7 @@ fn open_fails_against_an_owner_unless_it_stops_it() {
             cluster
                 .unwedge("open policy --yes", 1)
                 .await
-                .contains("has reverted it. Next: --stop-backend")
+                .contains("has reverted it. Next: unwedge open policy --stop-backend")
         );
         let command = cluster
             .on_laptop()

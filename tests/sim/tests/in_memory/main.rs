@@ -1,5 +1,6 @@
 //! The real agent and commands on the in-memory cluster: our own logic and timers.
 
+mod advice;
 mod agents;
 mod budget;
 mod commands;
@@ -9,6 +10,7 @@ mod evidence;
 mod first_release;
 mod guarding;
 mod history;
+mod lookalikes;
 mod needs;
 mod outages;
 mod pausing;

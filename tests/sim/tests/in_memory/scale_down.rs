@@ -138,3 +138,35 @@ fn a_count_set_meanwhile_stays_and_a_forged_one_does_not_count() {
         assert!(cluster.find(VALIDATING, "unwedge-ledger").is_none());
     });
 }
+
+#[test]
+fn a_backend_that_is_stopped_again_is_first_entered_in_the_ledger_anew() {
+    sim::run(async |cluster| {
+        cluster.install("policy", &["pods"]).await;
+        let command = cluster
+            .on_laptop()
+            .start("open policy --stop-backend --yes");
+        let start_in_ledger = || {
+            let ledger = cluster
+                .find(sim::objects::VALIDATING, "unwedge-ledger")
+                .unwrap();
+            sim::objects::annotation(&ledger.value, "unwedge/ledger")["stops"][0]["since"]
+                .as_i64()
+                .unwrap()
+        };
+        command.says(5, "stopped deployment").await;
+        let first = start_in_ledger();
+        // As an agent does whose clock is ahead.
+        cluster.edit("Deployment", "policy/engine", |deployment| {
+            deployment["spec"]["replicas"] = 2.into();
+            deployment["metadata"]["labels"].take();
+            deployment["metadata"]["annotations"].take();
+        });
+        sim::within(5, "the second stop", || {
+            cluster.replicas("policy/engine") == 0
+        })
+        .await;
+        assert_ne!(start_in_ledger(), first);
+        command.exits(0).await;
+    });
+}

@@ -310,6 +310,10 @@ fn the_safety_page_shows_the_expression_itself() {
         },
         Exemption {
             operators: names(&["kyverno"]),
+            ..usual.clone()
+        },
+        Exemption {
+            node_writers: ["system:serviceaccount:karpenter:karpenter".into()].into(),
             ..usual
         },
     ];

@@ -84,6 +84,11 @@ async fn revert_loop(cluster: &Rc<Cluster>) -> String {
 
 async fn check_in_a_deadlock(cluster: &Rc<Cluster>) -> String {
     let (backend, _) = cluster.install("policy", &["pods"]).await;
+    cluster.put(sim::objects::object(
+        "ClusterRole",
+        "unwedge",
+        serde_json::json!({}),
+    ));
     backend.lose_pods(cluster);
     pass(5).await;
     cluster.unwedge("check", 1).await
