@@ -4,17 +4,22 @@ mod accounting;
 mod agents;
 mod armed;
 mod bpf;
+mod causes;
 mod check;
 mod classes;
 mod cold_start;
+mod components;
 mod contract;
 mod credentials;
 mod diagnosis;
+mod dry_runs;
 mod faults;
+mod following;
 mod guarding;
 mod holding_back;
 mod issuing;
 mod load;
+mod lookalikes;
 mod matching;
 mod needs;
 mod on_call;
@@ -36,17 +41,21 @@ fn main() -> std::process::ExitCode {
         agents::SCENARIOS,
         armed::SCENARIOS,
         bpf::SCENARIOS,
+        causes::SCENARIOS,
         check::SCENARIOS,
         classes::SCENARIOS,
         cold_start::SCENARIOS,
+        components::SCENARIOS,
         contract::SCENARIOS,
         credentials::SCENARIOS,
         diagnosis::SCENARIOS,
+        dry_runs::SCENARIOS,
         faults::SCENARIOS,
         guarding::SCENARIOS,
         holding_back::SCENARIOS,
         issuing::SCENARIOS,
         load::SCENARIOS,
+        lookalikes::SCENARIOS,
         matching::SCENARIOS,
         needs::SCENARIOS,
         on_call::SCENARIOS,
