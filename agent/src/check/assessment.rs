@@ -222,6 +222,10 @@ impl Row {
                 .any(|risk| risk.certain)
     }
 
+    pub fn may_fail(&self) -> bool {
+        self.state == WebhookState::Unknown && self.has_failed
+    }
+
     pub fn would_deadlock(&self) -> bool {
         self.cold_start.as_ref().is_some_and(|risk| risk.certain)
     }
@@ -356,6 +360,7 @@ fn unproved(why: Unproved) -> &'static str {
         Unproved::NotSent => "--probe never sends no dry run",
         Unproved::Unreached => "no dry run is known to reach it",
         Unproved::Forbidden => "you may not make a dry run that would reach it",
+        Unproved::Hidden => "its dry run failed at another webhook first",
         Unproved::CutOff => "its dry run was cut off",
         Unproved::FailsOpen => "it fails open, so a dry run passes either way",
     }

@@ -50,7 +50,8 @@ pub fn page(report: &Report, examined: &Examined, view: View) -> String {
         // During an outage, what else might go wrong can wait.
         let is_noteworthy =
             rows.iter().any(|row| is_noteworthy(row, view)) && (cases.is_empty() || view.is_wide);
-        if is_noteworthy || view.is_narrowed {
+        // But one that may be failing too cannot.
+        if is_noteworthy || view.is_narrowed || rows.iter().any(|row| row.may_fail()) {
             outlook(&mut page, backend, &rows, view);
         } else {
             others.extend(rows.into_iter().filter(|row| !row.state.is_trouble()));
@@ -91,7 +92,7 @@ fn verdict(page: &mut Page, report: &Report, rows: &[&Row], cases: &[Case], view
     } else {
         format!(" Also: {others}.")
     };
-    let unknown = count(|row| row.state == WebhookState::Unknown && row.has_failed);
+    let unknown = count(Row::may_fail);
     let now = match (view.is_live, report.other_failures.is_empty()) {
         (false, _) => "",
         (true, true) => "Nothing is seen to fail. ",

@@ -153,9 +153,13 @@ fn a_backend_at_zero_is_scaled_up_past_its_own_webhook(lab: &mut Lab) {
 
 fn several_ready_backends_that_are_unreachable_blame_the_network_once(lab: &mut Lab) {
     let engines = ["alpha", "beta"].map(|name| lab.deploy(name, "policy", "Deployment"));
-    for engine in &engines {
-        let hook = Hook::new(&format!("{}.lab.test", engine.namespace), engine, &["pods"])
-            .only_in(&["tenant"]);
+    for (engine, own) in engines.iter().zip(["secrets", "configmaps"]) {
+        let hook = Hook::new(
+            &format!("{}.lab.test", engine.namespace),
+            engine,
+            &["pods", own],
+        )
+        .only_in(&["tenant"]);
         lab.register(&configuration(VALIDATING, &engine.namespace, &[hook]));
     }
     engines[0].behaviour().crashed = true;
@@ -169,6 +173,24 @@ fn several_ready_backends_that_are_unreachable_blame_the_network_once(lab: &mut 
     let line = agent.logs("unreachable", &[blame, "alpha/policy, beta/policy"]);
     let page = check_says(lab, &[], &[blame]);
     assert_eq!(page.matches("Next:").count(), 1, "{page}");
+    for (name, own) in [("alpha", "secrets"), ("beta", "configmaps")] {
+        let path =
+            format!("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{name}");
+        let mut narrowed = lab.admin.get(&path).unwrap();
+        let resources = narrowed["webhooks"][0]["rules"][0]["resources"]
+            .as_array_mut()
+            .unwrap();
+        resources.retain(|resource| resource != own);
+        lab.admin.merge(&path, &narrowed).unwrap();
+    }
+    check_says(
+        lab,
+        &[],
+        &[
+            "FAILING: 1 of 2",
+            "its dry run failed at another webhook first",
+        ],
+    );
     follow(lab, &line, "kubectl").exits(0).says("node/cp1");
     assert_eq!((agent.count("unreachable"), agent.count("leaving")), (1, 0));
 

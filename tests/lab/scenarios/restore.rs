@@ -218,7 +218,7 @@ fn on_kubernetes_1_25_exempt_cannot_open_and_delete_heals() {
     delete_heals(&lab, &original);
 
     let name = original["metadata"]["name"].as_str().unwrap();
-    let refused = lab.unwedge(&["open", name]).exits(1);
+    let refused = lab.unwedge(&["open", name, "--yes"]).exits(1);
     crate::following::follow(&lab, &refused.stderr, "--remedy delete").exits(0);
     assert!(lab.admin.current(&original).is_err());
 }

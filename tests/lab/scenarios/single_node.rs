@@ -129,7 +129,14 @@ fn an_unprepared_drain_finishes_and_the_cordon_is_reported(lab: &mut Lab) {
     );
     assert_eq!(agent.errors(), 0);
     pretend_to_have_rebooted(lab);
-    let line = agent.logs("needs-you", &["ERROR", "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start. Next: kubectl uncordon cp1"]);
+    let line = agent.logs(
+        "needs-you",
+        &[
+            "ERROR",
+            "cp1, the only node, is cordoned, so kyverno/kyverno-svc cannot start",
+            "Next: kubectl uncordon cp1",
+        ],
+    );
     lab.let_agent_reconsider();
     assert!(is_cordoned(lab), "uncordoning is off by default");
 

@@ -1,13 +1,14 @@
 //! The shipped forms, under a real kubelet and containerd. No Talos node is run: the lab does what Talos
 //! does with a machine config's files, pods and manifests.
 
+use lab::agent::Agent;
 use lab::api::{items, text};
 use lab::incident::{ENDPOINT_KEYS, KYVERNO, WEBHOOK, kyverno_configuration};
 use lab::objects::{Hook, path_of};
-use lab::process::Process;
+use lab::process::{Process, Program};
 use lab::real_node::{self, IMAGE, RealNode};
 use lab::talos::{Talos, documents};
-use lab::tools::{read, repository, shell, write};
+use lab::tools::{self, read, repository, shell, write};
 use lab::{Lab, Setup, sandbox, wait};
 use serde_json::{Value, json};
 
@@ -218,9 +219,12 @@ fn the_rescue_pod_heals_a_running_outage_without_rbac() {
     site.restore_and_boot(&[]);
     site.lab.assert_stuck(KYVERNO);
 
-    let line = site
-        .lab
-        .agent(&[])
+    // The container runtime's cgroup is mounted over the host's.
+    let beside_the_node = Program {
+        cgroup: None,
+        ..site.lab.agent_program(tools::unwedge(), 0, &[])
+    };
+    let line = Agent::start(&beside_the_node, &site.lab.directory)
         .logs("permissions-missing", &["--rescue"]);
     let page = check_says(&site.lab, &[], &["Agent: none can open it"]);
     assert_eq!(

@@ -206,7 +206,7 @@ fn examine<'a>(
         timers.overdue_since,
     );
     timers.published_since = now.true_since(
-        facts.is_open() && !facts.lacks_endpoints(),
+        (facts.is_open() || facts.is(Health::Down)) && !facts.lacks_endpoints(),
         timers.published_since,
     );
     timers.is_full_bypass_spent = full_bypass == FullBypass::Spent;

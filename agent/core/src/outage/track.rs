@@ -43,7 +43,7 @@ pub struct OutageTimers {
     pub deadlocked_since: Option<Tick>,
     pub harmless_since: Option<Tick>,
     pub overdue_since: Option<Tick>,
-    /// Since when it has been open, and its backend has had endpoints.
+    /// Since when its backend has had endpoints, while it is open or down.
     pub published_since: Option<Tick>,
     /// The first automatic drop or delete, by both clocks.
     pub full_bypass_since: Option<Now>,

@@ -120,12 +120,13 @@ fn blame_the_network(conditions: &mut Vec<Condition>, findings: &[Finding]) {
         } => !backends.contains(backend),
         _ => true,
     });
-    if unreachable.iter().any(|one| one.lasted >= SETTLE) {
+    let unreachable = network::unreachable(findings.iter().filter(|one| one.is_published));
+    if !unreachable.is_empty() {
         let needs_person = unreachable
             .iter()
             .any(|one| one.obstacle == Some(Obstacle::Unreachable));
         conditions.push(Condition::Unreachable {
-            backends,
+            backends: network::backends(&unreachable),
             needs_person,
         });
     }

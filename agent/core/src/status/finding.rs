@@ -18,6 +18,7 @@ use crate::outage::outages::{self, Outages};
 use crate::outage::streak::Health;
 use crate::plan::event::{Obstacle, SkipReason};
 use crate::plan::write::WriteError;
+use crate::timing::SETTLE;
 
 /// This many failures in a row count as a refusal.
 const PERSISTENT: u32 = 3;
@@ -36,6 +37,8 @@ pub struct Finding {
     pub health: Option<Health>,
     /// For how long it has had that health.
     pub lasted: Duration,
+    /// Its backend has had endpoints for long enough that the datapath and the probe should have followed.
+    pub is_published: bool,
     pub probe: Option<Probe>,
     /// Its backend has been down, and that outage has not ended yet.
     pub is_recovering: bool,
@@ -151,6 +154,7 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
         lasted: diagnosis
             .streak
             .map_or(Duration::ZERO, |streak| streak.length()),
+        is_published: now.has_lasted(diagnosis.timers.published_since, SETTLE),
         probe: diagnosis.probe.cloned(),
         is_recovering: outages.of(diagnosis.address()).is_some_and(|outage| {
             matches!(

@@ -4,8 +4,11 @@ use super::finding::Finding;
 use crate::model::{Address, Fault, Probe};
 
 /// Empty unless they are in several namespaces, since one product may have several Services.
-pub fn unreachable(findings: &[Finding]) -> Vec<&Finding> {
-    let found: Vec<&Finding> = findings.iter().filter(|one| is_unreachable(one)).collect();
+pub fn unreachable<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<&'a Finding> {
+    let found: Vec<&Finding> = findings
+        .into_iter()
+        .filter(|one| is_unreachable(one))
+        .collect();
     let are_apart = found
         .windows(2)
         .any(|two| two[0].namespace != two[1].namespace);

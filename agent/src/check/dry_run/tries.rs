@@ -41,6 +41,8 @@ pub enum Unproved {
     NotSent,
     Unreached,
     Forbidden,
+    /// The server names only the first webhook that fails.
+    Hidden,
     CutOff,
     FailsOpen,
 }
@@ -154,6 +156,7 @@ fn judge(
             }),
             _,
         ) if name == webhook.name => Ok(Answer::Denies(message)),
+        (Some(Evidence::FailedCall { .. }), _) => Err(Unproved::Hidden),
         (_, Ok(())) if certainty != Match::Certain => Err(Unproved::Unreached),
         (_, Ok(())) if webhook.fails_closed() => Ok(Answer::Allows),
         (_, Ok(())) if is_alone && outcome.took >= too_long => {

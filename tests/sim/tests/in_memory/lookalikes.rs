@@ -1,5 +1,7 @@
 //! What the agent and `check` say of trouble that no opening would end.
 
+use std::time::Duration;
+
 use serde_json::json;
 use sim::objects::{self, object};
 use sim::process::Fault;
@@ -107,5 +109,38 @@ fn a_controller_manager_that_stays_down_is_named_and_a_restart_is_not() {
             .await;
         pass(700).await;
         assert_eq!((agent.count("quiet"), agent.writes("")), (0, vec![]));
+    });
+}
+
+#[test]
+fn backends_that_come_back_together_do_not_blame_the_network() {
+    sim::run(async |cluster| {
+        let mut backends = Vec::new();
+        for name in ["alpha", "beta"] {
+            backends.push(cluster.install(name, &["ingresses"]).await.0);
+        }
+        let agent = cluster.agent("");
+        let fail = async |seconds| {
+            for _ in 0..seconds {
+                log_a_failed_call(&cluster, &objects::webhook_of("alpha"));
+                log_a_failed_call(&cluster, &objects::webhook_of("beta"));
+                pass(1).await;
+            }
+        };
+        backends.iter().for_each(|one| one.crash(&cluster));
+        fail(30).await;
+        for backend in &backends {
+            backend.datapath_lag.set(Duration::from_secs(4));
+            backend.is_crashing.set(false);
+        }
+        pass(30).await;
+        assert_eq!(
+            (agent.count("recovered in"), agent.count("unreachable")),
+            (2, 0)
+        );
+
+        cluster.nodes[0].is_cut_off.set(true);
+        fail(10).await;
+        assert_eq!(agent.count("unreachable: 2 backends"), 1);
     });
 }
