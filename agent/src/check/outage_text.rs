@@ -116,7 +116,7 @@ fn backend(page: &mut Page, case: &Case, cases: &[Case], rows: &[&Row], examined
         next = Some(steps);
     }
     let mut agent = agent(finding, row);
-    if examined.lacks_rbac && row.hold_seconds.is_some() {
+    if examined.lacks_rbac && (is_to_open || row.hold_seconds.is_some()) {
         agent = Some("none can open it, since the ClusterRole unwedge does not exist".into());
         next = Some(next.unwrap_or_default().then(steps::rescue()));
     }
