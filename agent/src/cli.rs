@@ -153,7 +153,7 @@ impl Command {
             Self::Open(args) => open::run(env.clone(), args).await,
             Self::Close(args) => close::run(env.clone(), args).await,
             Self::Bounce(args) => bounce::run(env.clone(), args).await,
-            Self::Status(args) => status::run(&*env, args).await,
+            Self::Status(args) => status::run(env.clone(), args).await,
             Self::Drill(args) => drill::run(&*env, args).await,
             Self::Pause(args) => pause::pause(env.clone(), args).await,
             Self::Resume(_) => pause::resume(env.clone()).await,

@@ -4,9 +4,14 @@ use serde_json::{Value, json};
 use unwedge_core::model::User;
 use unwedge_kube::{Api, ApiError, Request, collection};
 
-pub async fn own_user(api: &impl Api) -> Result<Option<User>, ApiError> {
+/// A proxy may replace the headers that ask to be taken for another.
+pub async fn user(api: &impl Api, posing_as: Option<&User>) -> Result<Option<User>, ApiError> {
     let path = collection("authentication.k8s.io", None, "selfsubjectreviews");
-    let review: Value = api.send(Request::create(&path, &json!({}))).await?;
+    let mut request = Request::create(&path, &json!({})).with("dryRun", "All");
+    if let Some(user) = posing_as {
+        request = request.impersonating(&user.name, &user.groups);
+    }
+    let review: Value = api.send(request).await?;
     let info = &review["status"]["userInfo"];
     let groups = info["groups"]
         .as_array()

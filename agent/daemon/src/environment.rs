@@ -8,7 +8,8 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use unwedge_core::model::{Now, Probe, Target, Tick, Wiring};
-use unwedge_kube::Api;
+use unwedge_kube::access::Server;
+use unwedge_kube::{Api, ApiError, Request};
 
 use crate::log::text::escape;
 use crate::observe::bpf::{BpfError, Routes};
@@ -23,6 +24,7 @@ pub trait Environment: Clock + Node + Terminal + 'static {
 }
 
 pub trait Clock {
+    /// The wall clock is the API server's, once that has replied.
     fn now(&self) -> Now;
 }
 
@@ -39,6 +41,14 @@ pub trait Node {
     }
 
     async fn probe(&self, target: &Target, wiring: &Wiring) -> Probe;
+
+    /// Only `report` does, for a webhook that has a `url`.
+    async fn call_webhook(
+        &self,
+        server: Server,
+        authority: Option<&[u8]>,
+        request: &Request,
+    ) -> Result<Vec<u8>, ApiError>;
 
     async fn routes(&self, addresses: &[SocketAddr]) -> Result<Routes, BpfError>;
 

@@ -38,6 +38,9 @@ pub trait Api {
 
     fn skipped(&self) -> &Skipped;
 
+    /// How many milliseconds the server's clock is ahead of this machine's. `None` until it has said.
+    fn clock_offset(&self) -> Option<i64>;
+
     async fn stream(&self, request: Request) -> Result<Self::Stream, ApiError>;
 
     /// The body of a successful reply.

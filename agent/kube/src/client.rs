@@ -3,16 +3,16 @@
 //! Only a read is ever repeated here. A 401, a 403 or the credential's expiry drops all that was
 //! made with the old credential, so that the next request starts afresh.
 
+use crate::clock::ClockOffset;
 use std::cell::RefCell;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, USER_AGENT};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE, HOST, RETRY_AFTER, USER_AGENT};
 use hyper::{Method, Response};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::UnixTime;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -37,6 +37,7 @@ pub struct Client {
     issued: RefCell<Option<Issued>>,
 
     skipped: Skipped,
+    clock_offset: ClockOffset,
 }
 
 /// An open connection.
@@ -77,6 +78,10 @@ impl Api for Client {
         &self.skipped
     }
 
+    fn clock_offset(&self) -> Option<i64> {
+        self.clock_offset.get()
+    }
+
     async fn stream(&self, request: Request) -> Result<Body, ApiError> {
         let (response, channel) = self.begin(&request).await?;
         Ok(Body {
@@ -105,6 +110,7 @@ impl Client {
             issued: RefCell::default(),
 
             skipped: Skipped::default(),
+            clock_offset: ClockOffset::default(),
         }
     }
 
@@ -116,6 +122,7 @@ impl Client {
             Some(channel) => channel,
             None => self.connect().await?,
         };
+        let sent = now_millis();
         let mut response = limited(request.time_limit, channel.send(request)).await;
         if response.is_err() {
             self.idle.borrow_mut().clear();
@@ -126,6 +133,9 @@ impl Client {
             response = limited(request.time_limit, channel.send(request)).await;
         }
         let mut response = response?;
+        if let Some(date) = date(&response) {
+            self.clock_offset.note(date, sent, now_millis());
+        }
         if response.status().is_success() {
             return Ok((response, channel));
         }
@@ -214,6 +224,25 @@ impl Client {
     }
 }
 
+/// One request to a server that is not the API server, and so gets no credential.
+pub async fn call_anonymously(
+    server: Server,
+    authority: Option<&[u8]>,
+    request: &Request,
+) -> Result<Vec<u8>, ApiError> {
+    let config = tls::client_config(authority, None, unix_now()).map_err(CredentialError::from)?;
+    limited(request.time_limit, async {
+        let mut channel = Channel {
+            sender: dial(&server, None, TlsConnector::from(config)).await?,
+            server,
+            token: None,
+            expiry: None,
+        };
+        read_all(channel.send(request).await?.body_mut(), request.reply_limit).await
+    })
+    .await
+}
+
 async fn dial(
     server: &Server,
     proxy: Option<&Proxy>,
@@ -260,9 +289,26 @@ fn retry_after(response: &Response<Incoming>) -> Duration {
     })
 }
 
-/// The clock that TLS goes by.
+fn date(response: &Response<Incoming>) -> Option<i64> {
+    let header = response.headers().get(DATE)?.to_str().ok()?;
+    httpdate::parse_http_date(header).ok().map(unix_millis)
+}
+
+fn unix_millis(time: SystemTime) -> i64 {
+    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_millis().try_into().unwrap_or(0)
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "TLS goes by this machine's clock"
+)]
+fn now_millis() -> i64 {
+    unix_millis(SystemTime::now())
+}
+
 fn unix_now() -> i64 {
-    UnixTime::now().as_secs().try_into().unwrap_or(i64::MAX)
+    now_millis() / 1000
 }
 
 fn has_passed(expiry: Option<i64>) -> bool {

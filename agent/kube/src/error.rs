@@ -78,15 +78,23 @@ pub enum Refuser {
 
 impl Refuser {
     fn of(code: u16, message: &str) -> Self {
-        let after = message.split_once("AdmissionPolicy '");
-        match after.and_then(|(_, rest)| rest.split_once('\'')) {
+        match denying_policy(message) {
             _ if message.starts_with("admission webhook ") => Self::Other,
-            Some((name, _)) => Self::Policy(name.to_owned()),
+            Some(name) => Self::Policy(name.to_owned()),
             None if message.contains("forbidden: exceeded quota") => Self::Quota,
             None if code == 403 => Self::Plugin,
             None => Self::Other,
         }
     }
+}
+
+/// The admission policy that has denied a request. Only a validating one is named by its kind.
+fn denying_policy(message: &str) -> Option<&str> {
+    let (_, rest) = message
+        .split_once("AdmissionPolicy '")
+        .or(message.split_once("policy '"))?;
+    let (name, rest) = rest.split_once('\'')?;
+    (rest.starts_with(" with binding '") || rest.starts_with(" denied request")).then_some(name)
 }
 
 impl From<serde_json::Error> for ApiError {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::text::clip;
 
@@ -27,6 +27,9 @@ pub enum YamlError {
     /// It gives the place but quotes no line, which may hold a key.
     #[error("{0}")]
     Syntax(String),
+    /// With what the field should be, and without what it is, which may be a key.
+    #[error("a field is not {0}")]
+    WrongType(String),
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>, FileError> {
@@ -44,7 +47,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>, FileError> {
 }
 
 /// The documents of a YAML or JSON file.
-pub fn yaml_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError> {
+pub fn yaml_documents(bytes: &[u8]) -> Result<Vec<Value>, YamlError> {
     // It goes by the byte order mark: Windows PowerShell's `>` writes UTF-16.
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
@@ -55,11 +58,7 @@ pub fn yaml_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlE
 }
 
 /// The limits count after aliases are expanded.
-pub fn yaml_within<T: DeserializeOwned>(
-    text: &str,
-    nodes: usize,
-    bytes: usize,
-) -> Result<Vec<T>, YamlError> {
+pub fn yaml_within(text: &str, nodes: usize, bytes: usize) -> Result<Vec<Value>, YamlError> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
     // As kubectl does.
@@ -98,7 +97,7 @@ mod tests {
             let documents: Vec<serde_json::Value> = yaml_documents(&bytes).unwrap();
             assert_eq!(documents, [serde_json::json!({"name": "é"})]);
         }
-        let latin_1 = yaml_documents::<serde_json::Value>(b"name: \xe9\n");
+        let latin_1 = yaml_documents(b"name: \xe9\n");
         assert!(matches!(latin_1, Err(YamlError::NotText)));
     }
 }

@@ -151,10 +151,19 @@ struct User {
 impl File {
     /// Relative paths in it start at `directory`.
     pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self, YamlError> {
-        let file: Self = file::yaml_documents(bytes)?
+        // As kubectl does, it goes by way of JSON.
+        let document = file::yaml_documents(bytes)?
             .into_iter()
             .next()
-            .unwrap_or_default();
+            .filter(|document| !document.is_null());
+        let json = document.map_or("{}".into(), |document| document.to_string());
+        let file: Self = serde_json::from_slice(json.as_bytes()).map_err(|error| {
+            let message = error.to_string();
+            let expected = message
+                .rsplit_once("expected ")
+                .and_then(|(_, rest)| rest.split(" at line").next());
+            YamlError::WrongType(expected.unwrap_or("as it should be").to_owned())
+        })?;
         Ok(Self {
             directory: directory.to_owned(),
             ..file

@@ -17,6 +17,7 @@
 pub mod access;
 mod api;
 mod client;
+mod clock;
 mod error;
 mod exec;
 pub mod file;
@@ -29,7 +30,7 @@ pub mod text;
 pub mod tls;
 
 pub use api::{Api, Connection, Stream};
-pub use client::Client;
+pub use client::{Client, call_anonymously};
 pub use error::{ApiError, CredentialError, Refuser};
 pub use pages::{Page, Skipped};
 pub use request::{MANAGER, Request, collection, collection_under, encode, root};

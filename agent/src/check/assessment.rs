@@ -1,8 +1,10 @@
 //! What `check` reports, as data. Its JSON field names are part of the contract.
 
+use crate::report::lapses;
 use serde::Serialize;
 use serde_json::Value;
 use unwedge_core::admission::denials::{self, Concern};
+use unwedge_core::history::Lapse;
 use unwedge_core::model::{
     Entry, Namespace, Now, Observation, Placed, Policy, Probe, WebhookId, Wiring, seconds_between,
 };
@@ -33,6 +35,10 @@ pub struct Report {
     pub other_failures: Vec<OtherFailure>,
     pub probed: bool,
     pub stopped: Vec<Stopped>,
+    /// The namespaces whose ServiceAccounts the guard holds back.
+    pub guarded: Vec<Namespace>,
+    #[serde(serialize_with = "as_lapses")]
+    pub unenforced: Vec<Lapse>,
     pub recovery_namespaces: Vec<Wanted>,
     pub kyverno: Option<Kyverno>,
     pub warnings: Vec<String>,
@@ -73,6 +79,13 @@ pub struct Row {
     /// Calls to it are reported to have failed, and that is neither confirmed nor refuted.
     #[serde(skip)]
     pub has_failed: bool,
+}
+
+fn as_lapses<S: serde::Serializer>(all: &[Lapse], serializer: S) -> Result<S::Ok, S::Error> {
+    all.iter()
+        .map(lapses::json)
+        .collect::<Value>()
+        .serialize(serializer)
 }
 
 fn as_word<S: serde::Serializer>(state: &WebhookState, serializer: S) -> Result<S::Ok, S::Error> {

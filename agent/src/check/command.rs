@@ -1,11 +1,13 @@
 //! `unwedge check`: the agent's own step, without its writes, and the risks that lie ahead.
 
+use crate::report::lapses;
 use std::path::PathBuf;
 use std::rc::Rc;
+use unwedge_core::history::Lapse;
 
 use serde_json::json;
 use unwedge_core::admission::namespaces;
-use unwedge_core::model::{Glob, Namespace, Now, Placed, Policy, Stored};
+use unwedge_core::model::{Glob, Guard, Namespace, Now, Placed, Policy, Stored};
 use unwedge_core::outage::proof;
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::log::{conditions, problems};
@@ -119,6 +121,7 @@ pub async fn run<E: Environment>(env: Rc<E>, args: CheckArgs) -> Exit {
     let any = |test: fn(&Row) -> bool| report.webhooks.iter().any(|row| !row.ignored && test(row));
     let is_troubled = any(|row| row.state.is_trouble())
         || !report.stopped.is_empty()
+        || !report.unenforced.is_empty()
         || report.other_failures.iter().any(|failure| !failure.ignored);
     let is_at_risk = any(Row::is_at_risk)
         || report
@@ -232,6 +235,23 @@ async fn examine<E: Environment>(
             until: rfc3339(mark.until),
         }));
     }
+    report
+        .guarded
+        .extend(world.guard().into_iter().flat_map(Guard::in_force));
+    match lapses::standing(env.api(), world).await {
+        Ok(all) => report.unenforced = all,
+        Err(error) => report.warnings.push(assessment::cannot_read(
+            "the history, which knows what is not enforced",
+            &error,
+        )),
+    }
+    report.unenforced.retain(|Lapse { configuration, .. }| {
+        let is_ignored = args
+            .ignore
+            .iter()
+            .any(|glob| glob.matches(&configuration.name));
+        !is_ignored && (args.names.is_empty() || is_named(&configuration.name))
+    });
     report.recovery_namespaces.extend(
         risk::suggestions(flagged, world, &examined.findings)
             .into_iter()

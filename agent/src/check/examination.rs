@@ -184,7 +184,7 @@ async fn confirm_lapsed_leases(api: &impl Api, world: &mut World) -> Result<(), 
 /// All that the agent would read if every webhook were named.
 fn sources(policy: &Policy, world: &World, guessed: &[Namespace], dials: bool) -> BTreeSet<Source> {
     let mut sources = proof::sources(policy, world);
-    sources.extend([Source::Cluster, Source::Leaders]);
+    sources.extend([Source::Cluster, Source::Leaders, Source::Guard]);
     for namespace in guessed {
         sources.insert(Source::Namespace(namespace.clone()));
         sources.insert(Source::Workloads(

@@ -1,11 +1,12 @@
 //! `check` for people: the verdict, then each failing backend with the root cause first, then the risks, and
 //! the rest in one line.
 
+use crate::report::lapses;
 use std::collections::BTreeMap;
 
 use unwedge_core::status::finding::{Finding, WebhookState};
-use unwedge_daemon::log::names;
 use unwedge_daemon::log::text::{plural, some_of};
+use unwedge_daemon::log::{conditions, names};
 
 use super::assessment::{Report, Risk, Row};
 use super::examined::Examined;
@@ -119,6 +120,13 @@ fn verdict(page: &mut Page, report: &Report, rows: &[&Row], cases: &[Case], view
         None if !others.is_empty() => page.heading(BAD, &format!("FAILING: {others}.")),
         None if !report.stopped.is_empty() => {
             page.heading(BAD, "STOPPED: a backend has been scaled to 0.")
+        }
+        None if !report.unenforced.is_empty() => {
+            let names = report
+                .unenforced
+                .iter()
+                .map(|lapse| &lapse.configuration.name);
+            page.heading(BAD, &format!("NOT ENFORCED: {}.", some_of(names)))
         }
         None if report.webhooks.is_empty() => {
             page.heading(GOOD, "OK: there are no admission webhooks.")
@@ -277,7 +285,8 @@ fn risk(page: &mut Page, label: &str, risk: &Risk, row: &Row, view: View) {
 
 /// `others` are the webhooks that got no paragraph.
 fn notes(report: &Report, others: &[&Row], view: View) -> Vec<String> {
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(report.unenforced.iter().map(lapses::line));
+    notes.extend(conditions::guarded(&report.guarded));
     for stopped in &report.stopped {
         notes.push(format!(
             "Stopped: deployment {} (was {}) until {}. {}",

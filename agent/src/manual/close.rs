@@ -1,8 +1,11 @@
 //! `unwedge close`, and the second half of `bounce`.
 
+use crate::report::lapses;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
+use unwedge_core::history::Lapse;
+use unwedge_daemon::runtime::history_writer;
 
 use unwedge_core::admission::sources;
 use unwedge_core::model::{Gather, Glob, Phase, Placed, Policy, Source, WebhookId, World};
@@ -100,8 +103,31 @@ pub async fn select<E: Environment>(
         &command.session.world(),
         env.now(),
     );
-    let intent = selected.map_err(|error| CommandError::of_selection(&error, &command.session))?;
-
+    let mut intent =
+        selected.map_err(|error| CommandError::of_selection(&error, &command.session))?;
+    let world = command.session.world().clone();
+    let is_dismissed = patience.is_none()
+        && intent.scale_downs.is_empty()
+        && open_webhooks(&intent, &world).is_empty();
+    // Closing must not depend on the history.
+    for lapse in lapses::standing(env.api(), &world)
+        .await
+        .unwrap_or_default()
+    {
+        let (id, lapse) = (
+            lapse.configuration.clone(),
+            Lapse {
+                is_dismissed,
+                ..lapse
+            },
+        );
+        if request.names_configuration(&id) || intent.scales_back(&id.name) {
+            history_writer::edit(&command.session.driver.shared, |history_buffer| {
+                history_buffer.adopt(&lapse, &world)
+            });
+            intent.lapsed.push(id);
+        }
+    }
     let unproven = proof::unproven(&intent.scale_downs, &command.session.world());
     if intent.everything && !unproven.is_empty() {
         env.line(&format!("note: {}", conditions::unproven(&unproven)));
@@ -144,11 +170,13 @@ pub async fn close<E: Environment>(
         Err(Unfinished::TimedOut(_)) => left_open.is_empty(),
         Err(_) => false,
     };
-    if has_closed && open.is_empty() && intent.scale_downs.is_empty() {
+    if has_closed && open.is_empty() && intent.scale_downs.is_empty() && intent.lapsed.is_empty() {
         env.line(words::NOTHING_TO_CLOSE);
     } else if has_closed {
         warn_of_reopening(env, command, &open).await?;
         tidy_up(env, command, intent).await;
+        let lapsed = intent.lapsed.iter().filter(|_| intent.patience.is_none());
+        env.lines(lapsed.map(words::not_awaited));
     }
     pursued.map_err(|unfinished| {
         CommandError::of_unfinished(unfinished, |pending| {

@@ -10,7 +10,7 @@ use unwedge_core::model::Address;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use unwedge_core::model::{Namespace, Now, Pacer, Policy, User};
-use unwedge_core::plan::event::{Author, Condition, Event};
+use unwedge_core::plan::event::{Author, Change, Condition, Event};
 use unwedge_core::plan::write::{Requeue, Write};
 use unwedge_core::status::finding::Finding;
 use unwedge_core::step::Plan;
@@ -37,6 +37,8 @@ pub const COMMAND_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Command<E> {
     pub session: Session<E>,
+    /// How often it has opened a webhook.
+    pub openings: usize,
     env: Rc<E>,
     stepper: Stepper,
     /// The person's Kubernetes user, once it is known.
@@ -64,6 +66,7 @@ impl<E: Environment> Command<E> {
             ))],
             session,
             env,
+            openings: 0,
             stepper: Stepper::default(),
             user: Rc::default(),
             recorder: Recorder::new(""),
@@ -86,7 +89,7 @@ impl<E: Environment> Command<E> {
             return;
         }
         self.tasks.push(Task::spawn(async move {
-            let found = retry(RETRY, async || match review::own_user(env.api()).await {
+            let found = retry(RETRY, async || match review::user(env.api(), None).await {
                 Err(error) if error.is_transient() => Err(error.into()),
                 answer => Ok(answer.unwrap_or_default()),
             });
@@ -240,8 +243,23 @@ impl<E: Environment> Command<E> {
 
     fn record(&mut self, event: &Event, at: Now) {
         let world = &self.session.world();
-        history_writer::record(&self.session.driver.shared, event, &[], world, at);
+        if let Some(user) = self.user() {
+            self.session
+                .driver
+                .shared
+                .history_buffer
+                .borrow_mut()
+                .sign(&user.name);
+        }
+        history_writer::record(&self.session.driver.shared, event, None, world, at);
         if event.author() == Author::Us {
+            self.openings += usize::from(matches!(
+                event,
+                Event::Changed {
+                    change: Change::Opened,
+                    ..
+                }
+            ));
             self.env.line(&events::line(event, world).text);
             self.unsent.extend(self.recorder.record(event, world, at));
         }

@@ -1,6 +1,5 @@
 //! `unwedge open`, and the first half of `bounce`.
 
-use crate::status::presence::AGENT_ANSWER;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -22,6 +21,10 @@ use crate::args::{self, ConnectionArgs, ReasonArgs};
 use crate::exit::{CommandError, Exit, SUCCESS};
 use crate::manual::command::COMMAND_LIMIT;
 use crate::question;
+
+/// Where no agent would make an opening again, `open` watches this long for a revert. Engines look at their
+/// configurations every 10 s.
+const REVERT_WATCH: Duration = Duration::from_secs(11);
 
 #[derive(clap::Args)]
 pub struct OpenArgs {
@@ -103,21 +106,34 @@ async fn report_acknowledgement<E: Environment>(
         awaits_agent: true,
         ..intent.clone()
     };
-    match command.pursue(&Intent::Open(awaiting), AGENT_ANSWER).await {
-        Ok(()) => {}
-        Err(Unfinished::TimedOut(pending)) if pending.contains(&Awaited::Agent) => {}
-        Err(unfinished) => {
-            return Err(CommandError::of_unfinished(
-                unfinished,
-                words::gave_up_opening,
-            ));
+    let awaiting = Intent::Open(awaiting);
+    loop {
+        let openings = command.openings;
+        match command
+            .pursue(&awaiting, REVERT_WATCH.min(intent.length))
+            .await
+        {
+            Ok(()) => break,
+            // It was reverted and made again, and must now last as long.
+            Err(Unfinished::TimedOut(_)) if command.openings > openings => {}
+            Err(Unfinished::TimedOut(pending)) if pending.contains(&Awaited::Agent) => break,
+            Err(unfinished) => {
+                return Err(CommandError::of_unfinished(
+                    unfinished,
+                    words::gave_up_opening,
+                ));
+            }
         }
     }
-    let acknowledged_by = progress::acknowledged_by(&intent, &command.session.world());
+    let world = command.session.world();
+    let acknowledged_by = progress::acknowledged_by(&intent, &world);
     env.line(&words::who_will_undo(
         acknowledged_by.as_deref(),
         intent.until(),
     ));
+    if !progress::is_kept_by_an_agent(&intent, &world) {
+        env.line(words::NOT_KEPT);
+    }
     SUCCESS
 }
 

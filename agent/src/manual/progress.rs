@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use unwedge_core::admission::needs::Need;
 use unwedge_core::admission::sources;
 use unwedge_core::model::{
-    Address, ConfigurationId, DeploymentId, Holder, Phase, PodPhase, PodSet, Situation, Source,
-    Stored, WebhookId, World,
+    Address, ConfigurationId, DeploymentId, Gather, Holder, Phase, PodPhase, PodSet, Situation,
+    Source, Stored, WebhookId, World,
 };
 use unwedge_core::opening::next::{Judged, Next};
-use unwedge_core::outage::budgets::{Budgets, LastError};
+use unwedge_core::outage::budgets::LastError;
+use unwedge_core::outage::enforcement::Enforcement;
 use unwedge_core::outage::scale_down::{ScaleDownPhase, ScaleDownStatus};
+use unwedge_core::outage::state::State;
 use unwedge_core::plan::event::SkipReason;
 use unwedge_core::plan::write::{Object, Write, WriteError};
 
@@ -38,8 +40,8 @@ pub enum Awaited {
     OldPodsToEnd(PodSet),
     Endpoint(Address),
     Need(Need),
-    /// A backend that deleted its own configurations must create them again.
-    Registration(DeploymentId),
+    /// Its owner must create the configuration or the webhook of this name again, with rules.
+    Registration(String),
     Agent,
 }
 
@@ -62,10 +64,10 @@ pub fn of(
     judged: &[Judged],
     scale_downs: &[ScaleDownStatus],
     wanted: &[Write],
-    budgets: &Budgets,
+    state: &State,
     situation: Situation,
 ) -> Progress {
-    let mut pending = Pending::new();
+    let (budgets, mut pending) = (&state.budgets, Pending::new());
     // Only its reply says that a pod was deleted.
     let deletions = budgets
         .in_flight
@@ -78,6 +80,14 @@ pub fn of(
         match last_error.filter(|last_error| is_hopeless(last_error)) {
             // What matters is whether the opening holds without it.
             Some(_) if object == Object::Guard && matches!(intent, Intent::Open(_)) => {
+                continue;
+            }
+            // Someone who may only edit webhooks can still open them.
+            Some(_)
+                if object == Object::Ledger
+                    && scale_downs.is_empty()
+                    && matches!(intent, Intent::Open(_)) =>
+            {
                 continue;
             }
             Some(last_error) => {
@@ -101,7 +111,14 @@ pub fn of(
         Intent::Open(open) if unreadable.is_none() => {
             opening(&mut pending, judged, scale_downs, open, situation)?
         }
-        Intent::Close(close) => closing(&mut pending, judged, scale_downs, close, situation.world),
+        Intent::Close(close) => closing(
+            &mut pending,
+            judged,
+            scale_downs,
+            close,
+            &state.enforcement,
+            situation.world,
+        ),
         _ => {}
     }
     match unreadable {
@@ -182,7 +199,7 @@ fn opening(
             None => Awaited::Read(Source::Pods(pods.clone())),
         });
     }
-    if open.awaits_agent && acknowledged_by(open, world).is_none() {
+    if open.awaits_agent && !is_kept_by_an_agent(open, world) {
         pending.insert(Awaited::Agent);
     }
     Ok(())
@@ -193,6 +210,7 @@ fn closing(
     judged: &[Judged],
     scale_downs: &[ScaleDownStatus],
     close: &CloseIntent,
+    enforcement: &Enforcement,
     world: &World,
 ) {
     for Judged { diagnosis, next } in judged.iter().filter(|one| one.diagnosis.is_chosen) {
@@ -215,20 +233,40 @@ fn closing(
     if world.guard.is_none() {
         pending.insert(Awaited::Read(Source::Guard));
     }
-    for ScaleDownStatus {
-        scale_down, phase, ..
-    } in scale_downs.iter().filter(|_| close.patience.is_some())
-    {
-        // Their names may have changed in part, so one is enough.
-        let is_registered = world
-            .all_configurations()
-            .any(|(config, _)| scale_down.names.contains(&config.id.name));
-        if *phase == ScaleDownPhase::Starting {
-            pending.insert(Awaited::ReadyPod(scale_down.deployment.clone()));
-        } else if !is_registered {
-            pending.insert(Awaited::Registration(scale_down.deployment.clone()));
-        }
+    if close.patience.is_none() {
+        return;
     }
+    let starting = scale_downs
+        .iter()
+        .filter(|status| status.phase == ScaleDownPhase::Starting);
+    let starting: Pending = starting
+        .map(|status| Awaited::ReadyPod(status.scale_down.deployment.clone()))
+        .gather();
+    if !starting.is_empty() {
+        return pending.extend(starting);
+    }
+    let is_back = |name: &&String| {
+        let mut with_rules = world.webhooks().filter(|placed| placed.config.has_rules());
+        with_rules.any(|placed| placed.is_among(std::slice::from_ref(name)))
+    };
+    let stopped = close
+        .scale_downs
+        .iter()
+        .flat_map(|scale_down| &scale_down.names);
+    let seen = enforcement
+        .lapsed(world)
+        .map(|troubled| &troubled.configuration.id);
+    let lapsed = seen
+        .filter(|id| close.configurations.contains(id))
+        .chain(&close.lapsed);
+    let lapsed = lapsed.filter(|id| !world.has_rules(id)).map(|id| &id.name);
+    pending.extend(
+        stopped
+            .filter(|name| !is_back(name))
+            .chain(lapsed)
+            .cloned()
+            .map(Awaited::Registration),
+    );
 }
 
 /// Something that the command would write, and cannot read.
@@ -271,6 +309,17 @@ fn later_release(
         }
     }
     None
+}
+
+/// One has signed it, and would make it again.
+pub fn is_kept_by_an_agent(open: &OpenIntent, world: &World) -> bool {
+    let is_entered = |id: &WebhookId| {
+        let outage = world.ledger().outage(id);
+        world.webhook(id).is_none() || outage.is_some_and(|outage| outage.manual.is_some())
+    };
+    acknowledged_by(open, world).is_some()
+        && world.ledger().pause.is_none()
+        && open.selection.webhooks.iter().all(is_entered)
 }
 
 /// The node whose agent has signed any part of this opening.

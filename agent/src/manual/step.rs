@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use unwedge_core::admission::sources;
 use unwedge_core::diagnosis::diagnose::{Diagnosis, diagnose};
 use unwedge_core::model::{
-    Address, Gather, Guard, Placed, Policy, Situation, Source, Tick, WebhookId,
+    Address, Entry, Gather, Guard, Placed, Policy, Situation, Source, Tick, WebhookId,
 };
 use unwedge_core::opening::next::{Judged, Next};
 use unwedge_core::opening::restart::Restarts;
@@ -85,14 +85,7 @@ impl Stepper {
         conditions.extend(state.enforcement.lapses(world, now));
         conditions.extend(conditions::beyond_our_reach(situation));
         let reads = reads(intent, &judged, &scale_downs, situation);
-        let progress = progress::of(
-            intent,
-            &judged,
-            &scale_downs,
-            &wanted,
-            &state.budgets,
-            situation,
-        );
+        let progress = progress::of(intent, &judged, &scale_downs, &wanted, state, situation);
         remember(&judged, &well_backends(&judged, now), state, now);
         (
             Plan {
@@ -137,10 +130,31 @@ fn writes(
     let is_everything = matches!(intent, Intent::Close(close) if close.everything);
     let mut ledger = world.ledger().clone();
     match intent {
-        Intent::Open(_) => {}
+        Intent::Open(open) => {
+            for Judged { diagnosis, .. } in judged
+                .iter()
+                .filter(|one| open.awaits_agent && one.diagnosis.is_chosen)
+            {
+                if let Some(opening) = diagnosis
+                    .opening()
+                    .filter(|opening| open.is_met_by(opening))
+                {
+                    let unsigned = Entry {
+                        holder: String::new(),
+                        ..opening.entry(situation.now.unix)
+                    };
+                    ledger.enter(&diagnosis.id).manual = Some(unsigned);
+                }
+            }
+            // Once its time is up an agent removes it.
+            ledger.withdraw_manual_openings(|id, _| {
+                intent.names(id) && open.has_run_out(situation.now)
+            });
+        }
         Intent::Pause(pause) => ledger.pause.clone_from(pause),
         Intent::Close(_) => {
             ledger.pause = state.pause.in_force(situation.now).cloned();
+            ledger.withdraw_manual_openings(|id, _| is_everything || intent.names(id));
             ledger.outages.retain(|outage| {
                 let is_open =
                     |one: &Judged| one.diagnosis.id == outage.webhook && one.diagnosis.is_open();

@@ -1,8 +1,11 @@
 //! What `open`, `close`, `bounce`, `pause` and `resume` say.
 
+use crate::report::lapses::DISMISS;
 use std::path::Path;
 
-use unwedge_core::model::{Backup, Glob, Now, Pause, REMEDY_ANNOTATION, ScaleDown, World};
+use unwedge_core::model::{
+    Backup, ConfigurationId, Glob, Now, Pause, REMEDY_ANNOTATION, ScaleDown, World,
+};
 use unwedge_core::outage::streak::Health;
 use unwedge_core::plan::write::{Object, WriteError};
 use unwedge_core::status::finding::Finding;
@@ -20,6 +23,7 @@ pub const NOTHING_TO_CLOSE: &str = "nothing is open or stopped";
 pub const NO_EVENTS: &str = "note: the cluster takes no Events now, so none records this";
 pub const NO_HISTORY: &str =
     "note: the history cannot be written now; a running agent will record this";
+pub const NOT_KEPT: &str = "note: if its owner reverts it from now on, no agent will open it again";
 pub const NOT_PAUSED: &str = "the agents are not paused";
 pub const RESUMED: &str = "resumed: the agents may open webhooks again";
 pub const BOUNCE_STOPPING: &str = "[1/2] opening the webhooks and deleting the backend's pods";
@@ -112,7 +116,7 @@ pub fn awaited(pending: &Pending) -> String {
         Awaited::Need(need) => format!("what the backend needs ({})", names::unmet(*need)),
         Awaited::ReadyPod(id) => format!("a ready pod of deployment {id}"),
         Awaited::Endpoint(address) => format!("a ready endpoint of {address}"),
-        Awaited::Registration(id) => format!("the webhooks of {id}"),
+        Awaited::Registration(name) => format!("{name} to be back"),
         Awaited::Agent => "an agent".to_owned(),
     }))
 }
@@ -137,13 +141,20 @@ pub fn gave_up_closing(pending: &Pending, left_open: &[String]) -> String {
     if left_open.is_empty() {
         return format!(
             "gave up waiting for {awaited}. Nothing is left open, but a backend that has not registered its \
-             webhooks enforces nothing. Next: read its log"
+             webhooks enforces nothing. Next: read its log; or, if that is meant to last: {DISMISS}"
         );
     }
     format!(
         "gave up waiting for {awaited}. Left open: {}. Next: mend the backend, and run this again; or close \
          everything without waiting: unwedge close --all --force",
         some_of(left_open)
+    )
+}
+
+pub fn not_awaited(id: &ConfigurationId) -> String {
+    format!(
+        "note: {} is not back, so nothing that it checked is enforced",
+        names::configuration(id)
     )
 }
 

@@ -29,6 +29,12 @@ pub struct Outcome {
     pub webhooks: Vec<String>,
     /// A controller would make the object again.
     pub has_controller: bool,
+    /// Whom the server took its dry runs for.
+    pub replayed_as: Option<String>,
+    /// That was not the writer.
+    pub has_stand_in: bool,
+    /// Some webhook might deny it, whatever another has made of it.
+    pub is_in_doubt: bool,
 }
 
 /// The worst first.
@@ -50,6 +56,14 @@ pub enum Doubt {
     StillOpen(String),
     Removed(String),
     Down(String),
+    /// Its rules, selectors or conditions no longer take the object in.
+    Unmatched(String),
+    Unproved {
+        webhook: String,
+        why: Unproved,
+        /// What came of asking it directly.
+        and: String,
+    },
     Failed(String),
     /// It left nothing to send again, as an `exec` or an eviction does.
     NotReplayable,
@@ -57,9 +71,23 @@ pub enum Doubt {
     Nameless,
 }
 
+/// Why a dry run does not show what one webhook makes of an object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unproved {
+    Failed(String),
+    FailsOpen,
+    MayNotMatch,
+    OtherUser,
+    /// These fields, by whoever's doing. Empty if the server did not show the object.
+    Changed(Vec<String>),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Gap {
-    NoAuditLog,
+    NoAuditLog {
+        /// Tenants skipped a webhook too, and can edit what their objects show.
+        is_needed: bool,
+    },
     UnreadLines {
         file: String,
         count: usize,
@@ -67,6 +95,11 @@ pub enum Gap {
     },
     /// The logs reach from and to these Unix times, which is not the whole opening.
     ShortLogs {
+        from: i64,
+        to: i64,
+    },
+    /// One API server's log has nothing between these Unix times.
+    Hole {
         from: i64,
         to: i64,
     },
@@ -85,13 +118,25 @@ pub enum Gap {
     /// The rules that the webhook of this name had are not known. Its present ones stand in, if it exists.
     UnknownRules(String),
     UnseenEnd,
-    /// This many came just outside the opening, and pass now.
-    NearEdge(usize),
+    NotOver,
+    /// The webhook of this name ceased to exist, and nobody recorded for how long.
+    UnrecordedLapse(String),
+    /// The times are by a clock that may have been wrong.
+    UnprovedClock,
+    /// This many may not have happened in the opening, and nothing objects to them now.
+    LeftOut(usize),
+    /// This many left nothing to try, or were overwritten by a later one.
+    NothingToTry(usize),
 }
 
 impl Item {
     pub fn is_routine(&self) -> bool {
-        self.write.is_routine() && !self.outcome.verdict.objects()
+        let is_settled = match self.outcome.verdict {
+            Verdict::Allowed => true,
+            _ if self.outcome.verdict.objects() => false,
+            _ => !self.write.needs_a_trial(),
+        };
+        self.write.is_routine() && is_settled
     }
 }
 
@@ -102,20 +147,20 @@ impl Verdict {
 }
 
 impl Account {
-    /// `None` if nothing is seen to be denied, and something that went through could not be tried.
+    /// `None` if nothing is seen to be denied, and that does not rule it out.
     pub fn is_any_denied(&self) -> Option<bool> {
-        let mut verdicts = self.entries.iter().map(|entry| &entry.outcome.verdict);
-        if verdicts
-            .clone()
-            .any(|verdict| matches!(verdict, Verdict::Denied(_)))
+        if self
+            .entries
+            .iter()
+            .any(|entry| matches!(entry.outcome.verdict, Verdict::Denied(_)))
         {
             return Some(true);
         }
-        let is_untried = |verdict: &Verdict| matches!(verdict, Verdict::Unknown(doubt) if !matches!(doubt, Doubt::NotReplayable | Doubt::Nameless));
-        let is_unseen = |gap: &Gap| matches!(gap, Gap::Unlisted { .. } | Gap::UnknownRules(_));
-        let has_tried_all = !verdicts.any(is_untried)
-            && !self.gaps.iter().any(is_unseen)
-            && self.counted.others == 0;
-        has_tried_all.then_some(false)
+        let is_harmless =
+            |gap: &Gap| matches!(gap, Gap::NoAuditLog { is_needed: false } | Gap::LeftOut(_));
+        let is_settled = !self.entries.iter().any(|entry| entry.outcome.is_in_doubt)
+            && self.gaps.iter().all(is_harmless)
+            && self.counted.others + self.counted.churn == 0;
+        is_settled.then_some(false)
     }
 }

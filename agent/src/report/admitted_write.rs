@@ -1,6 +1,7 @@
 //! One write that the API server took.
 
 use std::rc::Rc;
+use unwedge_daemon::resources::history;
 
 use unwedge_core::model::User;
 
@@ -10,6 +11,7 @@ const COMPONENTS: [&str; 4] = [
     "system:node:",
     "system:serviceaccount:kube-system:",
 ];
+const AGENT: &str = "unwedge";
 const COMPONENT_MANAGERS: [&str; 4] = [
     "kube-apiserver",
     "kube-controller-manager",
@@ -40,6 +42,8 @@ pub struct AdmittedWrite {
     /// As admission has it, such as `UPDATE`.
     pub operation: &'static str,
     pub writer: Rc<Writer>,
+    /// It is outside the system's and the recovery namespaces, so a tenant may be able to edit the object.
+    pub is_tenants: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,27 +82,45 @@ impl AdmittedWrite {
         }
     }
 
+    /// Nothing shows it but the object's `managedFields`, and a tenant may have written those.
+    pub fn may_be_forged(&self) -> bool {
+        self.is_tenants && self.writer.user.is_none() && self.operation == "UPDATE"
+    }
+
     /// What a cluster does by itself.
     pub fn is_routine(&self) -> bool {
-        self.is_churn() || self.operation != "CONNECT" && self.writer.is_component()
+        self.is_churn() || self.operation != "CONNECT" && self.is_by_component()
     }
 
     pub fn is_churn(&self) -> bool {
         let is_program = match &self.writer.user {
-            Some(user) => {
-                self.writer.is_component() || user.name.starts_with("system:serviceaccount:")
-            }
-            None => true,
+            Some(user) => self.is_by_component() || user.name.starts_with("system:serviceaccount:"),
+            None => !self.is_tenants,
         };
-        is_program && (&*self.subresource == "status" || CHURN.contains(&&*self.object.resource))
+        let is_the_history = !self.is_tenants
+            && self.object.name.as_deref() == Some(history::NAME)
+            && &*self.object.resource == "configmaps";
+        is_the_history
+            || is_program
+                && (&*self.subresource == "status" || CHURN.contains(&&*self.object.resource))
     }
-}
 
-impl Writer {
-    fn is_component(&self) -> bool {
-        match (&self.user, &self.manager) {
-            (Some(user), _) => COMPONENTS.iter().any(|start| user.name.starts_with(start)),
-            (None, Some(manager)) => COMPONENT_MANAGERS.contains(&manager.as_str()),
+    /// Whether it may have carried what a person or a tenant wrote, as a controller's pod does.
+    pub fn needs_a_trial(&self) -> bool {
+        let stores_an_object = self.operation != "DELETE" && self.subresource.is_empty();
+        let is_review = self.object.resource.ends_with("reviews");
+        let is_systems = self.is_by_component() && (self.is_churn() || !stores_an_object);
+        !is_review && !(self.is_routine() && (!self.is_tenants || is_systems))
+    }
+
+    fn is_by_component(&self) -> bool {
+        match (&self.writer.user, &self.writer.manager) {
+            (Some(user), _) => {
+                user.name == AGENT || COMPONENTS.iter().any(|start| user.name.starts_with(start))
+            }
+            (None, Some(manager)) => {
+                !self.is_tenants && COMPONENT_MANAGERS.contains(&manager.as_str())
+            }
             (None, None) => false,
         }
     }

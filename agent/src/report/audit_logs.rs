@@ -20,6 +20,8 @@ use crate::report::window::Window;
 const LINE_LIMIT: usize = 4 << 20;
 const NAME_LIMIT: usize = 512;
 const MOST_SERVERS: usize = 100;
+/// An API server renews its Lease every 10 s, so a longer silence, in seconds, is a hole in its log.
+const LONGEST_SILENCE: i64 = 30;
 const CONNECTIONS: [&str; 4] = ["exec", "attach", "portforward", "proxy"];
 const MUTATION: &str = "mutation.webhook.admission.k8s.io/";
 
@@ -28,9 +30,9 @@ const MUTATION: &str = "mutation.webhook.admission.k8s.io/";
 pub struct Logs {
     /// Of all lines, in Unix microseconds.
     reach: Option<(i64, i64)>,
-    has_the_opening: bool,
-    /// Each API server renews a Lease of its own, through itself.
-    servers: BTreeSet<Rc<str>>,
+    pub has_the_opening: bool,
+    /// When each API server renewed its Lease, in Unix seconds. It does that through itself.
+    servers: BTreeMap<Rc<str>, BTreeSet<i64>>,
     gaps: Vec<Gap>,
 }
 
@@ -97,13 +99,26 @@ impl Logs {
         let (first, last) = self.reach.unwrap_or((to, to));
         self.reach = Some((first.min(to), last.max(to)));
         let is_near = window.is_near(from, to);
-        let may_name_a_server = line.uri.contains("/kube-system/leases/apiserver-");
+        let margin = LONGEST_SILENCE * 1_000_000;
+        let may_name_a_server = line.uri.contains("/kube-system/leases/apiserver-")
+            && window.is_near(from - margin, to + margin);
         if let Some(write) = (is_near || may_name_a_server)
             .then(|| admitted_write(&line))
             .flatten()
         {
-            if may_name_a_server && self.servers.len() < MOST_SERVERS {
-                self.servers.extend(write.object.name.clone());
+            let is_renewal = may_name_a_server
+                && write
+                    .writer
+                    .user
+                    .as_ref()
+                    .is_some_and(|user| user.name == "system:apiserver");
+            if let Some(name) = write
+                .object
+                .name
+                .clone()
+                .filter(|_| is_renewal && self.servers.len() < MOST_SERVERS)
+            {
+                self.servers.entry(name).or_default().insert(to / 1_000_000);
             }
             if is_near {
                 self.has_the_opening |= write.object.resource.ends_with("webhookconfigurations");
@@ -114,16 +129,33 @@ impl Logs {
     }
 
     /// What they cannot show of a time, in Unix milliseconds, in a cluster with this many API servers.
-    pub fn gaps(mut self, (start, end): (i64, i64), servers: usize) -> Vec<Gap> {
+    pub fn gaps(mut self, window: &Window, (start, end): (i64, i64), servers: usize) -> Vec<Gap> {
         // The write that closes an opening is logged just before its end.
-        let is_under_replicated =
-            |(from, to): &(i64, i64)| from / 1000 > start || to / 1000 < end - 1000;
-        if let Some((from, to)) = self.reach.filter(is_under_replicated) {
+        let is_short = |(from, to): &(i64, i64)| from / 1000 > start || to / 1000 < end - 1000;
+        if let Some((from, to)) = self.reach.filter(is_short) {
             self.gaps.push(Gap::ShortLogs {
                 from: from / 1_000_000,
                 to: to / 1_000_000,
             });
         }
+        let hole = self.servers.values().find_map(|renewals| {
+            let times = || {
+                [start / 1000]
+                    .into_iter()
+                    .chain(renewals.iter().copied())
+                    .chain([end / 1000])
+            };
+            let mut pairs = times().zip(times().skip(1));
+            let is_open_within = |from: i64, to: i64| {
+                window.is_near(
+                    (from + LONGEST_SILENCE / 2) * 1_000_000,
+                    (to - LONGEST_SILENCE / 2) * 1_000_000,
+                )
+            };
+            pairs.find(|(from, to)| to - from > LONGEST_SILENCE && is_open_within(*from, *to))
+        });
+        self.gaps
+            .extend(hole.map(|(from, to)| Gap::Hole { from, to }));
         if !self.has_the_opening {
             self.gaps.push(Gap::OpeningNotLogged);
         }
@@ -176,6 +208,7 @@ pub fn admitted_write(line: &Line) -> Option<AdmittedWrite> {
         verb: line.verb.as_ref().into(),
         operation,
         writer: Rc::new(writer(line)),
+        is_tenants: true,
     })
 }
 

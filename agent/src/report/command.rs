@@ -8,16 +8,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use unwedge_core::admission::sources;
-use unwedge_core::history::Episode;
+use unwedge_core::history::{Episode, History, Span};
 use unwedge_core::model::{Namespace, Now, Policy, Source, World};
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::log::text::json_line;
-use unwedge_kube::ApiError;
+use unwedge_daemon::resources::objects::Object;
+use unwedge_kube::{Api, ApiError, Request, collection};
 
 use super::inquiry::{Inquiry, InquiryError};
-use super::{history, history_text, text as words};
+use super::{history, history_text, stretches, text as words};
 use crate::args::{self, ConnectionArgs};
-use crate::exit::{CommandError, Exit, SUCCESS, print_document, print_json};
+use crate::exit::{CommandError, Exit, print_document, print_json};
 use crate::inputs;
 
 use crate::output::Format;
@@ -62,20 +63,13 @@ pub async fn run<E: Environment>(env: Rc<E>, args: ReportArgs) -> Exit {
         None => history
             .episodes
             .iter()
-            .max_by_key(|(_, episode)| episode.start()),
+            .max_by_key(|(_, episode)| episode.opened()),
     };
     let Some((id, episode)) = chosen else {
-        match args.output {
-            Format::Table => env.line(history_text::EMPTY),
-            Format::Json => print_json(
-                &*env,
-                &json!({"opening": null, "warnings": [], "writes": []}),
-            )?,
-        }
-        return SUCCESS;
+        return without_an_opening(&*env, &history, args.output).await;
     };
     let inquiry = Inquiry {
-        spans: episode.spans.clone(),
+        episodes: vec![episode.clone()],
         audit_logs,
         namespace: args.namespace.map(|name| name.to_string()),
     };
@@ -90,6 +84,37 @@ pub async fn run<E: Environment>(env: Rc<E>, args: ReportArgs) -> Exit {
         Format::Json => print_account(&*env, &history_text::opening(id, episode), &account)?,
     }
     Ok(account.is_any_denied().map_or(3, u8::from))
+}
+
+/// A history can be lost, or never written, so that alone is no all-clear.
+async fn without_an_opening(env: &impl Environment, history: &History, output: Format) -> Exit {
+    let events = Request::get(collection("", Some("default"), "events"))
+        .with("fieldSelector", "reason=WebhookOpened");
+    let mut has_events = false;
+    let listed = env
+        .api()
+        .each(events.metadata_only(), 100, |Object { .. }| {
+            has_events = true
+        });
+    let warning = match listed.await {
+        _ if history.unreadable().next().is_some() => Some(history_text::unreadable(history)),
+        _ if has_events => Some(history_text::LOST.into()),
+        Err(error) => Some(format!(
+            "cannot list the Events that would show a lost one: {error}"
+        )),
+        Ok(()) => None,
+    };
+    match output {
+        Format::Table => {
+            env.line(history_text::EMPTY);
+            env.lines(warning.iter().map(|warning| format!("Note: {warning}.")));
+        }
+        Format::Json => print_json(
+            env,
+            &json!({"opening": null, "warnings": warning.as_slice(), "writes": []}),
+        )?,
+    }
+    Ok(if warning.is_some() { 3 } else { 0 })
 }
 
 /// One write at a time, since there may be thousands.
@@ -127,16 +152,23 @@ pub async fn summarize<E: Environment>(env: &E, session: &mut Session<E>, began:
             read => read?,
         };
         let has_just_ended = |episode: &&Episode| {
-            let mut ends = episode.spans.iter().filter_map(|span| span.end);
-            ends.any(|end| end.at >= began.unix_millis())
+            let spans = stretches::spans(episode);
+            spans
+                .iter()
+                .filter_map(|span| span.end)
+                .any(|end| end.at >= began.unix_millis())
         };
-        let episodes = history.episodes.values().filter(has_just_ended);
-        let spans = episodes.flat_map(|episode| episode.spans.clone()).collect();
+        let episodes = history
+            .episodes
+            .values()
+            .filter(has_just_ended)
+            .cloned()
+            .collect();
         inquire(
             env,
             session,
             Inquiry {
-                spans,
+                episodes,
                 ..Inquiry::default()
             },
         )
@@ -158,10 +190,10 @@ async fn inquire<E: Environment>(
     session: &mut Session<E>,
     inquiry: Inquiry,
 ) -> Result<Account, InquiryError> {
+    let spans: Vec<Span> = inquiry.episodes.iter().flat_map(stretches::spans).collect();
     let sources = |_: &Policy, world: &World| {
         let mut sources = BTreeSet::from([Source::Cluster]);
-        for placed in inquiry
-            .spans
+        for placed in spans
             .iter()
             .filter_map(|span| world.webhook(&span.key.webhook))
         {

@@ -71,5 +71,6 @@ fn up_to_date(
     own.merge_into(&mut history, id);
     present.merge_into(&mut history, id);
     present.end_unseen(&mut history, i64::MAX, now);
+    history.end_lapses(world, i64::MAX, now.unix_millis());
     history
 }

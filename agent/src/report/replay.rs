@@ -1,120 +1,103 @@
-//! Sending a stored object through admission again, as dry runs.
+//! Sending a stored object through admission again, as a dry run.
 //!
 //! A creation under its own name reaches the webhooks before the name conflicts, so a conflict means that it
-//! passed. That reply holds no object, so a mutation shows only under another name. An update is the weaker
-//! test, since engines spare old violations. Each is sent as the original writer where the credential may.
+//! passed. That reply holds no object, so a mutation shows only under another name.
 
 use serde_json::{Value, json};
+use unwedge_core::model::User;
 use unwedge_kube::file::from_base64;
 use unwedge_kube::{Api, ApiError, Refuser, Request, collection_under, encode, root};
 
-use super::resubmission;
-use crate::report::account::Verdict;
-use crate::report::admitted_write::{AdmittedWrite, ObjectId};
+use super::admitted_write::{AdmittedWrite, ObjectId};
+use super::resubmission::{self, Difference};
 
 /// Its length is kept, since some kinds have short limits.
 const OTHER_ENDING: &str = "zq7xk";
 
 pub struct Replay<'a> {
-    /// The last write to it.
     pub write: &'a AdmittedWrite,
     pub object: &'a Value,
-    /// A webhook that it skipped sees creations.
-    pub as_creation: bool,
-    pub may_mutate: bool,
+    /// `CREATE` or `UPDATE`.
+    pub operation: &'a str,
+    pub posing_as: Option<&'a User>,
+    pub looks_for_changes: bool,
 }
 
-enum Answer {
-    /// With the object as admitted, if the server gives it.
-    Passed(Option<Value>),
+pub enum Answer {
+    /// With what admission has changed, where that was looked for and the server shows it.
+    Passed(Option<Vec<Difference>>),
     Denied(String),
+    /// For a reason that may have come before any webhook.
+    Failed(String),
 }
 
 impl Replay<'_> {
-    pub async fn run(&self, api: &impl Api) -> Result<Verdict, ApiError> {
-        let mut has_passed_as_new = false;
-        if self.as_creation {
-            match self.ask(api, self.creation(self.name())).await {
-                Ok(Answer::Denied(message)) => return Ok(self.denied(&message)),
-                Ok(Answer::Passed(_)) => has_passed_as_new = true,
-                Err(error) if error.is_transient() => return Err(error),
-                Err(_) => {}
-            }
-        }
-        let mut missed = None;
-        if has_passed_as_new && self.may_mutate {
-            missed = self.missed_as_new(api).await?;
-        }
-        let is_settled = has_passed_as_new && (!self.may_mutate || missed.is_some());
-        let mut missed_by_update = Vec::new();
-        if !is_settled
-            || self.write.operation == "UPDATE"
-            || missed.iter().flatten().next().is_some()
-        {
-            match self.ask(api, self.update()).await {
-                Ok(Answer::Denied(message)) => return Ok(self.denied(&message)),
-                Ok(Answer::Passed(admitted)) => {
-                    missed_by_update = self.missed_in(admitted.as_ref())
-                }
-                Err(error) if !is_settled => return Err(error),
-                Err(_) => {}
-            }
-        }
-        let fields = missed
-            .filter(|fields| !fields.is_empty())
-            .unwrap_or(missed_by_update.clone());
-        if fields.is_empty() {
-            return Ok(Verdict::Allowed);
-        }
-        Ok(Verdict::Mutated {
-            by_update: fields == missed_by_update,
-            fields,
-        })
+    /// The error is one that may pass.
+    pub async fn run(&self, api: &impl Api) -> Result<Answer, ApiError> {
+        let request = match self.operation {
+            "CREATE" => self.creation(self.name()),
+            _ => self.update(),
+        };
+        let admitted = match self.send(api, request).await {
+            Ok(admitted) => Some(admitted),
+            Err(error) => match (error.denial(), &error) {
+                (Some(message), _) => return Ok(Answer::Denied(message.to_owned())),
+                // Quota comes after the webhooks, and has counted the stored object.
+                (
+                    _,
+                    ApiError::Conflict { code: 409, .. }
+                    | ApiError::Refused {
+                        by: Refuser::Quota, ..
+                    },
+                ) => None,
+                _ if error.is_transient() => return Err(error),
+                _ => return Ok(Answer::Failed(error.to_string())),
+            },
+        };
+        let admitted = match self.operation {
+            _ if !self.looks_for_changes => None,
+            "CREATE" => self.under_another_name(api).await?,
+            _ => admitted.filter(|admitted| self.is_comparable(admitted)),
+        };
+        Ok(Answer::Passed(admitted.map(|admitted| {
+            resubmission::differences(self.object, &admitted)
+        })))
     }
 
     /// `None` for a kind whose name cannot be chosen.
-    async fn missed_as_new(&self, api: &impl Api) -> Result<Option<Vec<String>>, ApiError> {
+    async fn under_another_name(&self, api: &impl Api) -> Result<Option<Value>, ApiError> {
         let length = self
             .name()
             .chars()
             .count()
             .saturating_sub(OTHER_ENDING.len());
         let other = self.name().chars().take(length).collect::<String>() + OTHER_ENDING;
-        let admitted = match self.ask(api, self.creation(&other)).await {
-            Ok(Answer::Passed(Some(admitted))) => admitted,
-            Err(error) if error.is_transient() => return Err(error),
-            _ => return Ok(None),
-        };
-        // Whatever was derived from the name is no mutation.
-        let renamed = admitted.to_string().replace(&other, self.name());
-        let admitted = serde_json::from_slice(renamed.as_bytes()).ok();
-        Ok(admitted.map(|admitted| resubmission::differences(self.object, &admitted)))
+        match self.send(api, self.creation(&other)).await {
+            // Whatever was derived from the name is no mutation.
+            Ok(admitted) => Ok(serde_json::from_slice(
+                admitted.to_string().replace(&other, self.name()).as_bytes(),
+            )
+            .ok()),
+            Err(error) if error.is_transient() => Err(error),
+            Err(_) => Ok(None),
+        }
     }
 
     /// An object that has changed meanwhile shows nothing.
-    fn missed_in(&self, admitted: Option<&Value>) -> Vec<String> {
-        let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
-        let is_comparable = |admitted: &&Value| {
-            self.may_mutate
-                && admitted["kind"] == self.object["kind"]
-                && version(admitted) == version(self.object)
-        };
-        let admitted = admitted.filter(is_comparable);
-        admitted
-            .map(|admitted| resubmission::differences(self.object, admitted))
-            .unwrap_or_default()
+    fn is_comparable(&self, admitted: &Value) -> bool {
+        let fields = ["/kind", "/metadata/resourceVersion"];
+        fields
+            .iter()
+            .all(|field| admitted.pointer(field) == self.object.pointer(field))
     }
 
-    async fn ask(&self, api: &impl Api, request: Request) -> Result<Answer, ApiError> {
+    async fn send(&self, api: &impl Api, request: Request) -> Result<Value, ApiError> {
         let request = request.with("dryRun", "All");
-        if let Some(user) = &self.write.writer.user {
-            let as_writer = request.clone().impersonating(&user.name, &user.groups);
-            match answer(api.send(as_writer).await) {
-                Err(error) if !error.is_transient() => {}
-                answered => return answered,
-            }
-        }
-        answer(api.send(request).await)
+        api.send(match self.posing_as {
+            Some(user) => request.impersonating(&user.name, &user.groups),
+            None => request,
+        })
+        .await
     }
 
     fn name(&self) -> &str {
@@ -146,28 +129,6 @@ impl Replay<'_> {
             encode(subresource)
         );
         Request::merge_patch(path.trim_end_matches('/'), &json!({}))
-    }
-
-    fn denied(&self, message: &str) -> Verdict {
-        Verdict::Denied(without_data(message, self.object))
-    }
-}
-
-fn answer(reply: Result<Value, ApiError>) -> Result<Answer, ApiError> {
-    match reply {
-        Ok(admitted) => Ok(Answer::Passed(Some(admitted))),
-        Err(error) => match (error.denial(), &error) {
-            (Some(message), _) => Ok(Answer::Denied(message.to_owned())),
-            // Quota comes after the webhooks, and has counted the stored object.
-            (
-                None,
-                ApiError::Conflict { code: 409, .. }
-                | ApiError::Refused {
-                    by: Refuser::Quota, ..
-                },
-            ) => Ok(Answer::Passed(None)),
-            _ => Err(error),
-        },
     }
 }
 

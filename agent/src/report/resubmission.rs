@@ -64,12 +64,38 @@ fn remove(object: &mut Value, pointer: &str, keys: &[&str]) {
     }
 }
 
-/// The fields in which the two differ, as in `spec.containers[sidecar]`. Only labels and images are given
-/// with their values, since any other may be a secret.
-pub fn differences(stored: &Value, admitted: &Value) -> Vec<String> {
-    let mut found = Vec::new();
+/// A field that admission has changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    /// As in `spec.containers[sidecar]`. Only labels and images are given with their values, since any other
+    /// may be a secret.
+    pub text: String,
+    /// Without its places in lists, which a patch counts differently.
+    keys: Vec<String>,
+}
+
+impl Difference {
+    /// Whether a JSON Patch that changes what is at this pointer reaches it.
+    pub fn is_under(&self, pointer: &str) -> bool {
+        let is_key = |part: &&str| *part != "-" && part.parse::<usize>().is_err();
+        let parts = pointer.split('/').skip(1).filter(is_key);
+        let keys = self.keys.iter().filter(|key| is_key(&key.as_str()));
+        parts
+            .zip(keys)
+            .all(|(part, key)| part.replace("~1", "/").replace("~0", "~") == *key)
+    }
+}
+
+pub fn differences(stored: &Value, admitted: &Value) -> Vec<Difference> {
+    let (root, mut found) = (
+        Difference {
+            text: String::new(),
+            keys: Vec::new(),
+        },
+        Vec::new(),
+    );
     compare(
-        "",
+        root,
         &as_new(stored.clone()),
         &as_new(admitted.clone()),
         &mut found,
@@ -77,28 +103,30 @@ pub fn differences(stored: &Value, admitted: &Value) -> Vec<String> {
     found
 }
 
-fn compare(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
+fn compare(mut place: Difference, old: &Value, new: &Value, found: &mut Vec<Difference>) {
     if old == new {
         return;
     }
     let (Some(old_parts), Some(new_parts)) = (parts(old), parts(new)) else {
+        let path = &place.text;
         let is_plain = path.contains("metadata.labels.")
-            || path.starts_with(".spec.") && path.ends_with(".image");
-        let path = path.trim_start_matches('.');
-        return found.push(match new {
-            Value::String(value) if is_plain => format!("{path}={value}"),
-            _ => path.to_owned(),
-        });
+            || path.starts_with("spec.") && path.ends_with(".image");
+        if let Some(value) = new.as_str().filter(|_| is_plain) {
+            place.text += &format!("={value}");
+        }
+        return found.push(place);
     };
     let removed = old_parts.keys().filter(|key| !new_parts.contains_key(*key));
     for key in new_parts.keys().chain(removed) {
-        let path = format!("{path}{key}");
+        let mut part = place.clone();
+        part.text = format!("{}{key}", place.text)
+            .trim_start_matches('.')
+            .to_owned();
+        part.keys.extend(key.strip_prefix('.').map(String::from));
         match (old_parts.get(key), new_parts.get(key)) {
-            (None, _) | (_, None) if key.starts_with('[') => {
-                found.push(path.trim_start_matches('.').to_owned())
-            }
+            (None, _) | (_, None) if key.starts_with('[') => found.push(part),
             (old, new) => compare(
-                &path,
+                part,
                 old.unwrap_or(&Value::Null),
                 new.unwrap_or(&Value::Null),
                 found,
@@ -138,8 +166,17 @@ mod tests {
         let container = |image: &str, password: &str| json!({"name": "main", "image": image, "env": [{"name": "KEY", "value": password}]});
         let stored = json!({"kind": "Pod", "metadata": {"uid": "1"}, "spec": {"containers": [container("a", "old")]}, "status": {"phase": "Running"}});
         let admitted = json!({"kind": "Pod", "metadata": {"uid": "2", "labels": {"mesh": "on"}}, "spec": {"containers": [{"name": "proxy"}, container("mirror/a", "new")]}});
+        let found = differences(&stored, &admitted);
+        let under = |pointer| found.iter().filter(|one| one.is_under(pointer)).count();
+        let pointers = [
+            "/metadata/labels",
+            "/spec/containers/1/env/-",
+            "/spec/volumes/0",
+            "",
+        ];
+        assert_eq!(pointers.map(under), [1, 2, 0, 4]);
         assert_eq!(
-            differences(&stored, &admitted),
+            Vec::from_iter(found.iter().map(|one| &one.text)),
             [
                 "metadata.labels.mesh=on",
                 "spec.containers[main].env[KEY].value",

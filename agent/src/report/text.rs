@@ -10,7 +10,7 @@ use unwedge_daemon::log::text::{plural, some_of};
 use unwedge_kube::text::rfc3339;
 
 use crate::output::shell_word;
-use crate::report::account::{Account, Doubt, Gap, Item, Verdict};
+use crate::report::account::{Account, Doubt, Gap, Item, Unproved, Verdict};
 use crate::report::admitted_write::{AdmittedWrite, ObjectId};
 
 const MOST_ROUTINE_ROWS: usize = 10;
@@ -32,6 +32,7 @@ pub fn write_json(entry: &Item) -> Value {
         "certain": entry.is_certain,
         "routine": entry.is_routine(),
         "verdict": word(&outcome.verdict),
+        "replayedAs": outcome.replayed_as,
         "message": message(&outcome.verdict),
         "fix": fix(entry),
     })
@@ -40,6 +41,12 @@ pub fn write_json(entry: &Item) -> Value {
 /// The verdict, then at most `most` objects, the worst first, then the routine and what could not be seen.
 pub fn lines(account: &Account, most: usize) -> Vec<String> {
     let mut lines = vec![summary(account)];
+    if account.is_any_denied().is_none() {
+        lines.push(
+            "That is no all-clear: what is unknown, and the notes below, say what is missing."
+                .into(),
+        );
+    }
     let mut objects: BTreeMap<(&Verdict, &ObjectId), Vec<&Item>> = BTreeMap::new();
     for entry in account.entries.iter().filter(|entry| !entry.is_routine()) {
         objects
@@ -57,6 +64,7 @@ pub fn lines(account: &Account, most: usize) -> Vec<String> {
         ));
     }
     lines.extend(routine(account));
+    lines.extend(senders(account));
     lines.extend(
         warnings(account)
             .iter()
@@ -103,7 +111,9 @@ fn paragraph(entries: &[&Item]) -> Vec<String> {
         write, is_certain, ..
     } in entries.iter().take(MOST_WRITES_OF_AN_OBJECT)
     {
-        let doubt = if *is_certain {
+        let doubt = if write.may_be_forged() {
+            "; only its managedFields say so, which any editor can set"
+        } else if *is_certain {
             ""
         } else {
             "; it may not have skipped"
@@ -128,6 +138,25 @@ fn paragraph(entries: &[&Item]) -> Vec<String> {
     std::iter::once(heading)
         .chain(details.iter().map(|detail| format!("{:8} {detail}", "")))
         .collect()
+}
+
+fn senders(account: &Account) -> Option<String> {
+    let mut outcomes = account
+        .entries
+        .iter()
+        .map(|entry| &entry.outcome)
+        .filter(|outcome| outcome.replayed_as.is_some());
+    Some(
+        match outcomes.clone().find(|outcome| outcome.has_stand_in) {
+            Some(outcome) => format!(
+                "Dry runs were sent as {}, where the writer is unknown or the server did not take one as from them; -o json says which.",
+                outcome.replayed_as.as_ref()?
+            ),
+            None => outcomes
+                .next()
+                .map(|_| "Each dry run was sent as the user who had made the write.".into())?,
+        },
+    )
 }
 
 fn writer(write: &AdmittedWrite) -> String {
@@ -193,12 +222,35 @@ fn message(verdict: &Verdict) -> Option<String> {
             format!("{name} no longer exists, or has no rules")
         }
         Verdict::Unknown(Doubt::Down(name)) => format!("the backend of {name} has no endpoints"),
+        Verdict::Unknown(Doubt::Unmatched(name)) => {
+            format!("{name} would no longer be called for it")
+        }
+        Verdict::Unknown(Doubt::Unproved { webhook, why, and }) => format!(
+            "nothing proves what {webhook} makes of it: {}; {and}",
+            unproved(why)
+        ),
         Verdict::Unknown(Doubt::Failed(cause)) => format!("it could not be tried: {cause}"),
         Verdict::Unknown(Doubt::NotReplayable) => {
             "such a request leaves nothing to try again".into()
         }
         Verdict::Unknown(Doubt::Nameless) => "the log does not say which object it made".into(),
     })
+}
+
+fn unproved(why: &Unproved) -> String {
+    match why {
+        Unproved::Failed(cause) => format!("its dry run failed: {cause}"),
+        Unproved::FailsOpen => "it fails open, so a dry run passes either way".into(),
+        Unproved::MayNotMatch => "its match conditions may have spared the dry run".into(),
+        Unproved::OtherUser => "the dry run could not be sent as the writer".into(),
+        Unproved::Changed(fields) if fields.is_empty() => {
+            "the dry run does not show the object".into()
+        }
+        Unproved::Changed(fields) => format!(
+            "it, the API server or another has changed {}",
+            some_of(fields)
+        ),
+    }
 }
 
 /// Only what the opening let in is deleted, and never something that holds data.
@@ -264,15 +316,21 @@ pub fn warnings(account: &Account) -> Vec<String> {
 
 fn gap(gap: &Gap) -> String {
     match gap {
-        Gap::NoAuditLog => "this goes by the objects' own times, which show no user, no deletion, nothing that is gone, and only each program's last update; for those, pass --audit-log to unwedge report".into(),
-        Gap::UnreadLines { file, count, first } => format!("{file} has {} that could not be read, the first at line {first}; any write there is missing", plural(*count, "cut or malformed line")),
+        Gap::NoAuditLog { is_needed: true } => "tenants skipped a webhook too, and can hide a write from their objects' own times, which are all that this goes by and show no user and no deletion. To settle it, pass every API server's audit log: unwedge report --audit-log FOLDER".into(),
+        Gap::NoAuditLog { .. } => "this goes by the objects' own times, which show no user, no deletion, nothing that is gone, and only each program's last update; for those, pass --audit-log to unwedge report".into(),
+        Gap::Hole { from, to } => format!("one API server's audit log has nothing from {} to {}; unless it was down then, add its rotated files", rfc3339(*from), rfc3339(*to)),
+        Gap::UnreadLines { file, count, first } => format!("{file} has {} that could not be read, the first at line {first}; any write there is missing, so fetch it again", plural(*count, "cut or malformed line")),
         Gap::ShortLogs { from, to } => format!("the audit logs reach from {} to {}, which is not the whole opening; add the rotated files", rfc3339(*from), rfc3339(*to)),
         Gap::OpeningNotLogged => "the audit logs lack the write that opened it, so they are of another node or time, or the audit policy omits writes".into(),
         Gap::NotLogged(count) => format!("the audit logs lack {} that the objects show, so the audit policy omits writes or a node's log is missing; deletions may be missing too", plural(*count, "write")),
-        Gap::FewerLogs { servers, seen } => format!("each of the {servers} API servers has its own audit log, and these show {seen} of them"),
+        Gap::FewerLogs { servers, seen } => format!("default/kubernetes lists {servers} API servers, each with an audit log of its own, and these show {seen} of them; add the others"),
         Gap::Unlisted { resource, cause } => format!("cannot list {resource}: {cause}"),
         Gap::UnknownRules(name) => format!("the rules that {name} had are not in the history, so its present ones stand in, if it has any"),
-        Gap::UnseenEnd => "nobody saw it close, so the later writes may have been checked".into(),
-        Gap::NearEdge(count) => format!("{} within a second of the opening, by the clocks just outside it, and not denied now, left out", plural(*count, "write")),
+        Gap::UnseenEnd => "nobody saw it close, so the later writes may have been checked, or its configuration may have been gone for a time; the audit log's writes to webhook configurations would show which".into(),
+        Gap::NotOver => "it is still open, or not enforced; run this again once all is back".into(),
+        Gap::UnrecordedLapse(name) => format!("{name} ceased to exist, and nobody recorded until when; the audit log's writes to its configuration would show that"),
+        Gap::UnprovedClock => "its times are not known to be by the API server's clock, so they may be of another hour; an audit log that has the write which opened it would settle that".into(),
+        Gap::LeftOut(count) => format!("{} left out, which nothing objects to now: by the clocks within a second outside the opening, or claimed only by an object's own managedFields", plural(*count, "write")),
+        Gap::NothingToTry(count) => format!("{} left nothing to try, as the object is gone or was written again, or the request stores none; only its writer, or an audit log at the level Request, can say what it held", plural(*count, "write")),
     }
 }

@@ -113,6 +113,7 @@ fn traces(kind: &Creatable, meta: &Meta) -> Vec<AdmittedWrite> {
             subresource: entry.map_or("", |entry| &entry.subresource).into(),
             verb: verb.into(),
             operation,
+            is_tenants: true,
             writer: Rc::new(Writer {
                 manager: entry.map(|entry| entry.manager.clone()),
                 ..Writer::default()

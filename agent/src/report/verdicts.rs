@@ -6,15 +6,17 @@ use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use unwedge_core::admission::rules::{Place, Request, rule_matches};
-use unwedge_core::model::{Backend, Gather, Kind, Labels, Placed, Tick, WebhookId, World};
+use unwedge_core::admission::rules::Place;
+use unwedge_core::model::{Backend, Gather, Labels, Placed, Tick, WebhookId, World};
 use unwedge_core::timing::{RETRY, SETTLE};
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::runtime::retry::retry;
 use unwedge_kube::text::parse_rfc3339_micros;
 use unwedge_kube::{Api, ApiError, encode};
 
-use super::replay::{Replay, without_data};
+use super::proof::{Case, Finding};
+use super::replay::without_data;
+use super::senders::Senders;
 use crate::report::account::{Account, Doubt, Gap, Item, Outcome, Verdict};
 use crate::report::admitted_write::{AdmittedWrite, ObjectId};
 use crate::report::replay::collection_of;
@@ -27,6 +29,7 @@ struct Judge<'a, E> {
     window: &'a Window,
     world: &'a World,
     began: Tick,
+    senders: Senders,
     /// Why a request to this resource has failed for good. A hanging webhook would hold each for seconds.
     failures: RefCell<BTreeMap<Rc<str>, String>>,
 }
@@ -64,23 +67,40 @@ pub async fn add(
         window,
         world,
         began: env.now().tick,
+        senders: Senders::default(),
         failures: RefCell::default(),
     };
     let mut judged = stream::iter(by_object)
         .map(|((id, _), writes)| judge.object(writes, is_unlisted || unclaimed.contains(&id)))
         .buffer_unordered(AT_ONCE);
-    let mut near_edge = 0;
+    let (mut left_out, mut untried) = (0, 0);
     while let Some(entries) = judged.next().await {
+        let latest = entries
+            .iter()
+            .map(|(write, ..)| write)
+            .rfind(|write| !write.is_routine())
+            .cloned();
         for (write, skip, outcome) in entries {
-            if skip > Skip::Doubtful || outcome.verdict.objects() {
-                account.entries.push(Item {
-                    write,
-                    is_certain: skip == Skip::Certain,
-                    outcome,
-                });
-            } else if !write.is_routine() {
-                near_edge += 1;
+            let is_listed = skip > Skip::Doubtful
+                || outcome.verdict.objects()
+                || outcome.is_in_doubt && !write.may_be_forged();
+            if !is_listed {
+                left_out += usize::from(!write.is_routine());
+                continue;
             }
+            let is_untried = match outcome.verdict {
+                Verdict::Gone | Verdict::Unknown(Doubt::NotReplayable | Doubt::Nameless) => true,
+                // Only what the last one left has been tried. Without the log, that is all that is known.
+                _ => latest
+                    .as_ref()
+                    .is_some_and(|latest| *latest > write && latest.writer.user.is_some()),
+            };
+            untried += usize::from(is_untried && write.needs_a_trial());
+            account.entries.push(Item {
+                write,
+                is_certain: skip == Skip::Certain,
+                outcome,
+            });
         }
     }
     account
@@ -88,7 +108,10 @@ pub async fn add(
         .sort_unstable_by(|one, other| one.write.cmp(&other.write));
     account
         .gaps
-        .extend((near_edge > 0).then_some(Gap::NearEdge(near_edge)));
+        .extend((untried > 0).then_some(Gap::NothingToTry(untried)));
+    account
+        .gaps
+        .extend((left_out > 0).then_some(Gap::LeftOut(left_out)));
 }
 
 impl<E: Environment> Judge<'_, E> {
@@ -143,18 +166,24 @@ impl<E: Environment> Judge<'_, E> {
         let is_live = |write: &AdmittedWrite| {
             write.operation != "DELETE" && (has_survived(write) || found.is_err())
         };
-        let verdict = match (&found, writes.iter().rfind(|write| is_live(write))) {
-            (Ok(Some(object)), Some(last)) => self.verdict(last, object, &skipped).await,
-            (Err(doubt), _) => Verdict::Unknown(doubt.clone()),
-            _ => Verdict::Gone,
+        let live: Vec<&AdmittedWrite> = writes.iter().filter(|write| is_live(write)).collect();
+        let finding = match &found {
+            Ok(Some(object)) if !live.is_empty() => {
+                self.try_again(&live, object, &labels, &skipped).await
+            }
+            Err(doubt) => Finding::of(Verdict::Unknown(doubt.clone())),
+            _ => Finding::of(Verdict::Gone),
         };
         let mut owners = meta["ownerReferences"].as_array().into_iter().flatten();
         let has_controller = owners.any(|owner| owner["controller"] == true);
-        let [live, gone] = [verdict, Verdict::Gone].map(|verdict| {
-            let webhooks = skipped.iter().map(|id| id.name.clone()).collect();
+        let [live, gone] = [finding, Finding::of(Verdict::Gone)].map(|finding| {
+            let is_doubt = |verdict: &Verdict| matches!(verdict, Verdict::Unknown(doubt) if !matches!(doubt, Doubt::NotReplayable | Doubt::Nameless));
             Rc::new(Outcome {
-                verdict,
-                webhooks,
+                is_in_doubt: finding.verdicts.iter().any(is_doubt),
+                verdict: finding.verdicts.into_iter().min().unwrap_or(Verdict::Allowed),
+                replayed_as: finding.replayed_as,
+has_stand_in: finding.has_stand_in,
+                webhooks: skipped.iter().map(|id| id.name.clone()).collect(),
                 has_controller,
             })
         });
@@ -170,46 +199,52 @@ impl<E: Environment> Judge<'_, E> {
         writes.into_iter().map(entry).collect()
     }
 
-    async fn verdict(
+    /// The writes are those that the object has survived.
+    async fn try_again(
         &self,
-        write: &AdmittedWrite,
+        writes: &[&AdmittedWrite],
         object: &Value,
+        labels: &Labels,
         skipped: &BTreeSet<&WebhookId>,
-    ) -> Verdict {
-        let is_part = !write.subresource.is_empty();
-        if is_part && write.operation != "UPDATE" {
-            return Verdict::Unknown(Doubt::NotReplayable);
-        }
-        let (mut working, mut doubt) = (Vec::new(), None);
+    ) -> Finding {
+        let is_replayable =
+            |write: &&&AdmittedWrite| write.subresource.is_empty() || write.operation == "UPDATE";
+        let Some(write) = writes.last().filter(is_replayable) else {
+            return Finding::of(Verdict::Unknown(Doubt::NotReplayable));
+        };
+        let (mut webhooks, mut doubts) = (Vec::new(), Vec::new());
         for id in skipped {
             match self.working(id) {
-                Ok(placed) => working.push(placed),
-                Err(why) => doubt = Some(why),
+                Ok(placed) => webhooks.push(placed),
+                Err(why) => doubts.push(Verdict::Unknown(why)),
             }
         }
-        let replay = Replay {
+        let in_namespace = |name| {
+            self.window
+                .namespaces
+                .get(name)
+                .map_or(Place::AnyNamespace, Place::In)
+        };
+        let case = Case {
             write,
             object,
-            as_creation: !is_part && working.iter().any(|placed| sees_creation(*placed, write)),
-            may_mutate: working
-                .iter()
-                .any(|placed| placed.config.id.kind == Kind::Mutating),
+            labels,
+            place: write.namespace().map_or(Place::Cluster, in_namespace),
+            webhooks: &webhooks,
         };
-        let mut verdict = Verdict::Allowed;
-        if !working.is_empty() {
-            let run = async || {
-                let result = replay.run(self.env.api()).await;
+        let mut finding = Finding::default();
+        if !case.webhooks.is_empty() {
+            let hear = async || {
+                let result = case.hear(writes, self.env, &self.senders).await;
                 result.map_err(|error| error.with_message(|text| without_data(text, object)))
             };
-            verdict = self
-                .patiently(write, run)
+            finding = self
+                .patiently(write, hear)
                 .await
-                .unwrap_or_else(Verdict::Unknown);
+                .unwrap_or_else(|doubt| Finding::of(Verdict::Unknown(doubt)));
         }
-        match doubt {
-            Some(doubt) if verdict == Verdict::Allowed => Verdict::Unknown(doubt),
-            _ => verdict,
-        }
+        finding.verdicts.extend(doubts);
+        finding
     }
 
     /// A dry run that passes says nothing of a webhook that did not judge it.
@@ -261,21 +296,4 @@ impl<E: Environment> Judge<'_, E> {
         })
         .await
     }
-}
-
-fn sees_creation(placed: Placed, write: &AdmittedWrite) -> bool {
-    let request = Request {
-        operation: "CREATE",
-        group: &write.object.group,
-        version: None,
-        resource: &write.object.resource,
-        place: write
-            .namespace()
-            .map_or(Place::Cluster, |_| Place::AnyNamespace),
-    };
-    placed
-        .webhook
-        .rules
-        .iter()
-        .any(|rule| rule_matches(rule, &request))
 }

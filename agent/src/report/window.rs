@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+use unwedge_core::admission::namespaces;
 
 use unwedge_core::admission::request::Admission;
 use unwedge_core::admission::rules::{self, Place, Request};
 use unwedge_core::admission::writes::has_no_labels;
 use unwedge_core::history::{Coverage, Ending, Span};
-use unwedge_core::model::{Gather, Labels, NAME_LABEL, Remedy, User, WebhookId, millis};
+use unwedge_core::model::{Gather, Labels, NAME_LABEL, Namespace, Remedy, WebhookId, millis};
 
 use super::admitted_write::AdmittedWrite;
 
@@ -20,7 +21,7 @@ const UNSEEN_GROUP: &str = "admissionregistration.k8s.io";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Skip {
     No,
-    /// By the clocks it came just outside the opening. Only a dry run that objects shows otherwise.
+    /// By the clocks it came just outside the opening, or a tenant may have made it up.
     Doubtful,
     /// It depends on a user, labels or a moment that is unknown.
     Maybe,
@@ -45,6 +46,33 @@ pub struct Window {
 }
 
 impl Window {
+    /// Says whether a tenant may be able to edit its object.
+    pub fn place(&self, write: AdmittedWrite) -> AdmittedWrite {
+        let is_recovery = |name: Namespace| {
+            let mut exemptions = self
+                .spans
+                .iter()
+                .filter_map(|span| span.key.exemption.as_ref());
+            namespaces::is_shared(&name) && !name.is_default()
+                || exemptions.any(|one| one.namespaces.contains(&name))
+        };
+        let is_the_api = write.namespace() == Some("default")
+            && write.object.name.as_deref() == Some("kubernetes")
+            && matches!(
+                &*write.object.resource,
+                "services" | "endpoints" | "endpointslices"
+            );
+        let is_trusted = is_the_api
+            || write
+                .namespace()
+                .and_then(|name| name.parse().ok())
+                .is_some_and(is_recovery);
+        AdmittedWrite {
+            is_tenants: !is_trusted,
+            ..write
+        }
+    }
+
     /// Whether any span was open at about this time, in Unix microseconds.
     pub fn is_near(&self, from: i64, to: i64) -> bool {
         self.spans
@@ -82,7 +110,12 @@ impl Window {
     }
 
     fn judge(&self, span: &Span, write: &AdmittedWrite, labels: Option<&Labels>) -> Skip {
-        let in_time = by_time(span, write.from, write.to);
+        let most = if write.may_be_forged() {
+            Skip::Doubtful
+        } else {
+            Skip::Certain
+        };
+        let in_time = by_time(span, write.from, write.to).min(most);
         match &span.coverage {
             Some(coverage) if in_time != Skip::No && &*write.object.group != UNSEEN_GROUP => {
                 in_time.min(self.by_contents(span, coverage, write, labels))
@@ -127,14 +160,9 @@ impl Window {
             Some(labels) => Some(rules::selects(selector, labels)),
             None => None,
         };
-        let server = User {
-            name: "system:apiserver".into(),
-            groups: vec!["system:masters".into()],
-        };
-        let is_server = write.writer.manager.as_deref() == Some("kube-apiserver");
         let admission = Admission {
             request,
-            user: write.writer.user.as_ref().or(is_server.then_some(&server)),
+            user: write.writer.user.as_ref(),
             namespace,
             name: write.object.name.as_deref(),
             labels,

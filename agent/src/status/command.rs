@@ -1,5 +1,7 @@
 //! `unwedge status`
 
+use super::bypasses::Bypasses;
+use std::rc::Rc;
 use unwedge_daemon::environment::Environment;
 
 use super::{posts, presence, text};
@@ -16,7 +18,7 @@ pub struct StatusArgs {
     pub connection: ConnectionArgs,
 }
 
-pub async fn run(env: &impl Environment, args: StatusArgs) -> Exit {
+pub async fn run<E: Environment>(env: Rc<E>, args: StatusArgs) -> Exit {
     let posts = posts::read(env.api())
         .await
         .map_err(CommandError::cannot_tell)?;
@@ -24,9 +26,18 @@ pub async fn run(env: &impl Environment, args: StatusArgs) -> Exit {
     let pause = posts::pause(env.api(), now)
         .await
         .map_err(CommandError::cannot_tell)?;
+    let bypasses = Bypasses::read(&env).await;
     match args.output {
-        Format::Table => env.lines(text::lines(&posts, pause.as_ref(), now)),
-        Format::Json => print_json(env, &text::json(&posts, pause.as_ref(), now))?,
+        Format::Table => {
+            let mut lines = text::lines(&posts, pause.as_ref(), now);
+            lines.splice(1..1, bypasses.lines());
+            env.lines(lines);
+        }
+        Format::Json => {
+            let mut status = text::json(&posts, pause.as_ref(), now);
+            bypasses.add_to(&mut status);
+            print_json(&*env, &status)?
+        }
     }
     Ok(u8::from(
         pause.is_some() || !presence::is_armed(&posts, now),

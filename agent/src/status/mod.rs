@@ -1,5 +1,6 @@
 //! Whether the agents would act: `unwedge status`, [`drill`] and [`services`].
 
+mod bypasses;
 pub mod command;
 pub mod drill;
 pub mod posts;

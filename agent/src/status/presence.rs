@@ -1,7 +1,6 @@
 //! Whether each node has an agent that would act, by its Lease and its pod.
 
 use serde::Serialize;
-use std::time::Duration;
 use unwedge_core::model::{Heartbeat, Remedy, Stored, seconds_between};
 use unwedge_daemon::resources::lease::HEARTBEAT_LIMIT;
 
@@ -68,6 +67,3 @@ pub fn is_armed(posts: &[Post], now: i64) -> bool {
             .filter(|post| post.is_control_plane)
             .all(is_armed)
 }
-
-/// An agent that runs acknowledges a manual opening well within this time.
-pub const AGENT_ANSWER: Duration = Duration::from_secs(4);

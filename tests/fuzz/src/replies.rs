@@ -44,6 +44,10 @@ impl Api for Parrot<'_> {
         &self.skipped
     }
 
+    fn clock_offset(&self) -> Option<i64> {
+        None
+    }
+
     async fn stream(&self, _: Request) -> Result<Silence, ApiError> {
         Ok(Silence)
     }

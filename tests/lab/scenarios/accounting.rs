@@ -290,9 +290,12 @@ fn the_audit_log_names_exactly_what_skipped(lab: &Lab) {
         "{backend}"
     );
     assert!(
-        items(&printed, "/warnings")
-            .iter()
-            .all(|warning| text(warning, "").contains("within a second")),
+        items(&printed, "/warnings").iter().all(|warning| [
+            "within a second",
+            "left nothing to try"
+        ]
+        .iter()
+        .any(|words| text(warning, "").contains(words))),
         "{printed}"
     );
     assert!(report.stdout.contains("not allowed to hold") && report.stdout.contains(FORBIDDEN));
@@ -306,7 +309,9 @@ fn the_audit_log_names_exactly_what_skipped(lab: &Lab) {
         let is_ours = text(&line, "/userAgent").starts_with("unwedge/")
             && line["user"]["username"] == "admin";
         let is_harmless = matches!(text(&line, "/verb"), "get" | "list")
-            || text(&line, "/requestURI").contains("dryRun=All");
+            || ["dryRun=All", "/proxy/inject"]
+                .iter()
+                .any(|part| text(&line, "/requestURI").contains(part));
         assert!(!is_ours || is_harmless, "{line}");
     }
     let file = write(lab.directory.join("whole.log"), log);
@@ -382,8 +387,15 @@ fn the_fixes_mend_it(lab: &Lab) {
             .env("KUBE_EDITOR", "sed -i /forbidden:/d")
             .args(["-ec", &script]));
     }
-    let again = lab.unwedge(&words).exits(0);
-    assert!(!again.stdout.contains("\"mutated\""), "{}", again.stdout);
+    // What is gone by now cannot be tried, so that is no all-clear.
+    let again = lab.unwedge(&words).exits(3);
+    assert!(
+        ["\"mutated\"", "\"denied\""]
+            .iter()
+            .all(|verdict| !again.stdout.contains(verdict)),
+        "{}",
+        again.stdout
+    );
     let mended = lab.admin.current(&pod("unmutated", json!({}))).unwrap();
     assert_eq!(mended["metadata"]["labels"]["injected"], "yes");
 }

@@ -22,6 +22,7 @@ lab::scenarios! {
         an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready,
         the_guard_gives_way_to_an_owner_that_exits_when_refused,
         a_person_is_guarded_too_and_an_uninstall_leaves_no_guard,
+        the_guard_lets_a_healthy_owners_new_policy_through,
         an_owner_that_empties_its_configuration_is_reported,
         bounce_keeps_tenants_out_where_stopping_does_not_and_says_so,
         with_the_first_releases_rbac_it_heals_and_says_once_what_it_lacks;
@@ -72,7 +73,7 @@ fn an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready(lab: &mut
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     agent.logs(
         "guarded",
-        &["guarded the openings against the ServiceAccounts of kyverno"],
+        &["guarded the openings, which were reverted, against the ServiceAccounts of kyverno"],
     );
     wait_until_held(lab, &original);
 
@@ -90,6 +91,22 @@ fn an_opening_is_held_against_an_owner_that_reverts_before_it_is_ready(lab: &mut
         .merge(&dry_run, &revert)
         .expect("an administrator's undo");
     owner.merge(&dry_run, &rotation).expect("a new CA");
+    let spares_bob =
+        json!([{"name": "not-bob", "expression": "request.userInfo.username != 'bob'"}]);
+    for (field, value) in [
+        ("timeoutSeconds", json!(3)),
+        ("matchConditions", spares_bob),
+        ("name", json!("renamed.lab.test")),
+    ] {
+        let mut changed = revert.clone();
+        changed["webhooks"][0][field] = value;
+        owner.merge(&dry_run, &changed).expect(field);
+    }
+    let mut without_rules = revert.clone();
+    without_rules["webhooks"][0]["rules"] = json!([]);
+    owner
+        .merge(&dry_run, &without_rules)
+        .expect_err("taking its rules away");
     owner
         .merge(&dry_run, &json!({"metadata": {"labels": {"a": "b"}}}))
         .expect("an edit that keeps the opening");
@@ -157,6 +174,60 @@ fn a_person_is_guarded_too_and_an_uninstall_leaves_no_guard(lab: &mut Lab) {
     assert_unguarded(lab);
     agent.logs("unguarded", &[]);
     assert!(lab.admin.current(&original).is_err());
+}
+
+fn the_guard_lets_a_healthy_owners_new_policy_through(lab: &mut Lab) {
+    let (engine, original) = lab.install_kyverno(&["pods"]);
+    lab.bind_account("kyverno", "engine", "cluster-admin");
+    let (owner, agent) = (lab.admin.as_account("kyverno", "engine"), lab.agent(&[]));
+    agent.logs("ready", &[]);
+    lab.unwedge(&["open", CONFIGURATION, "--yes"])
+        .exits(0)
+        .says("The agent on cp1");
+    let publish =
+        |webhooks: &Value| owner.merge(&path_of(&original), &json!({"webhooks": webhooks}));
+    // It reverts only after the command has ended.
+    for _ in 0..2 {
+        wait::until("the revert", || publish(&original["webhooks"]).is_ok());
+        lab.wait_until_open(&original);
+    }
+    agent.logs("opened", &["again, as a person asked until"]);
+    wait_until_held(lab, &original);
+    for command in ["check", "status"] {
+        lab.unwedge(&[command])
+            .says("Guarded: the admission policy unwedge-guard")
+            .says("Open:");
+    }
+
+    let hooks = [
+        Hook::new(WEBHOOK, &engine, &["pods", "configmaps"]),
+        Hook::new("added.lab.test", &engine, &["secrets"]),
+    ];
+    publish(&json!(hooks.map(|hook| hook.0))).expect("a new rule and a new webhook");
+    lab.wait_until_open(&original);
+    lab.settle(objects::VALIDATING);
+    for kind in ["ConfigMap", "Secret"] {
+        let forbidden = objects::object(
+            "v1",
+            kind,
+            "tenant/forbidden",
+            json!({"metadata": {"labels": {"forbidden": "yes"}}}),
+        );
+        assert!(
+            lab.admin
+                .create(&forbidden)
+                .unwrap_err()
+                .1
+                .contains("not allowed to hold")
+        );
+    }
+    lab.unwedge(&["close", "--all"]).exits(0);
+    assert_unguarded(lab);
+    agent.logs("unguarded", &[]);
+    assert_eq!(
+        (lab.is_open(&original), agent.count("recovered")),
+        (false, 0)
+    );
 }
 
 fn an_owner_that_empties_its_configuration_is_reported(lab: &mut Lab) {

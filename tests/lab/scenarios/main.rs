@@ -2,11 +2,13 @@
 
 mod accounting;
 mod agents;
+mod all_clear;
 mod armed;
 mod bpf;
 mod causes;
 mod check;
 mod classes;
+mod clocks;
 mod cold_start;
 mod components;
 mod contract;
@@ -39,11 +41,13 @@ fn main() -> std::process::ExitCode {
     let modules = [
         accounting::SCENARIOS,
         agents::SCENARIOS,
+        all_clear::SCENARIOS,
         armed::SCENARIOS,
         bpf::SCENARIOS,
         causes::SCENARIOS,
         check::SCENARIOS,
         classes::SCENARIOS,
+        clocks::SCENARIOS,
         cold_start::SCENARIOS,
         components::SCENARIOS,
         contract::SCENARIOS,

@@ -290,4 +290,8 @@ fn what_an_agent_holds_is_deleted_by_hand_and_returns_exempted(lab: &mut Lab) {
     assert!(lab.is_open(&original));
     outage.end();
     lab.assert_recreated(&original);
+
+    let line = agent.logs("re-created", &[CONFIGURATION, "from its backup"]);
+    follow(lab, &line, "kubectl delete").exits(0);
+    assert!(lab.admin.current(&original).is_err());
 }

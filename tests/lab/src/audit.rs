@@ -63,6 +63,23 @@ impl Lab {
     }
 
     /// Has `run` or `check` read the first node's audit log.
+    /// The flag for a copy of the audit log that reaches past this moment.
+    pub fn audit_log_so_far(&self) -> String {
+        let marker = format!("marker-{:x}", fastrand::u64(..));
+        self.admin
+            .get(&format!("/api/v1/namespaces/{marker}"))
+            .unwrap_err();
+        let log = wait::some("the audit log", || {
+            Some(read(self.plane.hosts[0].directory.join("audit.log")))
+                .filter(|log| log.matches(&marker).count() > 1)
+        });
+        let copy = crate::tools::write(
+            self.directory.join("copy.log"),
+            &log[..=log.rfind('\n').unwrap()],
+        );
+        format!("--audit-log={}", copy.display())
+    }
+
     pub fn audit_flag(&self) -> String {
         format!(
             "--audit-log={}",

@@ -150,7 +150,7 @@ impl Lab {
     }
 
     pub fn apply_file(&self, path: &Path) {
-        unwedge_kube::file::yaml_documents::<Value>(read(path).as_bytes())
+        unwedge_kube::file::yaml_documents(read(path).as_bytes())
             .unwrap()
             .iter()
             .for_each(|object| self.admin.ensure(object));

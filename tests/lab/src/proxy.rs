@@ -1,7 +1,11 @@
-//! Stands between the agent and the real API server, for faults that the server cannot be made to produce.
+//! Stands between the agent and the real API server, for faults that the server cannot be made to produce. Like
+//! Omni's proxy, it sends each request as a user of its own choosing.
 
 use std::io::{self, Read, Write};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
 use crate::Lab;
 use crate::api::Api;
@@ -26,6 +30,8 @@ type Chooser = Box<dyn FnMut(&Request) -> Fault + Send>;
 
 pub struct Proxy {
     pub listener: Listener,
+    /// How many seconds ahead it dates its replies.
+    pub clock_error: Arc<AtomicU64>,
     chooser: Arc<Mutex<Chooser>>,
 }
 
@@ -34,13 +40,20 @@ impl Lab {
         let chooser: Arc<Mutex<Chooser>> = Arc::new(Mutex::new(Box::new(|_| Fault::None)));
         let (choose, upstream) = (chooser.clone(), self.admin.with_token(AGENT_TOKEN));
         let tls = self.plane.ca.server(&["127.0.0.1"], 30).tls(None);
+        let clock_error = Arc::new(AtomicU64::new(0));
+        let ahead = clock_error.clone();
         let listener = listen(([127, 0, 0, 1], 0).into(), move |tcp| {
             serve_tls(tcp, tls.clone(), |request, stream| {
                 let fault = choose.lock().unwrap()(request);
-                answer(&upstream, request, fault, stream)
+                let date = SystemTime::now() + Duration::from_secs(ahead.load(Relaxed));
+                answer(&upstream, request, fault, date, stream)
             });
         });
-        Proxy { listener, chooser }
+        Proxy {
+            listener,
+            clock_error,
+            chooser,
+        }
     }
 }
 
@@ -58,6 +71,7 @@ fn answer(
     upstream: &Api,
     request: &Request,
     fault: Fault,
+    date: SystemTime,
     stream: &mut dyn Write,
 ) -> io::Result<()> {
     let cut = || Err(io::ErrorKind::ConnectionReset.into());
@@ -83,6 +97,7 @@ fn answer(
             let response = forward()?;
             stream_reply(
                 response.status().as_u16(),
+                date,
                 response.into_body().into_reader(),
                 stream,
             )
@@ -108,17 +123,23 @@ fn answer(
             .write_all(b"HTTP/1.1 200 X\r\ncontent-length: 999\r\n\r\n{\"items\":[")
             .and_then(|()| stream.flush())
             .and(cut()),
-        Fault::EndlessBody => stream_reply(200, io::repeat(b' '), stream),
+        Fault::EndlessBody => stream_reply(200, date, io::repeat(b' '), stream),
         Fault::Hang => loop {
             std::thread::park();
         },
     }
 }
 
-fn stream_reply(code: u16, mut body: impl Read, stream: &mut dyn Write) -> io::Result<()> {
+fn stream_reply(
+    code: u16,
+    date: SystemTime,
+    mut body: impl Read,
+    stream: &mut dyn Write,
+) -> io::Result<()> {
+    let date = httpdate::fmt_http_date(date);
     write!(
         stream,
-        "HTTP/1.1 {code} X\r\ncontent-type: application/json\r\ntransfer-encoding: chunked\r\n\r\n"
+        "HTTP/1.1 {code} X\r\ndate: {date}\r\ncontent-type: application/json\r\ntransfer-encoding: chunked\r\n\r\n"
     )?;
     let mut chunk = vec![0; 16 << 10];
     loop {

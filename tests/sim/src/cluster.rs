@@ -22,6 +22,7 @@ const SYNC: Duration = Duration::from_millis(250);
 pub struct Node {
     /// It reaches no backend.
     pub is_cut_off: Cell<bool>,
+    /// Its API server's too.
     pub clock_error: Cell<i64>,
     /// Its API server's log, and its audit log, as a container runtime writes them.
     pub log: RefCell<Vec<(Instant, String)>>,
@@ -157,6 +158,7 @@ impl Cluster {
             }
             _ => false,
         };
+        // Every simulated owner writes its configuration back as it was.
         let is_refused =
             is_guarded && matches!(self.extent(configuration), Extent::Exempt | Extent::Drop);
         if !is_refused {

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
+use unwedge_kube::access::Server;
 
 use bytes::Bytes;
 use clap::Parser;
@@ -33,7 +34,7 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The rules of all roles in a manifest.
 pub fn rules_in(manifest: &str) -> Vec<Value> {
-    let documents = yaml_documents::<Value>(manifest.as_bytes()).unwrap();
+    let documents = yaml_documents(manifest.as_bytes()).unwrap();
     documents
         .iter()
         .flat_map(|role| items(&role["rules"]))
@@ -322,6 +323,10 @@ impl Api for Process {
         &self.skipped
     }
 
+    fn clock_offset(&self) -> Option<i64> {
+        Some(0)
+    }
+
     async fn stream(&self, request: Request) -> Result<Watch, ApiError> {
         sleep(LATENCY).await;
         let call = Call::of(&request);
@@ -429,6 +434,15 @@ impl Node for Process {
             },
             None => Probe::Failed("connection refused".into()),
         }
+    }
+
+    async fn call_webhook(
+        &self,
+        _: Server,
+        _: Option<&[u8]>,
+        _: &Request,
+    ) -> Result<Vec<u8>, ApiError> {
+        Err(ApiError::Timeout)
     }
 
     async fn routes(&self, _: &[SocketAddr]) -> Result<Routes, BpfError> {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Attribution, Exemption, Gather, MatchCondition, Namespace, OPEN, Remedy, Rule, Selector,
-    Webhook, WebhookId,
+    Attribution, ConfigurationId, Exemption, Gather, MatchCondition, Namespace, OPEN, Remedy, Rule,
+    Selector, Webhook, WebhookId,
 };
 use crate::outage::drill;
 use crate::plan::write::CloseReason;
 
-/// One command's opening, or the agents' in one incident, with every time that it was undone and made again.
+/// One command's opening, or the agents' in one outage, with every time that it was undone and made again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
     pub version: u32,
@@ -19,6 +19,8 @@ pub struct Episode {
     pub attribution: Attribution,
     pub evidence: Vec<String>,
     pub spans: Vec<Span>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lapses: Vec<Lapse>,
     pub acts: Vec<Act>,
 }
 
@@ -33,6 +35,34 @@ pub struct Span {
     pub end: Option<End>,
     /// `None` where it is too large to keep.
     pub coverage: Option<Coverage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
+    /// The first failed call of its outage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub down_since: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closed_by: Option<String>,
+    /// Its times are by the API server's clock.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_server_time: bool,
+}
+
+/// The time for which someone else had a configuration emptied or deleted, so that it enforced nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lapse {
+    pub configuration: ConfigurationId,
+    pub backend: String,
+    pub is_deleted: bool,
+    pub start: i64,
+    pub end: Option<i64>,
+    /// Otherwise it was found to be back, and may have been for some time.
+    pub is_end_seen: bool,
+    /// A person has said that it is not meant to come back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_dismissed: bool,
+    /// The name of each, and what it had covered.
+    pub webhooks: Vec<(String, Option<Coverage>)>,
 }
 
 /// What all who see a span agree on.
@@ -51,6 +81,13 @@ pub struct SpanKey {
 pub struct End {
     pub at: i64,
     pub why: Ending,
+    /// Someone else closed it while its backend was still down.
+    #[serde(
+        default,
+        skip_serializing_if = "std::ops::Not::not",
+        rename = "isRevert"
+    )]
+    pub is_revert: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,10 +127,23 @@ pub struct Act {
     pub text: String,
     /// The pod that it deleted.
     pub restarted: Option<String>,
+    /// The backend whose outage it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovered: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 impl Episode {
-    pub fn start(&self) -> i64 {
+    /// Its first failed call, or else its first opening.
+    pub fn began(&self) -> i64 {
+        let failures = self.spans.iter().filter_map(|span| span.down_since);
+        failures
+            .chain(self.lapses.iter().map(|lapse| lapse.start))
+            .fold(self.opened(), i64::min)
+    }
+
+    pub fn opened(&self) -> i64 {
         self.spans
             .iter()
             .map(|span| span.start)
@@ -101,8 +151,24 @@ impl Episode {
             .unwrap_or_default()
     }
 
+    /// When all was enforced again.
+    pub fn end(&self) -> Option<i64> {
+        self.lapses
+            .iter()
+            .try_fold(self.closing()?.at, |last, lapse| Some(last.max(lapse.end?)))
+    }
+
+    /// Whether this backend's outage was over at some moment between these two.
+    pub(super) fn has_recovered(&self, backend: Option<&String>, from: i64, to: i64) -> bool {
+        let ends_it = |act: &&Act| act.recovered.is_some() && act.recovered.as_ref() == backend;
+        self.acts
+            .iter()
+            .filter(ends_it)
+            .any(|act| (from..=to).contains(&act.at))
+    }
+
     /// `None` while any of it is open.
-    pub fn end(&self) -> Option<End> {
+    pub fn closing(&self) -> Option<End> {
         let ends: Option<Vec<End>> = self.spans.iter().map(|span| span.end).collect();
         ends?.into_iter().max_by_key(|end| end.at)
     }
@@ -134,6 +200,22 @@ impl Episode {
             .iter()
             .filter_map(|span| span.key.exemption.as_ref());
         exemptions.flat_map(Exemption::reached).gather()
+    }
+}
+
+impl End {
+    pub fn new(at: i64, why: Ending) -> Self {
+        Self {
+            at,
+            why,
+            is_revert: false,
+        }
+    }
+}
+
+impl Lapse {
+    pub(super) fn overlaps(&self, from: i64, to: Option<i64>) -> bool {
+        to.is_none_or(|to| self.start <= to) && self.end.is_none_or(|end| from <= end)
     }
 }
 

@@ -10,6 +10,6 @@ pub mod buffer;
 mod episode;
 pub mod store;
 
-pub use buffer::HistoryBuffer;
+pub use buffer::{Grounds, HistoryBuffer};
 pub use episode::*;
 pub use store::History;

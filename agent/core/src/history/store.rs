@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::episode::{Act, End, Ending, Episode, Span, SpanKey};
-use crate::model::{Attribution, FORMAT_VERSION, Stored, millis};
-use crate::timing::{RECENT, SETTLE};
+use super::episode::{Act, End, Ending, Episode, Lapse, Span, SpanKey};
+use crate::model::{Attribution, FORMAT_VERSION, Stored, World, millis};
+use crate::timing::{GIVE_UP, RECENT, SETTLE};
 
 const MOST_EPISODES: usize = 100;
 /// A ConfigMap holds 1 MiB.
@@ -17,6 +17,7 @@ const FULL_BYTES: usize = 384 << 10;
 const MOST_BYTES_IN_USE: usize = 640 << 10;
 const MOST_EVIDENCE: usize = 10;
 const MOST_ACTS: usize = 50;
+const MOST_LAPSES: usize = 50;
 
 /// A span as one process has seen it.
 #[derive(Clone, Debug)]
@@ -24,7 +25,6 @@ pub struct Testimony {
     pub span: Span,
     pub attribution: Attribution,
     pub evidence: Vec<String>,
-    pub acts: Vec<Act>,
     pub has_ended_it: bool,
 }
 
@@ -81,10 +81,113 @@ impl History {
             attribution: Attribution::default(),
             evidence: Vec::new(),
             spans: Vec::new(),
+            lapses: Vec::new(),
             acts: Vec::new(),
         });
         if add(episode, seen) {
             self.changed.insert(id);
+        }
+    }
+
+    /// It joins the latest episode of a backend whose name begins with `about`, or else the latest of all.
+    pub(super) fn merge_act(&mut self, act: &Act, about: &str) {
+        let has_it = |episode: &Episode| {
+            episode
+                .acts
+                .iter()
+                .any(|known| (known.at, &known.text) == (act.at, &act.text))
+        };
+        if self.episodes.values().any(has_it) {
+            return;
+        }
+        let is_about_it = |span: &Span| {
+            span.backend
+                .as_ref()
+                .is_some_and(|backend| backend.starts_with(about))
+        };
+        let earlier = self
+            .episodes
+            .iter_mut()
+            .filter(|(_, episode)| episode.opened() <= act.at);
+        let likeliest = earlier
+            .max_by_key(|(_, episode)| (episode.spans.iter().any(is_about_it), episode.opened()));
+        if let Some((id, episode)) = likeliest.filter(|(_, episode)| episode.acts.len() < MOST_ACTS)
+        {
+            episode.acts.push(act.clone());
+            self.changed.insert(id.clone());
+        }
+    }
+
+    /// It joins the episode of its backend's outage. Where nothing was opened, there is none.
+    pub(super) fn merge_lapse(&mut self, seen: &Lapse) {
+        let is_same = |known: &Lapse| {
+            known.configuration == seen.configuration && known.overlaps(seen.start, seen.end)
+        };
+        let is_of_its_outage = |episode: &Episode| {
+            episode.spans.iter().any(|span| {
+                let followed_until = span.end.map(|end| end.at.saturating_add(millis(GIVE_UP)));
+                (span.backend.as_ref() == Some(&seen.backend)
+                    || span.key.webhook.parent() == seen.configuration)
+                    && seen.overlaps(span.down_since.unwrap_or(span.start), followed_until)
+                    && (span.key.is_manual
+                        || !episode.has_recovered(span.backend.as_ref(), span.start, seen.start))
+            })
+        };
+        let own = self
+            .episodes
+            .iter_mut()
+            .filter(|(_, episode)| is_of_its_outage(episode));
+        let Some((id, episode)) = own.max_by_key(|(_, episode)| episode.lapses.iter().any(is_same))
+        else {
+            return;
+        };
+        let is_full = episode.lapses.len() >= MOST_LAPSES;
+        match episode
+            .lapses
+            .iter_mut()
+            .rfind(|known| is_same(known) || is_full && known.configuration == seen.configuration)
+        {
+            Some(known) => {
+                let facts = |lapse: &Lapse| {
+                    (
+                        lapse.start,
+                        lapse.end,
+                        lapse.is_end_seen,
+                        lapse.is_dismissed,
+                    )
+                };
+                let before = facts(known);
+                known.is_dismissed |= seen.is_dismissed;
+                known.start = known.start.min(seen.start);
+                if !known.is_end_seen || known.end < Some(seen.start) {
+                    (known.end, known.is_end_seen) = (seen.end, seen.is_end_seen);
+                }
+                if before == facts(known) {
+                    return;
+                }
+            }
+            None => episode.lapses.push(seen.clone()),
+        }
+        self.changed.insert(id.clone());
+    }
+
+    pub fn open_lapses(&self) -> impl Iterator<Item = &Lapse> {
+        let lapses = self.episodes.values().flat_map(|episode| &episode.lapses);
+        lapses.filter(|lapse| lapse.end.is_none())
+    }
+
+    /// Ends those from before `before` whose configuration came back while nobody recorded it.
+    pub fn end_lapses(&mut self, world: &World, before: i64, at: i64) {
+        for (id, episode) in &mut self.episodes {
+            for lapse in &mut episode.lapses {
+                if lapse.end.is_none()
+                    && lapse.start < before
+                    && world.has_rules(&lapse.configuration)
+                {
+                    lapse.end = Some(at);
+                    self.changed.insert(id.clone());
+                }
+            }
         }
     }
 
@@ -115,10 +218,7 @@ impl History {
         for (id, episode) in &mut self.episodes {
             for span in &mut episode.spans {
                 if span.end.is_none() && is_closed(span) {
-                    span.end = Some(End {
-                        at,
-                        why: Ending::Unseen,
-                    });
+                    span.end = Some(End::new(at, Ending::Unseen));
                     self.changed.insert(id.clone());
                 }
             }
@@ -179,33 +279,44 @@ fn text(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
+/// Whether it is of the same command, or of the same outage.
 fn belongs(new: &Span, episode: &Episode) -> bool {
     let is_near = |time: i64| new.start.abs_diff(time) < millis(RECENT).unsigned_abs();
-    episode.spans.iter().any(|old| {
-        if new.key.is_manual {
-            return old.key.is_manual && old.key.since == new.key.since;
-        }
-        let is_automatic = !old.key.is_manual;
-        if old.key.webhook == new.key.webhook {
-            return old.end.is_some_and(|end| {
-                is_near(end.at)
-                    && (end.why == Ending::Changed || is_automatic && end.why == Ending::Elsewhere)
+    // A configuration may come back before its backend, and must then be opened for it.
+    let has_just_lapsed = |lapse: &Lapse| {
+        lapse.configuration == new.key.webhook.parent()
+            && !lapse.is_dismissed
+            && lapse.overlaps(new.start - millis(SETTLE), Some(new.start))
+    };
+    episode.lapses.iter().any(has_just_lapsed)
+        || episode.spans.iter().any(|old| {
+            if new.key.is_manual {
+                return old.key.is_manual && old.key.since == new.key.since;
+            }
+            let is_same_webhook = old.key.webhook == new.key.webhook;
+            let has_changed = old
+                .end
+                .is_some_and(|end| end.why == Ending::Changed && is_near(end.at));
+            if is_same_webhook && has_changed {
+                return true;
+            }
+            if old.key.is_manual || old.key.is_drill() != new.key.is_drill() {
+                return false;
+            }
+            if !is_same_webhook && (new.backend.is_none() || old.backend != new.backend) {
+                return is_near(old.start) && old.end.is_none_or(|end| end.at >= new.start);
+            }
+            let goes_on = old.end.map_or(!is_same_webhook, |end| {
+                new.down_since.is_some_and(|since| since <= end.at) && end.why != Ending::Unseen
+                    || is_near(end.at) && matches!(end.why, Ending::Elsewhere | Ending::Removed)
             });
-        }
-        let overlaps = old.end.is_none_or(|end| end.at >= new.start);
-        is_automatic && overlaps && is_near(old.start) && old.key.is_drill() == new.key.is_drill()
-    })
+            goes_on && !episode.has_recovered(old.backend.as_ref(), old.start, new.start)
+        })
 }
 
 /// Returns whether anything in it was new.
 fn add(episode: &mut Episode, seen: &Testimony) -> bool {
-    let notes = |episode: &Episode| {
-        (
-            episode.attribution.clone(),
-            episode.evidence.len(),
-            episode.acts.len(),
-        )
-    };
+    let notes = |episode: &Episode| (episode.attribution.clone(), episode.evidence.len());
     let notes_before = notes(episode);
     let mut spans = episode.spans.iter_mut();
     let is_new = match spans.find(|span| span.key == seen.span.key) {
@@ -225,18 +336,23 @@ fn add(episode: &mut Episode, seen: &Testimony) -> bool {
             episode.evidence.push(line.clone());
         }
     }
-    for act in &seen.acts {
-        if episode.acts.len() < MOST_ACTS && !episode.acts.contains(act) {
-            episode.acts.push(act.clone());
-        }
-    }
     is_new || notes(episode) != notes_before
 }
 
 /// A process that only saw a change fills in what is missing, and overrides nothing. An opening that was undone
 /// and made again within a second has the same key, and becomes one span. Returns whether it has changed.
 fn update(stored: &mut Span, seen: &Testimony) -> bool {
-    let before = (stored.start, stored.is_exact, stored.end);
+    let facts = |span: &Span| {
+        (
+            span.start,
+            span.is_exact,
+            span.end,
+            span.down_since,
+            span.closed_by.is_some(),
+        )
+    };
+    let before = facts(stored);
+    stored.down_since = stored.down_since.or(seen.span.down_since);
     let has_begun_it = seen.span.is_exact;
     if has_begun_it && (!stored.is_exact || seen.span.start < stored.start) {
         stored.start = seen.span.start;
@@ -250,6 +366,7 @@ fn update(stored: &mut Span, seen: &Testimony) -> bool {
     };
     if takes_our_end {
         stored.end = seen.span.end;
+        stored.closed_by.clone_from(&seen.span.closed_by);
     }
-    before != (stored.start, stored.is_exact, stored.end)
+    before != facts(stored)
 }

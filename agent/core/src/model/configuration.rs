@@ -3,6 +3,8 @@
 
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
+
 use super::names::Glob;
 use super::stored::{Kind, Ledger, Record, Stored, WebhookId};
 use super::webhook::Webhook;
@@ -10,7 +12,7 @@ use super::webhook::Webhook;
 /// Set to `none` by an administrator to forbid opening.
 pub const REMEDY_ANNOTATION: &str = "unwedge/remedy";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ConfigurationId {
     pub kind: Kind,
     pub name: String,
@@ -54,6 +56,12 @@ pub enum Owner {
 }
 
 impl Configuration {
+    pub fn has_rules(&self) -> bool {
+        self.webhooks
+            .iter()
+            .any(|webhook| !webhook.rules.is_empty())
+    }
+
     pub fn id_of(&self, webhook: &Webhook) -> WebhookId {
         WebhookId {
             kind: self.id.kind,

@@ -61,6 +61,8 @@ pub struct Failure {
     pub doubtful: Option<Calls>,
     /// An Event says so, and which write it was. That only makes the agent look.
     pub event: Option<(Calls, Option<Refused>)>,
+    /// The first that the API server reports.
+    pub first: Option<Tick>,
     pub certificate_error: Option<Tick>,
     pub is_logged: bool,
     /// How many calls the audit log shows.
@@ -94,6 +96,7 @@ impl Failure {
             self.event = new.event;
         }
         self.certificate_error = self.certificate_error.max(new.certificate_error);
+        self.first = self.first.into_iter().chain(new.first).min();
         self.is_logged |= new.is_logged;
         self.audited = self.audited.saturating_add(new.audited);
         for (write, at) in new.refusals.into_iter().rev() {

@@ -49,6 +49,14 @@ impl Guard {
             .unwrap_or_default()
     }
 
+    /// The owners that it holds back now.
+    pub fn in_force(&self) -> Vec<Namespace> {
+        self.owners()
+            .into_keys()
+            .filter(|_| self.is_bound)
+            .collect()
+    }
+
     pub fn is_writable(&self) -> bool {
         let is_later = |policy: &GuardPolicy| policy.record == Stored::Newer;
         !self.policy.as_ref().is_some_and(is_later)

@@ -148,6 +148,19 @@ impl Opening {
         }
     }
 
+    /// From its entry alone. `None` if that does not say what it lets through.
+    pub fn recorded(entry: &Entry) -> Option<Self> {
+        let extent = match entry.remedy {
+            Remedy::Delete => Extent::Delete,
+            Remedy::Drop => Extent::Drop,
+            Remedy::Exempt | Remedy::None => Extent::Exempt(Compiled {
+                expression: entry.exemption.as_ref()?.expression().into(),
+                recorded: entry.exemption.clone(),
+            }),
+        };
+        Some(Self::explained(extent, entry))
+    }
+
     /// As it is stored. An opening whose record is lost is dated `now`.
     pub fn entry(&self, now: i64) -> Entry {
         let holder = match &self.holder {

@@ -194,6 +194,34 @@ impl Ledger {
         self.pause.as_ref().filter(|pause| unix < pause.until)
     }
 
+    /// The entry for this webhook, which is added if there is none.
+    pub fn enter(&mut self, webhook: &WebhookId) -> &mut LedgerOutage {
+        let known = self
+            .outages
+            .iter()
+            .position(|outage| outage.webhook == *webhook);
+        let index = known.unwrap_or(self.outages.len());
+        if known.is_none() {
+            self.outages.push(LedgerOutage {
+                webhook: webhook.clone(),
+                holder: String::new(),
+                full_bypass_since: None,
+                spent: false,
+                manual: None,
+            });
+        }
+        &mut self.outages[index]
+    }
+
+    pub fn withdraw_manual_openings(&mut self, is_over: impl Fn(&WebhookId, &Entry) -> bool) {
+        self.outages.retain_mut(|outage| {
+            let withdrawn = outage
+                .manual
+                .take_if(|entry| is_over(&outage.webhook, entry));
+            withdrawn.is_none() || !outage.holder.is_empty()
+        });
+    }
+
     pub fn outage(&self, webhook: &WebhookId) -> Option<&LedgerOutage> {
         self.outages
             .iter()
@@ -221,11 +249,12 @@ pub struct ScaleDown {
     pub names: Vec<String>,
 }
 
-/// Says that an agent has already opened a webhook in its present outage.
+/// Says that an agent has already opened a webhook in its present outage, or that a person wants it open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LedgerOutage {
     #[serde(flatten)]
     pub webhook: WebhookId,
+    /// Empty if it is there only for a person.
     pub holder: String,
     /// When its automatic drop or delete began.
     #[serde(rename = "wideSince", default, skip_serializing_if = "Option::is_none")]
@@ -233,6 +262,9 @@ pub struct LedgerOutage {
     /// No further one may begin.
     #[serde(default)]
     pub spent: bool,
+    /// A person's opening, which the agents make again if it is reverted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manual: Option<Entry>,
 }
 
 #[cfg(test)]

@@ -133,7 +133,7 @@ pub type CaBundle = Rc<str>;
 #[serde(from = "ClientConfig")]
 pub struct Client {
     pub target: Target,
-    path: String,
+    pub path: String,
 }
 
 /// What the API server dials, and what it trusts there.

@@ -130,18 +130,24 @@ impl World {
             .find(|(config, _)| config.id == *id)
     }
 
+    /// Whether it exists, if only in our backup, and is not empty.
+    pub fn has_rules(&self, id: &ConfigurationId) -> bool {
+        self.configuration(id)
+            .is_some_and(|(config, _)| config.has_rules())
+    }
+
     pub fn has_webhook(&self, name: &str) -> bool {
         self.webhooks().any(|placed| placed.webhook.name == name)
     }
 
     /// What is known to be in it. See also [`Self::unreadable_ledger`].
     pub fn ledger(&self) -> &Ledger {
-        static EMPTY: Ledger = Ledger::EMPTY;
+        const EMPTY: &Ledger = &Ledger::EMPTY;
         let stored = self
             .ledger
             .as_ref()
             .and_then(|ledger| ledger.contents.valid());
-        stored.unwrap_or(&EMPTY)
+        stored.unwrap_or(EMPTY)
     }
 
     /// Such a ledger is never written to.

@@ -25,9 +25,17 @@ pub fn wanted(
 ) -> Ledger {
     let mut ledger = situation.world.ledger().clone();
     ledger.pause = state.pause.in_force(situation.now).cloned();
-    ledger
-        .outages
-        .retain(|outage| !has_ended(outage, judged, well, state, situation));
+    ledger.withdraw_manual_openings(|id, entry| {
+        let is_overdue =
+            |one: &Judged| one.diagnosis.id == *id && one.diagnosis.timers.overdue_since.is_some();
+        entry
+            .until
+            .is_none_or(|until| situation.now.has_reached_unix(until))
+            || judged.iter().any(is_overdue)
+    });
+    ledger.outages.retain(|outage| {
+        outage.manual.is_some() || !has_ended(outage, judged, well, state, situation)
+    });
     for one in judged {
         if let Some(opening) = one.next.wanted()
             && needs_entry(one, opening, state, situation)
@@ -120,23 +128,12 @@ fn needs_entry(one: &Judged, opening: &Opening, state: &State, situation: Situat
 }
 
 fn enter(ledger: &mut Ledger, id: &WebhookId, opening: &Opening, situation: Situation) {
-    let spent = opening.full_bypass_since.is_some() && !opening.is_full_bypass();
-    if let Some(outage) = ledger
-        .outages
-        .iter_mut()
-        .find(|outage| outage.webhook == *id)
-    {
-        outage.full_bypass_since = outage.full_bypass_since.or(opening.full_bypass_since);
-        outage.spent |= spent;
-        return;
+    let outage = ledger.enter(id);
+    if outage.holder.is_empty() {
+        outage.holder.clone_from(&situation.policy.node);
     }
-
-    ledger.outages.push(LedgerOutage {
-        webhook: id.clone(),
-        holder: situation.policy.node.clone(),
-        full_bypass_since: opening.full_bypass_since,
-        spent,
-    });
+    outage.full_bypass_since = outage.full_bypass_since.or(opening.full_bypass_since);
+    outage.spent |= opening.full_bypass_since.is_some() && !opening.is_full_bypass();
 }
 
 /// Its webhooks have never been edited, so no earlier process has opened it lately.

@@ -5,13 +5,14 @@ use crate::admission::lacks;
 use crate::diagnosis::diagnose::Diagnosis;
 use crate::diagnosis::full_bypass::FullBypass;
 use crate::model::{
-    Attribution, Extent, Holder, Opening, Phase, Placed, Remedy, Situation, Source, Stored, Wiring,
+    Attribution, Extent, Holder, Opening, Phase, Placed, Remedy, Situation, Source, Stored, Timers,
+    Wiring,
 };
 use crate::outage::scale_down::ScaleDownPhase;
 use crate::outage::streak::Health;
 use crate::plan::event::SkipReason;
 use crate::plan::write::CloseReason;
-use crate::timing::{FRESH, PATIENCE, RENEWAL, REVERT_WINDOW, SETTLE, TAKEOVER};
+use crate::timing::{FRESH, GUARD_DELAY, PATIENCE, RENEWAL, REVERT_WINDOW, SETTLE, TAKEOVER};
 
 pub fn next(diagnosis: &Diagnosis, situation: Situation) -> Next {
     if !may_change(diagnosis, situation.world) {
@@ -19,6 +20,9 @@ pub fn next(diagnosis: &Diagnosis, situation: Situation) -> Next {
     }
     let Situation { policy, now, .. } = situation;
     let Phase::Open(opening) = &diagnosis.track.phase else {
+        if let Some(next) = again_for_a_person(diagnosis, situation) {
+            return next;
+        }
         return match skip_reason(diagnosis, situation) {
             Some(skip_reason) => Next::Leave(skip_reason),
             None => Next::Open(own_opening(diagnosis, situation)),
@@ -86,6 +90,10 @@ fn skip_reason(diagnosis: &Diagnosis, situation: Situation) -> Option<SkipReason
     {
         return Some(SkipReason::Full);
     }
+    reason_to_wait(diagnosis, now)
+}
+
+fn reason_to_wait(diagnosis: &Diagnosis, now: &Timers) -> Option<SkipReason> {
     if diagnosis.is_backing_off {
         return Some(SkipReason::BackingOff);
     }
@@ -93,10 +101,33 @@ fn skip_reason(diagnosis: &Diagnosis, situation: Situation) -> Option<SkipReason
     {
         return Some(SkipReason::RevertLoop);
     }
-    if diagnosis.awaits_guard(now) {
-        return Some(SkipReason::AwaitsGuard);
+    diagnosis
+        .awaits_guard(now)
+        .then_some(SkipReason::AwaitsGuard)
+}
+
+/// It is closed, and the ledger says that a person still wants it open.
+fn again_for_a_person(diagnosis: &Diagnosis, situation: Situation) -> Option<Next> {
+    let Situation { policy, world, now } = situation;
+    let opening = Opening::recorded(world.ledger().outage(&diagnosis.id)?.manual.as_ref()?)?;
+    let (placed, track) = (diagnosis.placed, &diagnosis.track);
+    let may_open = policy.may_open()
+        && !policy.protects(placed)
+        && placed.config.record != Stored::Newer
+        && (!placed.webhook.is_full() || opening.extent == Extent::Delete);
+    let has_ended =
+        now.has_reached_unix(opening.until()?) || track.closed_by_us >= Some(track.opened);
+    if !may_open || has_ended {
+        return None;
     }
-    None
+    // `close` takes it off the ledger, which may be read a moment later.
+    if now.within(track.closed_by_other, GUARD_DELAY) {
+        return Some(Next::Leave(SkipReason::JustClosed));
+    }
+    Some(match reason_to_wait(diagnosis, now) {
+        Some(reason) => Next::Leave(reason),
+        None => Next::Open(acknowledged(&opening, diagnosis, situation)),
+    })
 }
 
 /// `close` goes by the API, which is ahead of our last read, and ahead of this node's datapath.

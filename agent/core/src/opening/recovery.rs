@@ -109,6 +109,7 @@ fn is_ours_to_help(one: &Judged, situation: Situation) -> bool {
         || situation
             .now
             .within(diagnosis.track.opened_by_us, PROBE_INTERVAL)
+            && diagnosis.track.by_hand_until < diagnosis.track.opened_by_us
 }
 
 /// Other writes pass as soon as the backend answers, so they need not wait for the end. A backend that passes
@@ -235,7 +236,7 @@ impl Advance {
         let serving = world.serving(webhooks.backend);
         self.events.push(Event::Recovered(Recovered {
             backend: webhooks.backend.clone(),
-            took: now.since(outage.status.since),
+            took: now.since(outage.began()),
             core_services: core_services(world).filter(|_| outage.status.was_opened()),
             endpoints: serving.map_or(0, |backend| backend.ready.len()),
             still_open: world.webhooks().filter(|one| one.is_open()).count(),

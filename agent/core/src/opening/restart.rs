@@ -185,7 +185,7 @@ impl Restarts {
     ) {
         let write = Write::Restart {
             pods: pods.clone(),
-            pod: pod.clone(),
+            pod: Box::new(pod.clone()),
             replacement,
         };
         let is_planned = self.writes.iter().any(|one| one.object() == write.object());

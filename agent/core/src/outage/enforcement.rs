@@ -4,49 +4,62 @@
 //! deadlock, and must not pass for a recovery.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::drill;
 use crate::model::{Address, Configuration, ConfigurationId, Placed, Tick, Timers, World};
 use crate::plan::event::Condition;
 use crate::timing::LOOKBACK;
 
-/// When each configuration with rules was last in trouble, and with which backend.
-#[derive(Debug, Default)]
-pub struct Enforcement(BTreeMap<ConfigurationId, (Tick, Address)>);
+/// Each configuration with rules that has been in trouble.
+#[derive(Clone, Debug, Default)]
+pub struct Enforcement(BTreeMap<ConfigurationId, Troubled>);
+
+#[derive(Clone, Debug)]
+pub struct Troubled {
+    last: Tick,
+    pub backend: Address,
+    /// As it was then.
+    pub configuration: Rc<Configuration>,
+}
 
 impl Enforcement {
     pub fn note_trouble(&mut self, placed: Placed, now: &Timers) {
         let config = placed.config;
-        if has_rules(config) && config.id.name != drill::NAME {
-            self.0.insert(
-                config.id.clone(),
-                (now.tick, placed.webhook.address().clone()),
-            );
+        if config.has_rules() && config.id.name != drill::NAME {
+            let troubled = Troubled {
+                last: now.tick,
+                backend: placed.webhook.address().clone(),
+                configuration: config.clone(),
+            };
+            self.0.insert(config.id.clone(), troubled);
         }
     }
 
     pub fn lapses(&mut self, world: &World, now: &Timers) -> Vec<Condition> {
-        self.0.retain(|_, (at, _)| now.within(*at, LOOKBACK));
-        self.0.keys().filter_map(|id| lapse(id, world)).collect()
+        self.0
+            .retain(|_, troubled| now.within(troubled.last, LOOKBACK));
+        self.lapsed(world).map(|one| one.condition(world)).collect()
     }
 
     pub fn lapses_of(&self, backend: &Address, world: &World) -> Vec<Condition> {
-        let own = self.0.iter().filter(|(_, (_, own))| own == backend);
-        own.filter_map(|(id, _)| lapse(id, world)).collect()
+        let own = self.lapsed(world).filter(|one| one.backend == *backend);
+        own.map(|one| one.condition(world)).collect()
+    }
+
+    pub fn lapsed<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Troubled> {
+        self.0
+            .values()
+            .filter(|one| !world.has_rules(&one.configuration.id))
     }
 }
 
-fn lapse(id: &ConfigurationId, world: &World) -> Option<Condition> {
-    let found = world.configuration(id);
-    (!found.is_some_and(|(config, _)| has_rules(config))).then(|| Condition::Unenforced {
-        configuration: id.clone(),
-        is_deleted: found.is_none(),
-    })
-}
-
-fn has_rules(config: &Configuration) -> bool {
-    config
-        .webhooks
-        .iter()
-        .any(|webhook| !webhook.rules.is_empty())
+impl Troubled {
+    fn condition(&self, world: &World) -> Condition {
+        let id = &self.configuration.id;
+        Condition::Unenforced {
+            configuration: id.clone(),
+            is_deleted: world.configuration(id).is_none(),
+        }
+    }
 }

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::model::{
-    Address, Callee, Failure, Fault, Pacer, Placed, Tick, Timers, WebhookId, World,
+    Address, Callee, Calls, Failure, Fault, Pacer, Placed, Tick, Timers, WebhookId, World,
 };
-use crate::timing::LOOKBACK;
+use crate::timing::{LOOKBACK, RECENT};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Phase {
@@ -71,6 +71,17 @@ impl Outage {
 
     pub fn failures(&self) -> impl Iterator<Item = &Rc<Failure>> {
         self.evidence.iter().map(|(_, failure)| failure)
+    }
+
+    /// Its first failed call. The log may hold those of earlier outages too.
+    pub fn began(&self) -> Tick {
+        let found = self.status.since;
+        let is_of_it = |calls: &Calls| found.since(calls.seen.last) < RECENT;
+        let own = self
+            .failures()
+            .filter(|failure| failure.attested().is_some_and(is_of_it));
+        own.filter_map(|failure| failure.first)
+            .fold(found, Tick::min)
     }
 
     /// The API server's latest report, or failing that an Event's.

@@ -1,6 +1,6 @@
 //! Openings that went through and that someone else then undid, and whether to hold them against an owner.
 
-use crate::model::{GuardState, Now, Tick, Timers};
+use crate::model::{Extent, GuardState, Now, Opening, Tick, Timers};
 use crate::timing::{REVERT_WINDOW, START_UP};
 
 /// This many reverts within [`REVERT_WINDOW`] call for the guard.
@@ -29,17 +29,16 @@ pub struct Guarded {
 }
 
 impl RevertLoop {
-    pub fn note_revert(&mut self, now: Now) {
+    pub fn note_revert(&mut self, now: Now, opening: &Opening) {
         self.reverts.retain(|at| now.since(*at) < REVERT_WINDOW);
         self.reverts.push(now.tick);
         self.is_on |= self.reverts.len() >= REVERTS_IN_A_LOOP;
-        if self.reverts.len() >= REVERTS_TO_GUARD {
-            self.call_for_guard();
+        // A person is waiting, so one revert is enough.
+        let is_enough = opening.is_manual() || self.reverts.len() >= REVERTS_TO_GUARD;
+        // Anyone may have created it again, and the guard refuses no creation.
+        if is_enough && opening.extent != Extent::Delete {
+            self.guard_state = self.guard_state.max(GuardState::Wanted);
         }
-    }
-
-    pub fn call_for_guard(&mut self) {
-        self.guard_state = self.guard_state.max(GuardState::Wanted);
     }
 
     pub fn has_begun(&self, now: &Timers) -> bool {

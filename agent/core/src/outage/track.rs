@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::revert_loop::RevertLoop;
 use super::streak::{Health, Streaks};
 use crate::model::{
-    Now, Opening, Phase, Placed, Situation, Tick, Timers, WebhookId, seconds_between,
+    Extent, Now, Opening, Phase, Placed, Situation, Tick, Timers, WebhookId, seconds_between,
 };
 use crate::plan::event::{Author, Change, Event};
 use crate::plan::write::{CloseReason, Goal, Move};
@@ -160,6 +160,13 @@ impl Track {
     fn enter(&mut self, id: &WebhookId, goal: Goal, by: Author, now: Now, events: &mut Vec<Event>) {
         self.unconfirmed.clear();
         self.changed = now.tick;
+        let is_deleted = |opening: &Opening| opening.extent == Extent::Delete;
+        let is_back = self.phase.opening().is_some_and(is_deleted)
+            && !matches!(&goal, Goal::Open(opening) if is_deleted(opening));
+        let recreated = Event::Recreated(id.parent());
+        if is_back && by == Author::Us && !events.contains(&recreated) {
+            events.push(recreated);
+        }
         match goal {
             Goal::Closed(reason) => self.close(id, reason, by, now, events),
             Goal::Open(opening) => {
@@ -207,12 +214,12 @@ impl Track {
             Author::Us => self.closed_by_us = Some(now.tick),
             Author::Other => self.closed_by_other = Some(now.tick),
         }
-        if by == Author::Other && self.is_ours {
-            self.outage.revert_loop.note_revert(now);
+        if opening.is_manual() {
+            self.by_hand_until = Some(now.tick);
         }
-        // A person is waiting, so one revert is enough.
-        if by == Author::Other && opening.is_manual() && self.opened_by_us >= Some(self.opened) {
-            self.outage.revert_loop.call_for_guard();
+        let is_for_a_person = opening.is_manual() && self.opened_by_us >= Some(self.opened);
+        if by == Author::Other && (self.is_ours || is_for_a_person) {
+            self.outage.revert_loop.note_revert(now, &opening);
         }
         self.is_ours = false;
     }

@@ -28,6 +28,8 @@ pub enum Event {
         after: Option<Duration>,
         reason: CloseReason,
     },
+    /// From its backup.
+    Recreated(ConfigurationId),
     Stopped {
         deployment: DeploymentId,
         saved: u32,
@@ -81,6 +83,7 @@ impl Event {
                 ..
             } => Author::Other,
             Self::Closed { .. }
+            | Self::Recreated(_)
             | Self::PodDeleted { .. }
             | Self::PodMayBeDeleted { .. }
             | Self::Uncordoned { .. }

@@ -50,7 +50,7 @@ pub enum Write {
     /// Delete a pod of this set. For a person, only after all earlier writes have gone through.
     Restart {
         pods: PodSet,
-        pod: Pod,
+        pod: Box<Pod>,
         /// `None` where a person asked for it.
         replacement: Option<Replacement>,
     },

@@ -10,11 +10,11 @@ use crate::admission::lacks::Trouble;
 use crate::admission::needs::Need;
 use crate::diagnosis::diagnose::Diagnosis;
 use crate::model::{
-    Address, ConfigurationId, Failure, Fault, Namespace, Opening, Pod, Probe, Situation,
+    Address, ConfigurationId, Failure, Fault, Namespace, Opening, Pod, Probe, Situation, Tick,
     Undialable, WebhookId, Workload, World,
 };
 use crate::opening::next::{Judged, Next};
-use crate::outage::outages::{self, Outages};
+use crate::outage::outages::{self, Outage, Outages};
 use crate::outage::streak::Health;
 use crate::plan::event::{Obstacle, SkipReason};
 use crate::plan::write::WriteError;
@@ -39,6 +39,8 @@ pub struct Finding {
     pub lasted: Duration,
     /// Its backend has had endpoints for long enough that the datapath and the probe should have followed.
     pub is_published: bool,
+    /// When its backend's outage began.
+    pub down_since: Option<Tick>,
     pub probe: Option<Probe>,
     /// Its backend has been down, and that outage has not ended yet.
     pub is_recovering: bool,
@@ -135,6 +137,7 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
     let reported = proved.or(attested.filter(|_| is_down));
     let blocked = diagnosis.due.as_ref().or(diagnosis.blocked.first());
     let fault = fault(diagnosis, reported.map(|calls| calls.fault));
+    let outage = outages.of(diagnosis.address());
     let fails = is_down || diagnosis.calls_fail;
     Finding {
         missing: diagnosis.missing(),
@@ -155,8 +158,11 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
             .streak
             .map_or(Duration::ZERO, |streak| streak.length()),
         is_published: now.has_lasted(diagnosis.timers.published_since, SETTLE),
+        down_since: outage
+            .filter(|outage| outage.status.phase != outages::Phase::Suspected)
+            .map(Outage::began),
         probe: diagnosis.probe.cloned(),
-        is_recovering: outages.of(diagnosis.address()).is_some_and(|outage| {
+        is_recovering: outage.is_some_and(|outage| {
             matches!(
                 outage.status.phase,
                 outages::Phase::Down | outages::Phase::Closed(_)
@@ -231,6 +237,12 @@ fn state(diagnosis: &Diagnosis, next: &Next, calls_fail: bool) -> WebhookState {
         }
         Next::Leave(SkipReason::Refused | SkipReason::LaterRelease | SkipReason::Full) => {
             WebhookState::CannotOpen
+        }
+        // It is wanted open by a person, and for no fault.
+        Next::Open(_) | Next::Leave(SkipReason::JustClosed | SkipReason::AwaitsGuard)
+            if !diagnosis.is(Health::Down) && !diagnosis.calls_fail =>
+        {
+            WebhookState::Unknown
         }
         _ if diagnosis.is_orphaned() => WebhookState::Orphaned,
         _ if diagnosis.is_open() => WebhookState::Open,

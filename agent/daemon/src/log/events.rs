@@ -131,7 +131,7 @@ fn about(event: &Event, name: &str, world: &World) -> Line {
         Event::Guarded { owner, by } => Line::warn(
             "guarded",
             format!(
-                "guarded{} the openings against the ServiceAccounts of {owner}, which revert them, with the admission policy {GUARD_NAME}",
+                "guarded{} the openings, which were reverted, against the ServiceAccounts of {owner}, with the admission policy {GUARD_NAME}",
                 colon(*by)
             ),
         ),
@@ -164,6 +164,15 @@ fn about(event: &Event, name: &str, world: &World) -> Line {
                 names::write_error(error)
             ),
         ),
+        Event::Recreated(id) => {
+            let configuration = names::configuration(id);
+            Line::warn(
+                "re-created",
+                format!(
+                    "re-created {configuration} from its backup, without any change that was meant for it meanwhile. Next: only if it has been turned off since: kubectl delete {configuration}"
+                ),
+            )
+        }
         Event::Uncordoned { node } => Line::warn(
             "uncordoned",
             format!(
@@ -207,6 +216,16 @@ fn changed(id: &WebhookId, name: &str, change: &Change, opening: &Opening, world
         Change::Narrowed => "narrowed",
         Change::TookOver { .. } => "took-over",
         Change::Rescoped => "rescoped",
+    };
+    // Only an agent signs a person's opening.
+    let name = &match &opening.holder {
+        Holder::Person {
+            until,
+            acknowledged_by: Some(_),
+        } if *change == Change::Opened => {
+            format!("{name} again, as a person asked until {},", rfc3339(*until))
+        }
+        _ => name.to_owned(),
     };
     Line::warn(
         event,

@@ -36,6 +36,7 @@ pub struct Notice {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Condition(Condition),
+    Clock,
     Job(Job),
     Skipped(String),
     Unreadable(Unreadable),

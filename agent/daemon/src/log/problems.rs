@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::time::Duration;
+use unwedge_core::timing::SETTLE;
 
 use unwedge_core::model::{Policy, Source, World, seconds_between};
 use unwedge_core::status::finding::Finding;
@@ -118,6 +120,17 @@ pub fn not_requeued(cause: &dyn Display) -> String {
 
 pub fn skipped(what: &str) -> Line {
     Line::info("skipped", format!("skipped: {what}"))
+}
+
+/// `offset` is how many milliseconds the API server's clock is ahead.
+pub fn wrong_clock(offset: i64) -> Option<Line> {
+    let error = Duration::from_millis(offset.unsigned_abs());
+    let side = if offset > 0 { "behind" } else { "ahead of" };
+    let text = format!(
+        "this node's clock is {} {side} the API server's, so the agent goes by the server's. Next: check the time sync of both",
+        span(error)
+    );
+    (error >= SETTLE).then(|| Line::warn("clock", text))
 }
 
 pub fn cannot_serve(address: SocketAddr, cause: &dyn Display) -> Line {

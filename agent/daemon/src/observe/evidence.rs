@@ -124,7 +124,7 @@ pub fn in_metric(line: &str) -> Option<(&str, Counted, usize)> {
     Some((label("name")?, counted, value.parse::<f64>().ok()? as usize))
 }
 
-pub const LOOKALIKES: [(&str, Lookalike); 6] = [
+pub const LOOKALIKES: [(&str, Lookalike); 7] = [
     ("conversion webhook for ", Lookalike::ConversionWebhook),
     (
         "unable to retrieve the complete list of server APIs",
@@ -133,6 +133,8 @@ pub const LOOKALIKES: [(&str, Lookalike); 6] = [
     ("failing or missing response from", Lookalike::ApiService),
     ("failed to download v1", Lookalike::ApiService),
     ("AdmissionPolicy '", Lookalike::AdmissionPolicy),
+    // A mutating one is not named by its kind.
+    ("forbidden: policy '", Lookalike::AdmissionPolicy),
     (
         "request did not complete within ",
         Lookalike::NamelessTimeout,

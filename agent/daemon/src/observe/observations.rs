@@ -109,6 +109,7 @@ pub fn failure(callee: &Callee, cause: String, origin: Origin, at: Tick) -> Fail
     seen.count = is_logged.into();
     Failure {
         proved: Some(Calls { seen, fault }),
+        first: Some(at),
         certificate_error: is_certificate.then_some(at),
         is_logged,
         audited: is_audited.into(),

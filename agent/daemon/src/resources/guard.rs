@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use unwedge_core::model::{
-    FORMAT_VERSION, GUARD_ANNOTATION, GUARD_NAME, GuardRecord, Kind, Owners,
+    FORMAT_VERSION, GUARD_ANNOTATION, GUARD_NAME, GuardRecord, Kind, OPEN, Owners,
 };
 use unwedge_kube::collection;
 
@@ -12,13 +12,36 @@ const GROUP: &str = "admissionregistration.k8s.io";
 pub const POLICIES: &str = "validatingadmissionpolicies";
 pub const BINDINGS: &str = "validatingadmissionpolicybindings";
 
-/// True for an update that keeps every opening, or that brings a new CA, without which nothing would heal.
-pub const KEEPS_OPENINGS: &str = "!has(oldObject.webhooks) || oldObject.webhooks.all(o, \
-    !has(o.matchConditions) || !o.matchConditions.exists(c, c.name == 'unwedge/open') \
-    || has(object.webhooks) && object.webhooks.exists(n, n.name == o.name && (\
-    has(n.matchConditions) && n.matchConditions.exists(c, c.name == 'unwedge/open') \
-    || has(n.clientConfig.caBundle) \
-    && (!has(o.clientConfig.caBundle) || n.clientConfig.caBundle != o.clientConfig.caBundle))))";
+/// True unless an update of an open configuration empties it, or takes an opening off and changes no webhook
+/// otherwise. An owner's new rule, webhook or CA must go through.
+pub fn allows_update() -> String {
+    let conditions = |webhook: &str| format!("{webhook}.?matchConditions.orValue([])");
+    let is_open = |webhook| format!("{}.exists(c, c.name == '{OPEN}')", conditions(webhook));
+    let owners = |webhook| format!("{}.filter(c, c.name != '{OPEN}')", conditions(webhook));
+    let has_fields = |one: &str, other: &str| {
+        format!(
+            "dyn({one}).all(k, k == 'matchConditions' || k in dyn({other}) && dyn({one})[k] == dyn({other})[k])"
+        )
+    };
+    let (old, new) = (
+        "oldObject.?webhooks.orValue([])",
+        "object.?webhooks.orValue([])",
+    );
+    let (was_open, stays_open) = (is_open("o"), is_open("n"));
+    let is_same = [
+        has_fields("o", "n"),
+        has_fields("n", "o"),
+        format!("{} == {}", owners("o"), owners("n")),
+    ]
+    .join(" && ");
+    let keeps_openings =
+        format!("{old}.all(o, !{was_open} || {new}.exists(n, n.name == o.name && {stays_open}))");
+    let changes_more = format!(
+        "size({old}) != size({new}) || {old}.exists(o, !{new}.exists(n, n.name == o.name && {is_same}))"
+    );
+    let has_rules = format!("{new}.exists(n, size(n.?rules.orValue([])) > 0)");
+    format!("!{old}.exists(o, {was_open}) || {has_rules} && ({keeps_openings} || {changes_more})")
+}
 
 pub fn list_path(resource: &str) -> String {
     collection(GROUP, None, resource)
@@ -50,7 +73,7 @@ pub fn policy(owners: &Owners) -> Value {
             "failurePolicy": "Ignore",
             "matchConstraints": {"resourceRules": [rule]},
             "matchConditions": [{"name": "owners", "expression": is_owner(owners)}],
-            "validations": [{"expression": KEEPS_OPENINGS, "message": message, "reason": "Forbidden"}],
+            "validations": [{"expression": allows_update(), "message": message, "reason": "Forbidden"}],
         },
     })
 }

@@ -12,6 +12,7 @@ use unwedge_core::plan::write::{Object, Write, WriteError};
 use unwedge_core::step::Plan;
 use unwedge_kube::ApiError;
 
+use super::history_writer;
 use super::shared::{Shared, Task};
 use crate::apply;
 use crate::environment::Environment;
@@ -83,6 +84,9 @@ impl<E: Environment> Driver<E> {
         };
         let mut plan = decide(situation, &mut self.state);
         plan.events.splice(..0, events);
+        history_writer::edit(&self.shared, |history_buffer| {
+            history_buffer.follow(&self.state.enforcement, &world, **now)
+        });
         plan
     }
 

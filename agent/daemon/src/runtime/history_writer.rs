@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
-use unwedge_core::history::Act;
+use unwedge_core::history::{Act, Grounds, HistoryBuffer};
 use unwedge_core::model::{Now, World, millis};
 use unwedge_core::plan::event::{Author, Event};
 use unwedge_core::timing::{RETRY, SETTLE, SLOW_RETRY};
@@ -21,24 +21,20 @@ use crate::runtime::retry::{Retry, retry};
 use crate::runtime::shared::FINAL_WRITES;
 use crate::{apply, observe};
 
-const TEXT_LIMIT: usize = 400;
+pub const TEXT_LIMIT: usize = 400;
 /// Changes within this time share a write.
 const BATCH: Duration = Duration::from_millis(500);
 
 pub fn record<E: Environment>(
     shared: &Shared<E>,
     event: &Event,
-    evidence: &[String],
+    grounds: Option<&Grounds>,
     world: &World,
     now: Now,
 ) {
-    let mut history_buffer = shared.history_buffer.borrow_mut();
-    let revision = history_buffer.revision;
-    match event {
+    edit(shared, |history_buffer| match event {
         Event::Changed { .. } | Event::Closed { .. } => {
-            let evidence: Vec<String> =
-                evidence.iter().map(|line| clip(line, TEXT_LIMIT)).collect();
-            history_buffer.observe(event, &evidence, world, now);
+            history_buffer.observe(event, grounds, world, now);
             shared
                 .metrics
                 .borrow_mut()
@@ -47,15 +43,41 @@ pub fn record<E: Environment>(
         // The history is of openings.
         Event::Recovered(recovered) if recovered.core_services.is_none() => {}
         _ if event.author() == Author::Other => {}
-        _ => history_buffer.note(Act {
-            at: now.unix_millis(),
-            text: clip(&events::line(event, world).text, TEXT_LIMIT),
-            restarted: match event {
-                Event::PodDeleted { pod, .. } => Some(pod.to_string()),
-                _ => None,
-            },
-        }),
-    }
+        _ => {
+            let mut act = Act {
+                at: now.unix_millis(),
+                text: clip(&events::line(event, world).text, TEXT_LIMIT),
+                restarted: None,
+                recovered: None,
+                by: None,
+            };
+            let about = match event {
+                Event::Recovered(recovered) => {
+                    act.recovered.insert(recovered.backend.to_string()).clone()
+                }
+                Event::PodDeleted { pod, .. } => {
+                    act.restarted = Some(pod.to_string());
+                    format!("{}/", pod.namespace)
+                }
+                Event::Stopped { deployment, .. } | Event::ScaledBack { deployment, .. } => {
+                    format!("{}/", deployment.namespace)
+                }
+                Event::Guarded { owner, .. } | Event::Unguarded { owner, .. } => {
+                    format!("{owner}/")
+                }
+                _ => String::new(),
+            };
+            history_buffer.note(act, about);
+        }
+    });
+}
+
+/// Wakes the writer if that has changed anything.
+pub fn edit<E: Environment>(shared: &Shared<E>, change: impl FnOnce(&mut HistoryBuffer)) {
+    let mut history_buffer = shared.history_buffer.borrow_mut();
+    let revision = history_buffer.revision;
+    history_buffer.is_server_time = shared.env.api().clock_offset().is_some();
+    change(&mut history_buffer);
     if history_buffer.revision != revision {
         shared.history_changed.notify_one();
     }
@@ -110,9 +132,16 @@ async fn store<E: Environment>(shared: &Shared<E>, ends_unseen: bool) -> Result<
     let (mut history, version) = observe::history::read(api).await?;
     let now = shared.env.now();
     let (revision, is_done) = {
-        let history_buffer = shared.history_buffer.borrow();
+        let mut history_buffer = shared.history_buffer.borrow_mut();
         history_buffer.merge_into(&mut history, id);
         let before = now.unix_millis() - millis(SETTLE);
+        if ends_unseen {
+            let world = shared.world.borrow();
+            history.end_lapses(&world, before, now.unix_millis());
+            history
+                .open_lapses()
+                .for_each(|lapse| history_buffer.adopt(lapse, &world));
+        }
         (
             history_buffer.revision,
             ends_unseen && !history_buffer.end_unseen(&mut history, before, now),

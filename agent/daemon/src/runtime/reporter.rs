@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use unwedge_core::history::Grounds;
+use unwedge_kube::text::clip;
 
 use serde_json::Value;
 use tokio::sync::mpsc;
-use unwedge_core::model::{Now, Policy, Tick, Timers, WebhookId, World};
+use unwedge_core::model::{Now, Policy, Tick, Timers, WebhookId, World, millis};
 use unwedge_core::opening::next::Next;
 use unwedge_core::outage::drill;
 use unwedge_core::plan::event::{Author, Change, Event};
@@ -35,7 +37,7 @@ pub struct Reporter<E> {
     journal: Journal,
     recorder: Recorder,
     /// What the last step had against each webhook that it is opening.
-    evidence: BTreeMap<WebhookId, Vec<String>>,
+    evidence: BTreeMap<WebhookId, Grounds>,
     outbox: mpsc::Sender<Value>,
     _sender: Task,
 }
@@ -43,6 +45,7 @@ pub struct Reporter<E> {
 impl<E: Environment> Reporter<E> {
     pub fn new(shared: Rc<Shared<E>>, format: LogFormat, node: &str) -> Self {
         let (outbox, unsent) = mpsc::channel(UNSENT_EVENTS);
+        shared.history_buffer.borrow_mut().sign(node);
         Self {
             _sender: Task::spawn(send_events(shared.clone(), unsent)),
             started: shared.env.now().tick,
@@ -78,13 +81,7 @@ impl<E: Environment> Reporter<E> {
             Event::Changed { webhook, .. } => self.evidence.get(webhook),
             _ => None,
         };
-        history_writer::record(
-            &self.shared,
-            event,
-            evidence.map_or(&[], Vec::as_slice),
-            world,
-            at,
-        );
+        history_writer::record(&self.shared, event, evidence, world, at);
         if let Some(recorded) = self.recorder.record(event, world, at)
             && self.outbox.try_send(recorded).is_err()
         {
@@ -118,7 +115,7 @@ impl<E: Environment> Reporter<E> {
         self.events(&Vec::from_iter(
             plan.events.iter().map(|event| (event.clone(), now)),
         ));
-        self.note_evidence(plan, policy, &world);
+        self.note_evidence(plan, policy, &world, now);
         let mut notices = Vec::new();
         for condition in &plan.conditions {
             if let Some(line) = conditions::line(condition, &plan.findings, policy, &world) {
@@ -133,11 +130,22 @@ impl<E: Environment> Reporter<E> {
     }
 
     /// It is kept until the webhook is open, which a write whose reply was lost shows only later.
-    fn note_evidence(&mut self, plan: &Plan, policy: &Policy, world: &World) {
+    fn note_evidence(&mut self, plan: &Plan, policy: &Policy, world: &World, now: Now) {
         let mut earlier = std::mem::take(&mut self.evidence);
         for finding in &plan.findings {
             let lines = match finding.next {
-                Next::Open(_) => Some(conditions::against(finding, plan, policy, world)),
+                Next::Open(_) => {
+                    let lines = conditions::against(finding, plan, policy, world);
+                    Some(Grounds {
+                        evidence: lines
+                            .iter()
+                            .map(|line| clip(line, history_writer::TEXT_LIMIT))
+                            .collect(),
+                        down_since: finding
+                            .down_since
+                            .map(|since| now.unix_millis() - millis(now.since(since))),
+                    })
+                }
                 Next::Leave(_) => earlier.remove(&finding.id),
                 _ => None,
             };
@@ -197,6 +205,19 @@ impl<E: Environment> Reporter<E> {
                 subject: Subject::Job(*job),
                 cause: None,
                 line: line.clone(),
+            });
+        }
+        if let Some(line) = self
+            .shared
+            .env
+            .api()
+            .clock_offset()
+            .and_then(problems::wrong_clock)
+        {
+            notices.push(Notice {
+                subject: Subject::Clock,
+                cause: None,
+                line,
             });
         }
         for what in self.shared.env.api().skipped().take() {

@@ -8,12 +8,13 @@ use std::cell::RefCell;
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use tokio::signal::unix::{SignalKind, signal};
-use unwedge_core::model::{Now, Probe, Target, Tick, Wiring};
-use unwedge_kube::Client;
+use unwedge_core::model::{Now, Probe, Target, Tick, Wiring, millis};
+use unwedge_kube::access::Server;
 use unwedge_kube::kubeconfig::Overrides;
+use unwedge_kube::{Api, ApiError, Client, Request, call_anonymously};
 
 use crate::environment::{Clock, Environment, Node, Page, Terminal};
 use crate::observe::bpf::{BpfError, Maps, Routes};
@@ -47,10 +48,22 @@ impl System {
         }
     }
 
-    fn since_epoch() -> Duration {
-        SystemTime::now()
+    /// By this machine's clock, this many milliseconds later.
+    fn local_time(&self, offset: i64) -> Now {
+        let wall = SystemTime::now()
             .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
+            .unwrap_or_default();
+        let wall = millis(wall).saturating_add(offset);
+        Now {
+            tick: Tick(0).plus(self.started.elapsed()),
+            unix: wall / 1000,
+            millis: (wall % 1000).try_into().unwrap_or(0),
+        }
+    }
+
+    /// The container runtime dates the lines of a log.
+    fn log_time(&self) -> Now {
+        self.local_time(0)
     }
 }
 
@@ -64,12 +77,7 @@ impl Environment for System {
 
 impl Clock for System {
     fn now(&self) -> Now {
-        let wall = Self::since_epoch();
-        Now {
-            tick: Tick(0).plus(self.started.elapsed()),
-            unix: wall.as_secs().try_into().unwrap_or(i64::MAX),
-            millis: wall.subsec_millis().try_into().unwrap_or(0),
-        }
+        self.local_time(self.client.clock_offset().unwrap_or(0))
     }
 }
 
@@ -91,24 +99,33 @@ impl Node for System {
         probe::probe(target, wiring).await
     }
 
+    async fn call_webhook(
+        &self,
+        server: Server,
+        authority: Option<&[u8]>,
+        request: &Request,
+    ) -> Result<Vec<u8>, ApiError> {
+        call_anonymously(server, authority, request).await
+    }
+
     async fn routes(&self, addresses: &[SocketAddr]) -> Result<Routes, BpfError> {
         self.maps.routes(addresses).await
     }
 
     fn scan_log(&self) -> Result<(), LogError> {
-        self.log.borrow_mut().rescan(self.now())
+        self.log.borrow_mut().rescan(self.log_time())
     }
 
     fn scan_audit_log(&self) -> Result<(), LogError> {
         self.audit_log
             .iter()
-            .try_for_each(|log| log.borrow_mut().rescan(self.now()))
+            .try_for_each(|log| log.borrow_mut().rescan(self.log_time()))
     }
 
     fn read_log(&self, mut visit: impl FnMut(Evidence, Origin, Tick)) -> bool {
         let mut has_grown = false;
         for log in self.audit_log.iter().chain([&self.log]) {
-            has_grown |= log.borrow_mut().read(self.now(), &mut visit);
+            has_grown |= log.borrow_mut().read(self.log_time(), &mut visit);
         }
         has_grown
     }

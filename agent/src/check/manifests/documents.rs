@@ -97,9 +97,7 @@ impl Manifests {
 
     fn add_document(&mut self, text: &str, start: usize) -> Result<(), String> {
         // Aliases may expand it, but not without bound.
-        let parse = |text: &str| {
-            yaml_within::<Value>(text, 50_000 + text.len(), (1 << 20) + text.len() * 4)
-        };
+        let parse = |text: &str| yaml_within(text, 50_000 + text.len(), (1 << 20) + text.len() * 4);
         // Parsed again in its place, so that the error counts lines as the file does.
         let placed = |_| parse(&("\n".repeat(start - 1) + text));
         for mut value in parse(text)

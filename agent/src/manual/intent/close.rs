@@ -19,6 +19,8 @@ pub struct CloseIntent {
     pub configurations: BTreeSet<ConfigurationId>,
     /// To be scaled back first.
     pub scale_downs: Vec<ScaleDown>,
+    /// The history says that their owners have emptied or deleted these, which must come back.
+    pub lapsed: Vec<ConfigurationId>,
     /// Those that `bounce` has restarted. Each must have a ready pod again.
     pub restarted: BTreeSet<PodSet>,
     /// It was `--all`, so nothing of ours may stay.
@@ -66,7 +68,7 @@ impl Request<'_> {
         }
     }
 
-    fn names_configuration(&self, id: &ConfigurationId) -> bool {
+    pub fn names_configuration(&self, id: &ConfigurationId) -> bool {
         match self {
             Self::Everything => true,
             Self::Names(globs) => globs.iter().any(|glob| glob.matches(&id.name)),
@@ -132,6 +134,7 @@ pub fn select(
         webhooks,
         configurations,
         scale_downs,
+        lapsed: Vec::new(),
         restarted,
         everything,
         began: now,

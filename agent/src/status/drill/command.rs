@@ -19,9 +19,11 @@ use super::text as words;
 use crate::args::{self, ConnectionArgs};
 use crate::exit::{CommandError, Exit, SUCCESS};
 use crate::question;
-use crate::status::presence::AGENT_ANSWER;
 use crate::status::presence::Presence;
 use crate::status::{drill, posts};
+
+/// Every agent that runs has reported on a drill well within this time.
+const AGENT_ANSWER: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
 pub struct DrillArgs {

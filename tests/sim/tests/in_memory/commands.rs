@@ -231,12 +231,8 @@ fn force_scales_back_and_closes_without_waiting() {
         let (backend, original) = cluster.install("policy", &["pods", "deployments"]).await;
         cluster.unwedge("open policy --stop-backend --yes", 0).await;
         backend.is_crashing.set(true);
-        assert!(
-            cluster
-                .unwedge("close --all --force", 0)
-                .await
-                .contains("again once calls have failed for its --hold")
-        );
+        let printed = cluster.unwedge("close --all --force", 0).await;
+        assert!(printed.contains("To keep it closed"), "{printed}");
         assert_eq!(
             (
                 cluster.extent(&original),

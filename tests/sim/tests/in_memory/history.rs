@@ -96,7 +96,7 @@ fn an_owners_rewrites_are_one_opening_with_each_gap_in_its_timeline() {
         let counts = [
             "opened automatically by cp1",
             "  opened validate",
-            "by a person, its owner",
+            "  reverted validate",
             "its backend answers",
         ];
         assert_eq!(
@@ -158,6 +158,7 @@ fn an_agent_records_for_a_person_who_cannot_and_ends_what_was_closed_unseen() {
         pass(10).await;
         drop(agent);
         cluster.put(original.clone());
+        cluster.delete(sim::objects::VALIDATING, "unwedge-ledger");
         assert_eq!(cluster.extent(&original), Closed);
 
         let agent = cluster.agent("");
@@ -202,5 +203,119 @@ fn it_keeps_the_last_hundred_and_what_a_later_release_wrote() {
             (99, "4", "102")
         );
         assert_eq!(stored(&cluster)["9999"], later);
+    });
+}
+
+#[test]
+fn an_entry_runs_from_the_first_failed_call_and_holds_one_outage() {
+    sim::run(async |cluster| {
+        let backend = cluster.deploy("policy").await;
+        let hooks = Vec::from_iter(
+            (0..6).map(|n| sim::objects::hook(&format!("h{n}.test"), "policy", &["pods"])),
+        );
+        let original = cluster
+            .register(sim::objects::configuration(
+                sim::objects::VALIDATING,
+                "policy",
+                &hooks,
+            ))
+            .await;
+        let began = cluster.unix();
+        backend.lose_pods_for_long(&cluster);
+        pass(100).await;
+        let agents = [0, 1, 2].map(|node| cluster.on_node(node).agent(""));
+        within(10, "the opening", || cluster.extent(&original) == Exempt).await;
+        pass(25).await;
+        // Its owner closes it as it comes back.
+        backend.regain_pods(&cluster);
+        within(10, "the backend", || backend.is_serving()).await;
+        cluster.put(original.clone());
+        pass(90).await;
+        assert!(
+            agents
+                .iter()
+                .any(|agent| agent.count("recovered in 2m") == 1)
+        );
+        backend.lose_pods(&cluster);
+        pass(60).await;
+
+        let [first, second] = &openings(&cluster).await[..] else {
+            panic!("{}", stored(&cluster))
+        };
+        let time = |opening, field| parse_rfc3339(text(opening, field)).unwrap() - began;
+        assert!(
+            (0..=1).contains(&time(first, "/start")) && time(first, "/opened") >= 100,
+            "{first}"
+        );
+        assert!(
+            time(second, "/start") > time(first, "/end") + 80,
+            "{second}"
+        );
+        let printed = cluster.unwedge("history", 0).await;
+        assert!(
+            printed.contains("opened h0.test, h1.test, h2.test, h3.test, h4.test, h5.test for"),
+            "{printed}"
+        );
+    });
+}
+
+#[test]
+fn an_entry_lasts_through_the_owners_emptying_and_names_that_stretch() {
+    sim::run(async |cluster| {
+        let (backend, original) = cluster.install("policy", &["pods"]).await;
+        let agents = [0, 1].map(|node| cluster.on_node(node).agent(""));
+        backend.crash(&cluster);
+        within(10, "the opening", || cluster.extent(&original) == Exempt).await;
+        pass(10).await;
+        cluster.edit(sim::objects::VALIDATING, "policy", |object| {
+            object["webhooks"] = Value::Null
+        });
+        pass(100).await;
+        drop(agents);
+        let agent = cluster.agent("");
+        pass(100).await;
+        cluster.put(original.clone());
+        agent.says(40, "WARN  opened").await;
+        backend.is_crashing.set(false);
+        agent.says(40, "recovered").await;
+        pass(5).await;
+
+        let printed = cluster.unwedge("history", 0).await;
+        assert_eq!(openings(&cluster).await.len(), 1, "{printed}");
+        for line in [
+            "emptied policy",
+            "enforced again: policy",
+            "for 3m20s from",
+            "its backend answers (by cp1)",
+        ] {
+            assert_eq!(printed.matches(line).count(), 1, "{line}: {printed}");
+        }
+    });
+}
+
+#[test]
+fn report_gives_no_all_clear_for_a_window_that_it_does_not_know() {
+    sim::run(async |cluster| {
+        cluster.install("policy", &["pods"]).await;
+        cluster.unwedge("report", 0).await;
+        cluster.unwedge("open policy --yes", 0).await;
+        assert!(cluster.unwedge("report", 3).await.contains("still open"));
+        cluster.unwedge("close policy", 0).await;
+        cluster.unwedge("report", 0).await;
+        let whole = stored(&cluster).to_string();
+        for (known, unknown, words) in [
+            (r#",\"isServerTime\":true"#, "", "may be of another hour"),
+            ("requested", "unseen", "nobody saw it close"),
+            ("requested", "removed", "nobody recorded until when"),
+            (r#"\"version\":1"#, r#"\"version\":2"#, "of a later release"),
+            (&whole, "{}", "the history has been lost"),
+        ] {
+            let data: Value = whole.replace(known, unknown).parse().unwrap();
+            cluster.put(object("ConfigMap", HISTORY, json!({"data": data})));
+            assert!(
+                cluster.unwedge("report", 3).await.contains(words),
+                "{words}"
+            );
+        }
     });
 }

@@ -10,6 +10,7 @@ mod evidence;
 mod first_release;
 mod guarding;
 mod history;
+mod holding;
 mod lookalikes;
 mod needs;
 mod outages;

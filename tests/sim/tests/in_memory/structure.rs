@@ -202,6 +202,7 @@ fn only_apply_writes() {
     let dry_runs_and_reviews = [
         "daemon/src/observe/permissions.rs",
         "src/check/dry_run/send.rs",
+        "src/report/direct_review.rs",
         "src/report/replay.rs",
         "src/review.rs",
     ];

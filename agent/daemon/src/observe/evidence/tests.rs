@@ -165,6 +165,10 @@ fn denials_and_lookalikes_are_no_failures() {
             Lookalike::AdmissionPolicy,
         ),
         (
+            r#"pods "x" is forbidden: policy 'X' with binding 'Y' denied request: no such key"#,
+            Lookalike::AdmissionPolicy,
+        ),
+        (
             "Timeout: request did not complete within allowed duration",
             Lookalike::NamelessTimeout,
         ),

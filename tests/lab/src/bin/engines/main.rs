@@ -1,8 +1,10 @@
-//! The restore, a cold start, `bounce` and a drain, against a real Gatekeeper or Kyverno. docs/testing.md
+//! The restore, a cold start, the runbooks and a drain, against a real Gatekeeper or Kyverno. docs/testing.md
 //! says how to name their binaries and manifests.
 
 mod products;
+mod runbooks;
 mod scenarios;
+mod trial;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

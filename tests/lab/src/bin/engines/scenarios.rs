@@ -1,9 +1,7 @@
 //! What runs inside each engine's sandbox. Each scenario leaves the cluster healed for the next.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use lab::agent::Agent;
 use lab::api::text;
 use lab::cluster::{API, DNS, SHOP};
 use lab::disaster::Address;
@@ -12,19 +10,15 @@ use lab::objects::{self, VALIDATING};
 use lab::real_engine::RealEngine;
 use lab::sandbox::Sandbox;
 use lab::{Lab, Setup, wait};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::Files;
 use crate::products::Product;
-
-struct Trial<'a> {
-    lab: Lab,
-    product: &'a Product,
-}
+use crate::trial::Trial;
+use crate::{Files, runbooks};
 
 type Scenario = fn(&mut Trial) -> Duration;
 
-const SCENARIOS: [(&str, Scenario); 9] = [
+const SCENARIOS: [(&str, Scenario); 12] = [
     ("its own start-up", start_up),
     ("a restart of its pod", restart),
     ("an untouched snapshot, on the same address", same_address),
@@ -38,7 +32,10 @@ const SCENARIOS: [(&str, Scenario); 9] = [
         |trial| restore(trial, OUTAGES[1]),
     ),
     ("a cold start", cold_start),
-    ("bounce", bounce),
+    ("the runbook for an emergency", runbooks::emergency),
+    ("the runbook for a pause", runbooks::pause),
+    ("the runbook for a bounce", runbooks::bounce),
+    ("the runbook for an upgrade", runbooks::upgrade),
     ("the drain of the only node", drain),
 ];
 
@@ -46,6 +43,7 @@ const SCENARIOS: [(&str, Scenario); 9] = [
 pub fn run(sandbox: &Sandbox, product: &Product, files: &Files) {
     let setup = Setup {
         more_controllers: ",clusterrole-aggregation,resourcequota,root-ca-cert-publisher",
+        audits_everyone: true,
         ..Setup::default()
     };
     let lab = Lab::inside(sandbox, &setup);
@@ -85,58 +83,6 @@ fn install(lab: &Lab, product: &Product, files: &Files) {
     lab.wait_for_services(&[API, DNS, SHOP, product.service]);
     (product.enforce)(lab);
     wait::until("the policy", || lab.policy_answers());
-}
-
-impl Trial<'_> {
-    fn configuration(&self) -> Value {
-        let named = objects::configuration(VALIDATING, self.product.configuration, &[]);
-        self.lab.admin.current(&named).unwrap()
-    }
-
-    /// Returns how long it took until the policy answered and every Service was back.
-    fn heals(&self, began: Instant) -> Duration {
-        wait::until("the policy to answer", || self.lab.policy_answers());
-        self.lab
-            .wait_for_services(&[API, DNS, SHOP, self.product.service]);
-        began.elapsed()
-    }
-
-    fn assert_closed_as(&self, before: &Value) {
-        wait::until("nothing of ours to be left", || {
-            let left = self.lab.kubectl(&["get", "-o=json", "mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies"]);
-            !left.exits(0).stdout.contains("unwedge/")
-        });
-        assert_eq!(self.configuration()["webhooks"], before["webhooks"]);
-    }
-
-    /// Timed from the API server's first failed call.
-    fn heals_from_boot(
-        &mut self,
-        snapshot: &Path,
-        address: Address,
-        before: &Value,
-    ) -> (Duration, Agent) {
-        self.lab.recover_from(snapshot, address);
-        let (intruder, agent) = (self.lab.intruder(), self.lab.agent(&[]));
-        self.lab.plane.start();
-        let took = self.heals(self.lab.first_failed_call());
-        agent.logs("recovered", &[]);
-        self.assert_closed_as(before);
-        print!("{}", agent.log());
-        assert_eq!(agent.count("down"), 0, "it waited for the hold");
-        intruder.assert_kept_out();
-        (took, agent)
-    }
-
-    fn agent_heals(&self, before: &Value) -> Duration {
-        let (intruder, began, agent) = (self.lab.intruder(), Instant::now(), self.lab.agent(&[]));
-        let took = self.heals(began);
-        agent.logs("recovered", &[]);
-        self.assert_closed_as(before);
-        print!("{}", agent.log());
-        intruder.assert_kept_out();
-        took
-    }
 }
 
 /// From the loss of its pods in a sound cluster, with no agent: the floor for all else.
@@ -181,6 +127,7 @@ fn new_address(trial: &mut Trial) -> Duration {
         "deadlock",
         &["deadlock: default/kubernetes has out-of-date endpoints"],
     );
+    runbooks::print_account(&trial.lab);
     took
 }
 
@@ -198,21 +145,6 @@ fn cold_start(trial: &mut Trial) -> Duration {
         .reboot_without(&[&ALL_RUNTIME_STATE[..], &["minions"]].concat());
     trial.lab.stay_stuck_for(OUTAGES[0], trial.product.service);
     trial.agent_heals(&before)
-}
-
-fn bounce(trial: &mut Trial) -> Duration {
-    let (lab, before) = (&trial.lab, trial.configuration());
-    let (intruder, began) = (lab.intruder(), Instant::now());
-    let bounced = lab.unwedge(&["bounce", trial.product.configuration, "--yes"]);
-    print!("{}", bounced.exits(0).says("deleted pod").stdout);
-    let took = trial.heals(began);
-    trial.assert_closed_as(&before);
-    assert_eq!(
-        trial.configuration()["metadata"]["uid"],
-        before["metadata"]["uid"]
-    );
-    intruder.assert_kept_out();
-    took
 }
 
 /// The drain reaches the engine first. It is timed from the uncordon.
