@@ -171,7 +171,7 @@ fn use_the_guard(lab: &Lab) {
         agent.logs(
             "guarded",
             &[&format!(
-                "guarded the openings against the ServiceAccounts of {name}"
+                "guarded the openings, which were reverted, against the ServiceAccounts of {name}"
             )],
         );
     }

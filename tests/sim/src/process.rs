@@ -503,7 +503,7 @@ impl Terminal for Process {
         if let Some(node) = self.node {
             self.cluster
                 .truth
-                .hear(text, &self.printed.borrow(), node, self.hold);
+                .hear(&self.cluster, text, &self.printed.borrow(), node, self.hold);
         }
         self.printed.borrow_mut().push_str(text);
         Ok(())

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::admission::{Write, covers};
 use crate::cluster::{Cluster, NODES, Version};
-use crate::objects::{items, text};
+use crate::objects::{VALIDATING, annotation, items, text};
 
 /// A request that is lost takes 10 s, and the agent reads at least every 15 s.
 const LAG: Duration = Duration::from_secs(30);
@@ -31,6 +31,8 @@ pub struct Truth {
     webhooks: RefCell<BTreeMap<String, Webhook>>,
     /// The start and the end of the last time in which a node could not reach a backend.
     down: RefCell<BTreeMap<(String, usize), (Instant, Instant)>>,
+    /// When the ledger last said that a person wants each webhook open.
+    asked_for: RefCell<BTreeMap<String, Instant>>,
     /// When each backend last answered each node.
     answered: RefCell<BTreeMap<(String, usize), Instant>>,
 }
@@ -66,6 +68,7 @@ impl Truth {
                 down.insert(key, (start, now));
             }
         }
+        self.sample_requests(cluster);
         let version = Some(cluster.version());
         if self.sampled.replace(version) != version || has_stepped {
             self.sample_needs(cluster);
@@ -73,6 +76,21 @@ impl Truth {
         let mut webhooks = self.webhooks.borrow_mut();
         for webhook in webhooks.values_mut().filter(|one| one.blocks_a_need) {
             webhook.blocked_a_need = Some(now);
+        }
+    }
+
+    fn sample_requests(&self, cluster: &Cluster) {
+        let ledger = cluster.find(VALIDATING, "unwedge-ledger");
+        let ledger = ledger
+            .map(|ledger| annotation(&ledger.value, "unwedge/ledger"))
+            .unwrap_or_default();
+        for entry in items(&ledger["outages"])
+            .iter()
+            .filter(|entry| entry["manual"].is_object())
+        {
+            self.asked_for
+                .borrow_mut()
+                .insert(text(entry, "/name").into(), Instant::now());
         }
     }
 
@@ -101,15 +119,35 @@ impl Truth {
     }
 
     /// Takes a line of the log of the agent on this node, and the log before it.
-    pub fn hear(&self, line: &str, before: &str, node: usize, hold: Duration) {
+    pub fn hear(&self, cluster: &Cluster, line: &str, before: &str, node: usize, hold: Duration) {
         let with_cause = || {
             let last: Vec<&str> = before.lines().rev().take(8).collect();
             format!("{line} after {last:#?}")
         };
         if let Some(rest) = line.strip_prefix("WARN  opened ") {
-            let names = rest.split(" for ").next().unwrap().split(" by ").next();
+            // An agent may act on a request before the next sample.
+            self.sample_requests(cluster);
+            let for_a_person = rest
+                .split_once(" again, as a person asked")
+                .map(|(names, _)| names);
+            let was_asked_for = |name| {
+                self.asked_for
+                    .borrow()
+                    .get(name)
+                    .is_some_and(|at| at.elapsed() <= LAG)
+            };
+            let names = for_a_person
+                .unwrap_or(rest)
+                .split(" for ")
+                .next()
+                .unwrap()
+                .split(" by ")
+                .next();
             let mut names = names.unwrap().split(", ");
-            let may_open = |name| self.may_open(name, node, hold);
+            let may_open = |name| match for_a_person {
+                Some(_) => was_asked_for(name),
+                None => self.may_open(name, node, hold),
+            };
             // Deleting a configuration takes all its webhooks along.
             let is_justified = match rest.contains(" by deleting ") {
                 true => names.any(may_open),
