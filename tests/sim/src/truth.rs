@@ -68,10 +68,10 @@ impl Truth {
                 down.insert(key, (start, now));
             }
         }
-        self.sample_requests(cluster);
         let version = Some(cluster.version());
         if self.sampled.replace(version) != version || has_stepped {
             self.sample_needs(cluster);
+            self.sample_requests(cluster);
         }
         let mut webhooks = self.webhooks.borrow_mut();
         for webhook in webhooks.values_mut().filter(|one| one.blocks_a_need) {
