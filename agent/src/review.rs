@@ -24,3 +24,9 @@ pub async fn user(api: &impl Api, posing_as: Option<&User>) -> Result<Option<Use
         groups,
     }))
 }
+
+/// What our own certificate says, which takes no request.
+pub fn subject(api: &impl Api) -> Option<User> {
+    let (name, groups) = api.connection()?.subject?;
+    Some(User { name, groups })
+}

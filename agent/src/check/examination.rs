@@ -163,7 +163,7 @@ impl Examination {
     }
 }
 
-/// A laptop's clock may be wrong, so a Lease has lapsed only if it is not renewed while we look.
+/// Its holder's clock may be wrong, so a Lease has lapsed only if it is not renewed while we look.
 async fn confirm_lapsed_leases(api: &impl Api, world: &mut World) -> Result<(), ApiError> {
     let Some(Listing::Complete(all)) = world.leaders.as_mut().map(|read| &mut read.value) else {
         return Ok(());

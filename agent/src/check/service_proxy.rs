@@ -3,9 +3,10 @@
 
 use unwedge_core::model::{Address, Callee, Fault, Webhook};
 use unwedge_daemon::observe::faults;
-use unwedge_kube::{Api, ApiError, Request, collection, encode};
+use unwedge_kube::{Api, ApiError, Request};
 
 use super::dry_run::tries::Answer;
+use crate::report::direct_review::proxy_root;
 
 pub async fn dial(api: &impl Api, webhook: &Webhook) -> Option<Answer> {
     let Address::Service {
@@ -16,8 +17,7 @@ pub async fn dial(api: &impl Api, webhook: &Webhook) -> Option<Answer> {
     else {
         return None;
     };
-    let services = collection("", Some(namespace), "services");
-    let request = Request::get(format!("{services}/https:{}:{port}/proxy/", encode(name)));
+    let request = Request::get(proxy_root(namespace, name, *port));
     let cause = match api.call(request).await.err()? {
         ApiError::Timeout => "the API server's own connection to it met a timeout".into(),
         ApiError::Status { message, .. } => message

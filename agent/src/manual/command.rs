@@ -80,11 +80,7 @@ impl<E: Environment> Command<E> {
     /// up, so nothing waits for it.
     pub fn identify(&mut self) {
         let (env, user) = (self.env.clone(), self.user.clone());
-        let subject = env
-            .api()
-            .connection()
-            .and_then(|connection| connection.subject);
-        user.replace(subject.map(|(name, groups)| User { name, groups }));
+        user.replace(review::subject(env.api()));
         if self.user().is_some() {
             return;
         }

@@ -140,6 +140,13 @@ impl Item {
     }
 }
 
+impl Doubt {
+    /// No second try, with whatever rights, would settle it.
+    pub fn left_nothing_to_try(&self) -> bool {
+        matches!(self, Self::NotReplayable | Self::Nameless)
+    }
+}
+
 impl Verdict {
     pub fn objects(&self) -> bool {
         matches!(self, Self::Denied(_) | Self::Mutated { .. })

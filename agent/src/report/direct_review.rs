@@ -51,8 +51,7 @@ pub async fn ask(
             name,
             port,
         } => {
-            let services = collection("", Some(namespace), "services");
-            let path = format!("{services}/https:{}:{port}/proxy/{path}", encode(name));
+            let path = proxy_root(namespace, name, *port) + path;
             env.api().call(Request::create(&path, &review)).await
         }
         Address::Url(authority) => {
@@ -64,6 +63,12 @@ pub async fn ask(
     };
     read(&reply.map_err(|error| error.to_string())?)
         .ok_or_else(|| "its reply is no admission review".into())
+}
+
+/// Where the API server's proxy passes requests on to a Service.
+pub fn proxy_root(namespace: &str, name: &str, port: u16) -> String {
+    let services = collection("", Some(namespace), "services");
+    format!("{services}/https:{}:{port}/proxy/", encode(name))
 }
 
 fn review(question: &Question) -> Value {

@@ -13,12 +13,10 @@ pub struct Senders(RefCell<Vec<(Option<User>, Option<User>)>>);
 
 impl Senders {
     pub async fn own(&self, api: &impl Api) -> Result<Option<User>, ApiError> {
-        let subject = || {
-            api.connection()?
-                .subject
-                .map(|(name, groups)| User { name, groups })
-        };
-        Ok(self.taken_for(api, None).await?.or_else(subject))
+        Ok(self
+            .taken_for(api, None)
+            .await?
+            .or_else(|| review::subject(api)))
     }
 
     pub async fn can_pose_as(&self, api: &impl Api, user: &User) -> Result<bool, ApiError> {

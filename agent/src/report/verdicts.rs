@@ -88,8 +88,9 @@ pub async fn add(
                 left_out += usize::from(!write.is_routine());
                 continue;
             }
-            let is_untried = match outcome.verdict {
-                Verdict::Gone | Verdict::Unknown(Doubt::NotReplayable | Doubt::Nameless) => true,
+            let is_untried = match &outcome.verdict {
+                Verdict::Gone => true,
+                Verdict::Unknown(doubt) if doubt.left_nothing_to_try() => true,
                 // Only what the last one left has been tried. Without the log, that is all that is known.
                 _ => latest
                     .as_ref()
@@ -177,7 +178,7 @@ impl<E: Environment> Judge<'_, E> {
         let mut owners = meta["ownerReferences"].as_array().into_iter().flatten();
         let has_controller = owners.any(|owner| owner["controller"] == true);
         let [live, gone] = [finding, Finding::of(Verdict::Gone)].map(|finding| {
-            let is_doubt = |verdict: &Verdict| matches!(verdict, Verdict::Unknown(doubt) if !matches!(doubt, Doubt::NotReplayable | Doubt::Nameless));
+            let is_doubt = |verdict: &Verdict| matches!(verdict, Verdict::Unknown(doubt) if !doubt.left_nothing_to_try());
             Rc::new(Outcome {
                 is_in_doubt: finding.verdicts.iter().any(is_doubt),
                 verdict: finding.verdicts.into_iter().min().unwrap_or(Verdict::Allowed),
