@@ -31,7 +31,7 @@ test-programs:
 	+$(CARGO_TEST) --quiet --no-run
 
 test-engines: build
-	scripts/tools lab
+	scripts/tools lab extras
 	@cargo run --quiet --locked --package lab --bin engines
 
 bench: build

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::text::clip;
+use crate::yaml;
 
 /// Kubeconfigs with hundreds of clusters, and machine configs with inline manifests, stay below this.
 const SIZE_LIMIT: u64 = 8 << 20;
@@ -54,21 +54,12 @@ pub fn yaml_documents(bytes: &[u8]) -> Result<Vec<Value>, YamlError> {
         return Err(YamlError::NotText);
     }
     // A kubeconfig has about 30 nodes for each cluster.
-    yaml_within(&text, 50_000, 16 << 20)
-}
-
-/// The limits count after aliases are expanded.
-pub fn yaml_within(text: &str, nodes: usize, bytes: usize) -> Result<Vec<Value>, YamlError> {
-    let mut options = serde_saphyr::Options::default();
-    options.with_snippet = false;
-    // As kubectl does.
-    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
-
-    let budget = options.budget.get_or_insert_default();
-    (budget.max_nodes, budget.max_events) = (nodes, nodes * 2);
-    budget.max_total_scalar_bytes = bytes;
-    serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| YamlError::Syntax(clip(&error.to_string(), 160)))
+    let documents = yaml::to_json(&text, 50_000, 16 << 20).map_err(YamlError::Syntax)?;
+    let values = documents.iter().map(|json| {
+        serde_json::from_slice(json.as_bytes())
+            .map_err(|error| YamlError::Syntax(error.to_string()))
+    });
+    values.collect()
 }
 
 /// Standard base64, which may be wrapped.

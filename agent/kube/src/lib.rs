@@ -28,6 +28,7 @@ mod request;
 pub mod subprocess;
 pub mod text;
 pub mod tls;
+pub mod yaml;
 
 pub use api::{Api, Connection, Stream};
 pub use client::{Client, call_anonymously};

@@ -23,9 +23,12 @@ use unwedge_kube::tls;
 
 use super::dry_run::tries::Unproved;
 use super::examined::{Examined, Tried};
+use super::fix::Fix;
 use super::fixes;
+use super::manifests::NotJudged;
 use super::other_failures::OtherFailure;
 use super::risk::{self, Doubt, Forecast, Suggestion};
+use super::snippets::Snippet;
 use crate::manual::proposal;
 
 #[derive(Default, Serialize)]
@@ -41,6 +44,8 @@ pub struct Report {
     pub unenforced: Vec<Lapse>,
     pub recovery_namespaces: Vec<Wanted>,
     pub kyverno: Option<Kyverno>,
+    pub fixes: Vec<Snippet>,
+    pub not_judged: Vec<NotJudged>,
     pub warnings: Vec<String>,
 }
 
@@ -131,7 +136,10 @@ pub struct Risk {
     /// The smallest change to the webhook's own configuration that removes the risk.
     pub fix: String,
     pub owner_fix: Option<String>,
+    /// It removes the webhook's other risk too, since one patch would undo the other.
     pub patch: Value,
+    /// The Kyverno policies that bring it.
+    pub policies: Vec<String>,
 }
 
 impl From<Suggestion> for Wanted {
@@ -155,7 +163,7 @@ impl From<Suggestion> for Wanted {
 }
 
 impl Risk {
-    pub fn of(risk: &risk::Risk, placed: Placed) -> Self {
+    pub fn of(risk: &risk::Risk, whole: &Fix, placed: Placed) -> Self {
         let hangs = risk.if_it_hangs.then(|| {
             "if its backend hangs: it fails open, but later than a leader election waits".into()
         });
@@ -168,7 +176,8 @@ impl Risk {
             condition: hangs.or(through),
             fix: fixes::words(&risk.fix),
             owner_fix: fixes::for_owner(&risk.fix, placed),
-            patch: fixes::patch(&risk.fix, placed),
+            patch: fixes::patch(whole, placed),
+            policies: Vec::new(),
         }
     }
 }
@@ -186,6 +195,7 @@ impl Row {
         let authorities =
             tls::certificates(&from_base64(&webhook.target().ca_bundle).unwrap_or_default());
         let bundle = authorities.iter().filter_map(tls::expiry).max();
+        let whole = forecast.fix().unwrap_or_default();
         let mut row = Self {
             id: placed.id(),
             state: WebhookState::Unknown,
@@ -209,9 +219,12 @@ impl Row {
             cold_start: forecast
                 .cold_start
                 .as_ref()
-                .map(|risk| Risk::of(risk, placed)),
+                .map(|risk| Risk::of(risk, &whole, placed)),
             cold_start_unknown: unknown(forecast),
-            drain: forecast.drain.as_ref().map(|risk| Risk::of(risk, placed)),
+            drain: forecast
+                .drain
+                .as_ref()
+                .map(|risk| Risk::of(risk, &whole, placed)),
             denials: None,
             has_failed: false,
         };

@@ -7,7 +7,7 @@ use unwedge_core::history::Lapse;
 
 use serde_json::json;
 use unwedge_core::admission::namespaces;
-use unwedge_core::model::{Glob, Guard, Namespace, Now, Placed, Policy, Stored};
+use unwedge_core::model::{Glob, Guard, Namespace, Policy, Stored};
 use unwedge_core::outage::proof;
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::log::{conditions, problems};
@@ -20,6 +20,7 @@ use super::confirmation::Means;
 use super::examination::Examination;
 use super::examined::Examined;
 use super::manifests::{ManifestError, Manifests};
+use super::prevention::{self, Choice};
 use super::risk;
 use super::text::{self, View};
 use crate::args::{self, ConnectionArgs, NodeArgs, PolicyArgs};
@@ -44,7 +45,7 @@ pub struct CheckArgs {
     /// How to print
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
-    /// Exit 1 on any known risk too
+    /// Exit 1 on any known risk too, and 3 if the manifests hold something that is not judged
     #[arg(long)]
     strict: bool,
     /// Whether to dial the backends; auto does so only on a control-plane node, and never sends no dry run either
@@ -86,7 +87,7 @@ pub async fn run<E: Environment>(env: Rc<E>, args: CheckArgs) -> Exit {
     let examined = if is_live {
         examine(&env, &args, &policy, &mut report).await?
     } else {
-        read_manifests(&args, &policy).map_err(CommandError::cannot_tell)?
+        read_manifests(&args, &policy, &mut report).map_err(CommandError::cannot_tell)?
     };
     let is_used = |glob: &&Glob| {
         examined
@@ -100,7 +101,12 @@ pub async fn run<E: Environment>(env: Rc<E>, args: CheckArgs) -> Exit {
             &examined.world,
         )));
     }
-    report.webhooks = rows(&args, &examined, &policy, env.now());
+    let choice = Choice {
+        names: &args.names,
+        ignored: &args.ignore,
+        is_live,
+    };
+    prevention::add_rows(&mut report, &examined, &choice, &policy, env.now());
 
     match args.output {
         Format::Json => print_json(&*env, &report)?,
@@ -129,34 +135,27 @@ pub async fn run<E: Environment>(env: Rc<E>, args: CheckArgs) -> Exit {
             .as_ref()
             .is_some_and(|kyverno| kyverno.not_ready > 0);
     // Manifests have no state, so there a deadlock is what fails.
-    Ok(u8::from(
-        is_troubled || !is_live && any(Row::would_deadlock) || args.strict && is_at_risk,
-    ))
+    if is_troubled || !is_live && any(Row::would_deadlock) || args.strict && is_at_risk {
+        return Ok(1);
+    }
+    let cannot_tell = args.strict && report.not_judged.iter().any(|one| !one.ignored);
+    Ok(if cannot_tell { 3 } else { 0 })
 }
 
-fn rows(args: &CheckArgs, examined: &Examined, policy: &Policy, now: Now) -> Vec<Row> {
-    let world = &examined.world;
-    let forecasts = risk::forecast(&policy.recovery_namespaces, &examined.guessed, world);
-    let is_among = |placed: Placed, globs: &[Glob]| globs.iter().any(|glob| placed.is_named(glob));
-    let row = |placed: Placed| {
-        let mut row = Row::of(placed, forecasts.get(&placed.id())?, examined, policy, now);
-        row.ignored = is_among(placed, &args.ignore);
-        Some(row)
-    };
-    let chosen = world
-        .webhooks()
-        .filter(|placed| args.names.is_empty() || is_among(*placed, &args.names));
-    chosen.filter_map(row).collect()
-}
-
-fn read_manifests(args: &CheckArgs, policy: &Policy) -> Result<Examined, ManifestError> {
+fn read_manifests(
+    args: &CheckArgs,
+    policy: &Policy,
+    report: &mut Report,
+) -> Result<Examined, ManifestError> {
     let mut manifests = Manifests::default();
     for path in inputs::expand(&args.filenames, Manifests::is_manifest)? {
         manifests.read_file(&path)?;
     }
-    let world = manifests.into_world(args.namespace.as_ref(), &policy.recovery_namespaces)?;
+    let described = manifests.describe(args.namespace.as_ref(), &policy.recovery_namespaces)?;
+    (report.not_judged, report.warnings) = (described.not_judged, described.warnings);
     Ok(Examined {
-        world,
+        world: described.world,
+        policies: described.policies,
         ..Examined::default()
     })
 }

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tokio::time::sleep;
-use unwedge_core::admission::sources;
-use unwedge_core::model::{
-    Listing, Namespace, Now, Placed, Policy, Remedy, Source, Tick, Timers, WorkloadKind, World,
-};
+use unwedge_core::admission::needs::Writes;
+use unwedge_core::admission::{blockage, sources};
+use unwedge_core::model::{Listing, Now, Placed, Policy, Remedy, Source, Tick, Timers, World};
 use unwedge_core::outage::proof;
 use unwedge_core::status::controllers;
 use unwedge_core::timing::SETTLE;
@@ -23,7 +22,7 @@ use unwedge_kube::{Api, ApiError};
 use super::confirmation::{self, Means};
 use super::examined::Examined;
 use super::extras::{self, Kyverno};
-use super::other_failures;
+use super::{other_failures, risk};
 use crate::inputs::{self, InputError};
 use crate::manual::hindrances;
 use crate::manual::intent::bounce;
@@ -45,13 +44,9 @@ impl Examination {
         env: &Rc<E>,
     ) -> Result<(Examined, Option<Kyverno>), InquiryError> {
         let api = env.api();
-        let guessed = match extras::network_namespaces(api).await {
-            Err(error) if error.is_disconnection() => return Err(error.into()),
-            read => self.optional("DaemonSets", read),
-        };
         let mut session = Session::new(env.clone(), self.policy.clone(), self.means.dials);
         session
-            .survey(|policy, world| sources(policy, world, &guessed, self.means.dials))
+            .survey(|policy, world| sources(policy, world, self.means.dials))
             .await?;
         let is_essential = |source: &Source| {
             matches!(
@@ -64,7 +59,6 @@ impl Examination {
         }
         let mut examined = Examined {
             world: session.world().clone(),
-            guessed,
             ..Examined::default()
         };
 
@@ -84,7 +78,10 @@ impl Examination {
         });
         self.optional("Deployments", standing.await);
         examined.counts = self.optional("the API server's metrics", extras::counts(api).await);
-        let kyverno = self.optional("Kyverno's policies", extras::kyverno(api).await);
+        let mut kyverno = self.optional("Kyverno's policies", extras::kyverno(api).await);
+        if let Some(kyverno) = &mut kyverno {
+            examined.policies = std::mem::take(&mut kyverno.admitting);
+        }
         examined.outages.collect(world, &Timers::at(now));
         confirm_lapsed_leases(api, world).await?;
         let met = confirmation::confirm(&**env, self.means, &mut examined).await;
@@ -182,22 +179,21 @@ async fn confirm_lapsed_leases(api: &impl Api, world: &mut World) -> Result<(), 
 }
 
 /// All that the agent would read if every webhook were named.
-fn sources(policy: &Policy, world: &World, guessed: &[Namespace], dials: bool) -> BTreeSet<Source> {
+fn sources(policy: &Policy, world: &World, dials: bool) -> BTreeSet<Source> {
     let mut sources = proof::sources(policy, world);
     sources.extend([Source::Cluster, Source::Leaders, Source::Guard]);
-    for namespace in guessed {
-        sources.insert(Source::Namespace(namespace.clone()));
-        sources.insert(Source::Workloads(
-            namespace.clone(),
-            WorkloadKind::DaemonSet,
-        ));
-    }
     for Placed { webhook, .. } in world.webhooks() {
         sources.extend(sources::basics(webhook, policy, world));
         sources.extend(sources::needs(webhook, policy, world));
         let Some(backend) = world.serving(webhook.address()) else {
             continue;
         };
+        if webhook.fails_closed() && blockage::may_block(webhook, Writes::AnyKind) {
+            let account = risk::account_of(backend, world);
+            sources.extend(
+                account.map(|(namespace, name)| Source::Rules(namespace.clone(), name.into())),
+            );
+        }
         if dials {
             sources.extend(backend.cluster_ip().map(Source::Route));
         }

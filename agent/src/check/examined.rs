@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use unwedge_core::model::{Namespace, Now, Policy, Timers, WebhookId, World};
+use unwedge_core::model::{Now, Policy, Timers, WebhookId, World};
 use unwedge_core::outage::outages::Outages;
 use unwedge_core::status::finding::{Finding, WebhookState};
 use unwedge_core::timing::RECENT;
 
 use super::dry_run::tries::Unproved;
 use super::extras::Counts;
+use super::kyverno;
 use super::other_failures::OtherFailure;
 use crate::manual::intent::bounce::Hindrance;
 use crate::predict::predict;
@@ -19,8 +20,7 @@ pub struct Examined {
     pub outages: Outages,
     /// Empty for manifests, which have no state.
     pub findings: Vec<Finding>,
-    /// The namespaces of all that looks like a CNI.
-    pub guessed: Vec<Namespace>,
+    pub policies: Vec<kyverno::Policy>,
     /// By webhook name.
     pub counts: BTreeMap<String, Counts>,
     /// For each webhook that is closed, and has endpoints.

@@ -1,35 +1,18 @@
 //! What `check` reads beyond the agent's own sources.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde_json::Value;
-use unwedge_core::model::Namespace;
 use unwedge_daemon::lines::Lines;
 use unwedge_daemon::observe::events::refused_by_controller;
 use unwedge_daemon::observe::evidence::{Counted, Evidence, in_client_error, in_metric};
 use unwedge_daemon::observe::observations::Origin;
-use unwedge_daemon::resources::objects::{Meta, Object, Workload};
+use unwedge_daemon::resources::objects::{Object, Workload};
 use unwedge_kube::{Api, ApiError, Request, Stream, collection};
 
+use super::kyverno::{self, Policy};
 use crate::discovery::{self, Creatable, list_of};
 use crate::install::rbac;
-
-/// The namespaces of all that looks like a CNI. A tenant can be among them.
-pub async fn network_namespaces(api: &impl Api) -> Result<Vec<Namespace>, ApiError> {
-    let mut names = BTreeSet::new();
-    api.each(
-        Workload::list(None, "daemonsets"),
-        Workload::PAGE,
-        |set: Workload| {
-            if set.mounts_cni_directory() {
-                names.extend(set.metadata.namespace.parse());
-            }
-        },
-    )
-    .await?;
-    Ok(names.into_iter().collect())
-}
 
 /// Whether the agent's main role is absent.
 pub async fn lacks_rbac(api: &impl Api) -> Result<bool, ApiError> {
@@ -125,45 +108,39 @@ pub struct Kyverno {
     pub not_ready: usize,
     /// The first few.
     pub not_ready_names: Vec<String>,
+    /// Those that make webhooks.
+    pub admitting: Vec<Policy>,
 }
 
 /// `None` where Kyverno's CRDs do not exist.
 pub async fn kyverno(api: &impl Api) -> Result<Option<Kyverno>, ApiError> {
-    #[derive(Deserialize)]
-    struct KyvernoPolicy {
-        metadata: Meta,
-        #[serde(default)]
-        status: Value,
-    }
     let mut totals: Option<Kyverno> = None;
     for kind in policy_kinds(api).await? {
         // No controller reports on these.
         let has_no_readiness = kind.resource.ends_with("deletingpolicies");
         let totals = totals.get_or_insert_default();
-        api.each(
-            Request::get(list_of(&kind, None)),
-            100,
-            |KyvernoPolicy { metadata, status }| {
-                let mut conditions = status["conditions"].as_array().into_iter().flatten();
-                let by_condition = conditions
-                    .find(|condition| condition["type"] == "Ready")
-                    .map(|ready| ready["status"] == "True");
-                let ready = by_condition.unwrap_or(
-                    has_no_readiness
-                        || status["ready"] == true
-                        || status["conditionStatus"]["ready"] == true,
-                );
-                totals.policies += 1;
-                totals.not_ready += usize::from(!ready);
-                if !ready && totals.not_ready_names.len() < 10 {
-                    totals.not_ready_names.push(
-                        format!("{}/{}", metadata.namespace, metadata.name)
-                            .trim_start_matches('/')
-                            .to_owned(),
-                    );
-                }
-            },
-        )
+        api.each(Request::get(list_of(&kind, None)), 100, |policy: Value| {
+            totals
+                .admitting
+                .extend(Policy::read(&kind.kind, &policy).ok().flatten());
+            let status = &policy["status"];
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            let by_condition = conditions
+                .find(|condition| condition["type"] == "Ready")
+                .map(|ready| ready["status"] == "True");
+            let ready = by_condition.unwrap_or(
+                has_no_readiness
+                    || status["ready"] == true
+                    || status["conditionStatus"]["ready"] == true,
+            );
+            totals.policies += 1;
+            totals.not_ready += usize::from(!ready);
+            if !ready && totals.not_ready_names.len() < 10 {
+                totals
+                    .not_ready_names
+                    .push(kyverno::qualified_name(&policy));
+            }
+        })
         .await?;
     }
     Ok(totals)

@@ -3,34 +3,13 @@
 use serde_json::{Value, json};
 use unwedge_core::model::{Kind, NAME_LABEL, Namespace, Owner, Placed};
 
-use super::fix::Fix;
+use super::fix::{self, Fix};
+use super::kyverno::{self, Setting};
+use super::risk::MOST_AWAITED;
 
 fn namespaces(fix: &Fix) -> String {
     let names: Vec<&str> = fix.namespaces.iter().map(Namespace::as_str).collect();
     format!("[{}]", names.join(", "))
-}
-
-/// By name.
-fn conditions(fix: &Fix) -> Vec<(&'static str, String)> {
-    let mut conditions = Vec::new();
-    if !fix.cluster_resources.is_empty() {
-        let resources = fix.cluster_resources.join("', '");
-        conditions.push((
-            "spare-nodes",
-            format!("!(request.resource.resource in ['{resources}'])"),
-        ));
-    }
-    if fix.spares_api_server {
-        conditions.push((
-            "spare-api-server",
-            "request.userInfo.username != 'system:apiserver'".into(),
-        ));
-    }
-    if fix.spares_drains {
-        let ends_a_pod = "request.resource.resource == 'pods' && (has(request.subResource) && request.subResource == 'eviction' || 'system:nodes' in request.userInfo.groups)";
-        conditions.push(("spare-drains", format!("!({ends_a_pod})")));
-    }
-    conditions
 }
 
 pub fn words(fix: &Fix) -> String {
@@ -48,53 +27,51 @@ pub fn words(fix: &Fix) -> String {
         ));
     }
     steps.extend(
-        conditions(fix)
+        fix.expressions()
             .iter()
             .map(|(_, expression)| format!("add the match condition {expression}")),
     );
-    steps.join(", and ")
+    let mut words = steps.join(", and ");
+    if fix.namespaces.len() >= MOST_AWAITED {
+        words += ". It may block more backends than these: check again afterwards";
+    }
+    words
 }
 
 /// A strategic merge patch. That replaces a selector whole, so it repeats what the selector has.
 pub fn patch(fix: &Fix, placed: Placed) -> Value {
     let mut webhook = json!({"name": placed.webhook.name});
     if !fix.namespaces.is_empty() {
-        let mut selector = json!(placed.webhook.namespace_selector);
-        if let Some(expressions) = selector["matchExpressions"].as_array_mut() {
-            expressions
-                .push(json!({"key": NAME_LABEL, "operator": "NotIn", "values": fix.namespaces}));
-        }
-        webhook["namespaceSelector"] = selector;
+        webhook["namespaceSelector"] = json!(fix.selector(&placed.webhook.namespace_selector));
     }
-    let conditions = conditions(fix);
-    if !conditions.is_empty() {
-        let condition =
-            |(name, expression): &(&str, String)| json!({"name": name, "expression": expression});
-        webhook["matchConditions"] = conditions.iter().map(condition).collect();
+    if !fix.expressions().is_empty() {
+        let present = &placed.webhook.match_conditions;
+        webhook["matchConditions"] = json!(fix::merged(present, fix.expressions()));
     }
     json!({"webhooks": [webhook]})
 }
 
 /// `None` where a patch would last.
 pub fn for_owner(fix: &Fix, placed: Placed) -> Option<String> {
-    let values = |for_namespaces: String, for_conditions: &str| {
-        let mut steps = Vec::from_iter((!fix.namespaces.is_empty()).then_some(for_namespaces));
-        steps.extend(
-            (!conditions(fix).is_empty())
-                .then(|| format!("add each condition, with a name, to {for_conditions}")),
-        );
-        steps.join(", and ")
+    let keys = |for_namespaces: &str, for_conditions: &str| {
+        let namespaces = (!fix.namespaces.is_empty()).then_some(for_namespaces);
+        let conditions = (!fix.expressions().is_empty()).then_some(for_conditions);
+        Vec::from_iter(namespaces.into_iter().chain(conditions)).join(" and ")
     };
     Some(match &placed.config.owner {
         Owner::Unknown => return None,
-        Owner::Kyverno => format!(
-            "Kyverno rewrites this configuration. In its Helm values, {}; they become the keys webhooks and matchConditions of its ConfigMap",
-            values("add that expression to config.webhooks.namespaceSelector.matchExpressions".into(), "config.matchConditions")
-        ),
+        Owner::Kyverno => match kyverno::setting_of(placed.webhook) {
+            Setting::Chart => format!(
+                "in Kyverno's Helm values, under {}",
+                keys("config.webhooks.namespaceSelector", "config.matchConditions")
+            ),
+            Setting::Policy(field) => format!(
+                "in each policy behind it, under {field}. The chart's config.matchConditions does not reach this webhook"
+            ),
+        },
         Owner::Gatekeeper => {
-            let kind = if placed.config.id.kind == Kind::Mutating { "mutating" } else { "validating" };
-            let exempt = format!("set {kind}WebhookExemptNamespacesLabels to {{{NAME_LABEL}: {}}}", namespaces(fix));
-            format!("in Gatekeeper's Helm values, {}", values(exempt, &format!("{kind}WebhookMatchConditions")))
+            let (namespaces, conditions) = gatekeeper_keys(placed.config.id.kind);
+            format!("in Gatekeeper's Helm values, under {}", keys(namespaces, conditions))
         }
         Owner::Rancher => "Rancher's webhook writes this configuration anew whenever it starts, so no edit lasts. Keep an agent armed".into(),
         Owner::Helm(release) => {
@@ -102,4 +79,18 @@ pub fn for_owner(fix: &Fix, placed: Placed) -> Option<String> {
             format!("an upgrade undoes a patch, so make the change in the values of {chart}, or with a post-renderer")
         }
     })
+}
+
+/// The chart's values for namespaces and for conditions.
+pub fn gatekeeper_keys(kind: Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::Mutating => (
+            "mutatingWebhookExemptNamespacesLabels",
+            "mutatingWebhookMatchConditions",
+        ),
+        Kind::Validating => (
+            "validatingWebhookExemptNamespacesLabels",
+            "validatingWebhookMatchConditions",
+        ),
+    }
 }

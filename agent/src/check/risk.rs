@@ -7,15 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use unwedge_core::admission::blockage::{self, Blockage};
-use unwedge_core::admission::components::NetworkComponent;
 use unwedge_core::admission::dependencies::{Dead, Groups};
 use unwedge_core::admission::lacks::{Lacks, NeedState};
-use unwedge_core::admission::namespaces;
 use unwedge_core::admission::needs::{self, Need, Requirement, Symptoms, Writes};
-use unwedge_core::admission::rules::Match;
-use unwedge_core::admission::writes::VitalWrite;
+use unwedge_core::admission::rules::{Match, Place};
+use unwedge_core::admission::writes::{self, VitalWrite};
+use unwedge_core::admission::{namespaces, start_up};
 use unwedge_core::model::{
-    Address, Backend, Gather, Namespace, Placed, Webhook, WebhookId, WorkloadKind, World,
+    Address, Backend, Gather, Labels, Namespace, Placed, Webhook, WorkloadKind, World,
 };
 use unwedge_core::status::bypass::Bypass;
 use unwedge_core::status::finding::Finding;
@@ -30,12 +29,27 @@ const GONE: Symptoms = Symptoms {
     is_leaderless: true,
 };
 
+/// A fix names at most this many other backends' namespaces, so that a report grows in step with the webhooks.
+pub const MOST_AWAITED: usize = 30;
+
+static NO_LABELS: Labels = Labels::new();
+
 #[derive(Clone, Debug, Default)]
 pub struct Forecast {
     pub cold_start: Option<Risk>,
     /// Why a cold start without a risk is not known to be safe.
     pub doubt: Option<Doubt>,
     pub drain: Option<Risk>,
+}
+
+impl Forecast {
+    /// What removes both risks.
+    pub fn fix(&self) -> Option<Fix> {
+        let risks = self.cold_start.iter().chain(&self.drain);
+        risks
+            .map(|risk| risk.fix.clone())
+            .reduce(|all, fix| all.with(&fix))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -59,41 +73,34 @@ pub enum Doubt {
     Blocks(VitalWrite),
 }
 
-/// `guessed` holds the namespaces of all that looks like a CNI, proved or not.
-pub fn forecast(
-    flagged: &[Namespace],
-    guessed: &[Namespace],
-    world: &World,
-) -> BTreeMap<WebhookId, Forecast> {
+/// One for each of these webhooks, which are the world's, or parts of them.
+pub fn forecast(webhooks: &[&Webhook], flagged: &[Namespace], world: &World) -> Vec<Forecast> {
     let trusted = namespaces::trusted(flagged, world);
     let mut shared = needs::of_cluster(GONE, &trusted, world);
     shared.retain(|one| !matches!(one.need, Need::Drain | Need::Server));
-    let unproved = unproved_cnis(guessed, &shared, world);
-    let everyone = backends(|_| true, world);
+    for leases in shared
+        .iter_mut()
+        .filter(|one| one.need == Need::Controllers)
+    {
+        leases.objects = Some(vec![&NO_LABELS]);
+    }
+    let everyone = backends(|placed| may_hold_up_backends(placed.webhook), world);
     let (surely, possibly) = (
         Deadlocks::of(&everyone, Match::Certain, world),
         Deadlocks::of(&everyone, Match::Maybe, world),
     );
     let election_stalls = election_stalls(&shared, world);
 
-    let mut forecasts = BTreeMap::new();
-    for placed in world.webhooks() {
-        let (webhook, address) = (placed.webhook, placed.webhook.address());
+    let mut forecasts = Vec::new();
+    for webhook in webhooks {
         let mut forecast = Forecast::default();
         if !webhook.fails_closed() {
             forecast.cold_start = hanging(webhook, &shared, world).filter(|_| election_stalls);
-        } else if let Some(backend_namespace) = world.backend_namespace_of(address) {
-            let own = needs::in_backend_namespace(
-                &backend_namespace,
-                world.serving(address),
-                GONE,
-                world,
-            );
+        } else if let Some(own) = own_needs(webhook.address(), world) {
             let mut blockages = blocked(webhook, &own, Match::Certain, world);
             blockages.extend(blocked(webhook, &shared, Match::Certain, world));
             blockages.extend(surely.blockages(webhook, Match::Certain, world));
             blockages.extend(possibly.blockages(webhook, Match::Maybe, world));
-            blockages.extend(blocked(webhook, &unproved, Match::Maybe, world));
             // Nothing is left to delete.
             blockages.retain(|one| one.write.operation != "DELETE");
             let is_guess = |one: &Blockage| one.need == Need::System || one.need == Need::StartUp;
@@ -106,12 +113,60 @@ pub fn forecast(
         } else {
             forecast.doubt = Some(Doubt::Outside);
         }
-        forecasts.insert(placed.id(), forecast);
+        forecasts.push(forecast);
     }
-    for (id, risk) in drains(world) {
-        forecasts.entry(id).or_default().drain = risk;
-    }
+    add_drains(webhooks, &mut forecasts, world);
     forecasts
+}
+
+/// Where its ServiceAccount's rules are known, it writes no more than they allow as it starts.
+fn own_needs<'a>(address: &Address, world: &'a World) -> Option<Vec<Requirement<'a>>> {
+    let (namespace, serving) = (world.backend_namespace_of(address)?, world.serving(address));
+    let role_rules = serving
+        .and_then(|backend| account_of(backend, world))
+        .and_then(|(namespace, name)| world.rules_of(namespace, name).complete())
+        .map(Vec::as_slice);
+    let mut requirements = needs::in_backend_namespace(&namespace, serving, GONE, world);
+    requirements.retain_mut(|one| match one.writes {
+        _ if one.need != Need::StartUp => true,
+        Writes::Listed(table) => writes::requests(table, Place::AnyNamespace)
+            .any(|request| start_up::allows(role_rules, &request)),
+        Writes::AnyKind => {
+            one.role_rules = role_rules;
+            true
+        }
+    });
+    Some(requirements)
+}
+
+/// The ServiceAccount that all its pods run as.
+pub fn account_of<'a>(backend: &'a Backend, world: &'a World) -> Option<(&'a Namespace, &'a str)> {
+    let pods = backend.pods.as_ref()?;
+    let makers = world.makers_of(pods).complete()?;
+    let mut accounts = makers
+        .into_iter()
+        .filter(|one| one.wanted > 0)
+        .map(|one| &one.account);
+    let first = accounts.next()?;
+    accounts
+        .all(|other| other == first)
+        .then_some((&pods.namespace, first))
+}
+
+/// Whether it may block what any backend needs in its own namespace. Only such webhooks are compared in pairs.
+pub fn may_hold_up_backends(webhook: &Webhook) -> bool {
+    let tables = [
+        writes::SLICES,
+        writes::NEW_PODS,
+        writes::BINDINGS,
+        writes::POD_REMOVAL,
+        writes::TOKENS,
+        writes::REPLICA_SETS,
+        writes::DEPLOYMENT_STATUS,
+        writes::CERTIFICATES,
+    ];
+    let may_block = |table| blockage::may_block(webhook, Writes::Listed(table));
+    webhook.fails_closed() && tables.into_iter().any(may_block)
 }
 
 /// Those that it may block, none more certainly than `most`.
@@ -139,29 +194,6 @@ fn risk(webhook: &Webhook, blockages: Vec<Blockage>) -> Option<Risk> {
         if_it_hangs: !webhook.fails_closed(),
         fix: Fix::of(webhook, &blockages),
     })
-}
-
-fn unproved_cnis<'a>(
-    guessed: &[Namespace],
-    proved: &[Requirement],
-    world: &'a World,
-) -> Vec<Requirement<'a>> {
-    let mut requirements = Vec::new();
-    for namespace in guessed.iter().filter(|name| {
-        !proved
-            .iter()
-            .any(|one| one.component.as_ref() == Some(name))
-    }) {
-        let daemon_sets = world.workloads_of(namespace, WorkloadKind::DaemonSet);
-        for daemon_set in daemon_sets.each().filter(|one| one.looks_like_cni) {
-            let cni = NetworkComponent {
-                namespace: namespace.clone(),
-                daemon_set,
-            };
-            requirements.extend(needs::of_network(&cni, false, world));
-        }
-    }
-    requirements
 }
 
 /// The backends of fail-closed webhooks, by their Services, as if they had no pods.
@@ -214,20 +246,15 @@ impl<'a> Deadlocks<'a> {
 
     /// What a webhook blocks of the backends that its own waits for.
     fn blockages(&self, webhook: &Webhook, most: Match, world: &World) -> Vec<Blockage> {
-        let mut blockages = Vec::new();
-        for other in self.awaited_by(&world.service_of(webhook.address())) {
-            let requirements = self
-                .dead
-                .get(other)
-                .map_or(&[][..], |dead| &dead.requirements);
-            for blockage in blocked(webhook, requirements, most, world) {
-                blockages.push(Blockage {
-                    of: Some(other.clone()),
-                    ..blockage
-                });
+        let own = world.service_of(webhook.address());
+        let of_each = self.awaited_by(&own).filter_map(|other| {
+            let mut blockages = blocked(webhook, &self.dead.get(other)?.requirements, most, world);
+            for blockage in &mut blockages {
+                blockage.of = Some(other.clone());
             }
-        }
-        blockages
+            (!blockages.is_empty()).then_some(blockages)
+        });
+        of_each.take(MOST_AWAITED).flatten().collect()
     }
 }
 
@@ -247,19 +274,22 @@ fn hanging(webhook: &Webhook, shared: &[Requirement], world: &World) -> Option<R
 }
 
 /// Evictions fail once a drain has taken the backend's last pod, or the pods that it took cannot be replaced.
-fn drains(world: &World) -> Vec<(WebhookId, Option<Risk>)> {
-    let node_of = |placed: Placed| sole_node(world.serving(placed.webhook.address())?, world);
-    let nodes: BTreeSet<Option<&String>> = world.webhooks().map(node_of).gather();
-    let mut risks = Vec::new();
+fn add_drains(webhooks: &[&Webhook], forecasts: &mut [Forecast], world: &World) {
+    let node_of = |webhook: &Webhook| sole_node(world.serving(webhook.address())?, world);
+    let nodes: BTreeSet<Option<&String>> = webhooks.iter().map(|one| node_of(one)).gather();
     for node in nodes {
-        let taken = backends(|placed| node.is_some() && node_of(placed) == node, world);
+        let is_taken = |placed: Placed| {
+            node.is_some()
+                && node_of(placed.webhook) == node
+                && may_hold_up_backends(placed.webhook)
+        };
+        let taken = backends(is_taken, world);
         let deadlocks = Deadlocks::of(&taken, Match::Certain, world);
-        for placed in world
-            .webhooks()
-            .filter(|placed| placed.webhook.fails_closed() && node_of(*placed) == node)
-        {
-            let (webhook, address) = (placed.webhook, placed.webhook.address());
-            if node.is_none() && !world.serving(address).is_some_and(Backend::lacks_endpoints) {
+        for (webhook, forecast) in webhooks.iter().zip(&mut *forecasts) {
+            let address = webhook.address();
+            let can_go =
+                node.is_some() || world.serving(address).is_some_and(Backend::lacks_endpoints);
+            if !webhook.fails_closed() || node_of(webhook) != node || !can_go {
                 continue;
             }
             let mut blockages = blocked(
@@ -272,10 +302,9 @@ fn drains(world: &World) -> Vec<(WebhookId, Option<Risk>)> {
                 blockages.extend(blocked(webhook, &own.requirements, Match::Certain, world));
                 blockages.extend(deadlocks.blockages(webhook, Match::Certain, world));
             }
-            risks.push((placed.id(), risk(webhook, blockages)));
+            forecast.drain = risk(webhook, blockages);
         }
     }
-    risks
 }
 
 /// The node whose drain would take all its ready pods. A drain leaves a DaemonSet's.

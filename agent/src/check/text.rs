@@ -7,10 +7,13 @@ use std::collections::BTreeMap;
 use unwedge_core::status::finding::{Finding, WebhookState};
 use unwedge_daemon::log::text::{plural, some_of};
 use unwedge_daemon::log::{conditions, names};
+use unwedge_daemon::resources::yaml::yaml;
 
 use super::assessment::{Report, Risk, Row};
 use super::examined::Examined;
+use super::manifests::NotJudged;
 use super::paragraph::{BAD, DOUBTFUL, GOOD, PLAIN, Page};
+use super::snippets::{Destination, Snippet};
 use super::triage::{Case, triage};
 use super::{outage_text, table};
 use crate::output::shell_word;
@@ -64,6 +67,9 @@ pub fn page(report: &Report, examined: &Examined, view: View) -> String {
             .iter()
             .for_each(|line| page.unwrapped(line));
     }
+    if cases.is_empty() || view.is_wide {
+        report.fixes.iter().for_each(|fix| snippet(&mut page, fix));
+    }
     let notes = notes(report, &others, view);
     if !notes.is_empty() {
         page.unwrapped("");
@@ -94,6 +100,8 @@ fn verdict(page: &mut Page, report: &Report, rows: &[&Row], cases: &[Case], view
         format!(" Also: {others}.")
     };
     let unknown = count(Row::may_fail);
+    let not_judged = report.not_judged.iter().filter(|one| !one.ignored);
+    let not_judged = some_of(not_judged.map(|one| &one.name));
     let now = match (view.is_live, report.other_failures.is_empty()) {
         (false, _) => "",
         (true, true) => "Nothing is seen to fail. ",
@@ -128,6 +136,9 @@ fn verdict(page: &mut Page, report: &Report, rows: &[&Row], cases: &[Case], view
                 .map(|lapse| &lapse.configuration.name);
             page.heading(BAD, &format!("NOT ENFORCED: {}.", some_of(names)))
         }
+        None if at_risk == 0 && !not_judged.is_empty() => {
+            page.heading(DOUBTFUL, &format!("NOT JUDGED: {not_judged}."))
+        }
         None if report.webhooks.is_empty() => {
             page.heading(GOOD, "OK: there are no admission webhooks.")
         }
@@ -146,24 +157,39 @@ fn verdict(page: &mut Page, report: &Report, rows: &[&Row], cases: &[Case], view
 
 /// The worst first.
 fn by_backend<'a>(rows: &[&'a Row]) -> impl Iterator<Item = (&'a str, Vec<&'a Row>)> {
-    let mut groups: BTreeMap<(bool, bool, &str), Vec<&Row>> = BTreeMap::new();
+    let mut by_name: BTreeMap<&str, Vec<&Row>> = BTreeMap::new();
     for row in rows {
-        let any = |test: fn(&Row) -> bool| {
-            rows.iter()
-                .any(|other| other.backend == row.backend && test(other))
-        };
-        groups
-            .entry((
-                !any(Row::would_deadlock),
-                !any(Row::is_at_risk),
-                &row.backend,
-            ))
-            .or_default()
-            .push(row);
+        by_name.entry(&row.backend).or_default().push(row);
     }
-    groups
+    let (deadlocked, rest): (Vec<_>, Vec<_>) = by_name
         .into_iter()
-        .map(|((.., backend), rows)| (backend, rows))
+        .partition(|(_, rows)| rows.iter().any(|row| row.would_deadlock()));
+    let (at_risk, rest): (Vec<_>, Vec<_>) = rest
+        .into_iter()
+        .partition(|(_, rows)| rows.iter().any(|row| row.is_at_risk()));
+    deadlocked.into_iter().chain(at_risk).chain(rest)
+}
+
+/// Its YAML starts at the margin, so that it can be copied as it stands.
+fn snippet(
+    page: &mut Page,
+    Snippet {
+        kind,
+        name,
+        content,
+    }: &Snippet,
+) {
+    let heading = match kind {
+        Destination::Values => format!("Merge this into {name}'s Helm values."),
+        Destination::Policy => format!("Merge this into {name}."),
+    };
+    page.heading(
+        PLAIN,
+        &format!("{heading} Its lists keep what is in them now."),
+    );
+    page.unwrapped("");
+    let text = yaml(std::slice::from_ref(content)).unwrap_or_default();
+    text.lines().for_each(|line| page.unwrapped(line));
 }
 
 fn is_noteworthy(row: &Row, view: View) -> bool {
@@ -269,6 +295,9 @@ fn risk(page: &mut Page, label: &str, risk: &Risk, row: &Row, view: View) {
             risk.write
         ),
     );
+    if !risk.policies.is_empty() {
+        page.field("Policy", some_of(&risk.policies));
+    }
     page.field("Fix", &risk.fix);
     match &risk.owner_fix {
         Some(how) => page.field("Where", how),
@@ -287,6 +316,9 @@ fn risk(page: &mut Page, label: &str, risk: &Risk, row: &Row, view: View) {
 fn notes(report: &Report, others: &[&Row], view: View) -> Vec<String> {
     let mut notes = Vec::from_iter(report.unenforced.iter().map(lapses::line));
     notes.extend(conditions::guarded(&report.guarded));
+    for NotJudged { name, reason, .. } in report.not_judged.iter().filter(|one| !one.ignored) {
+        notes.push(format!("Not judged: {name}: {reason}."));
+    }
     for stopped in &report.stopped {
         notes.push(format!(
             "Stopped: deployment {} (was {}) until {}. {}",
@@ -327,9 +359,11 @@ fn notes(report: &Report, others: &[&Row], view: View) -> Vec<String> {
         .iter()
         .filter(|failure| failure.ignored);
     let rows = report.webhooks.iter().filter(|row| row.ignored);
+    let not_judged = report.not_judged.iter().filter(|one| one.ignored);
     let mut ignored = rows
         .map(|row| &row.id.name)
         .chain(failures.map(|failure| &failure.name))
+        .chain(not_judged.map(|one| &one.name))
         .peekable();
     if ignored.peek().is_some() {
         notes.push(format!("Ignored: {}.", some_of(ignored)));

@@ -173,14 +173,13 @@ fn configuration(input: &[u8]) {
 }
 
 fn assert_every_risk_has_a_fix(world: &World) {
-    let forecasts = risk::forecast(&[], &[], world);
-    for placed in world.webhooks() {
-        let forecast = &forecasts[&placed.id()];
+    let webhooks = Vec::from_iter(world.webhooks().map(|placed| placed.webhook));
+    for (placed, forecast) in world.webhooks().zip(risk::forecast(&webhooks, &[], world)) {
         for risk in [&forecast.cold_start, &forecast.drain]
             .into_iter()
             .flatten()
         {
-            assert!(!Risk::of(risk, placed).fix.is_empty());
+            assert!(!Risk::of(risk, &risk.fix, placed).fix.is_empty());
         }
     }
 }
@@ -189,9 +188,9 @@ fn manifests(input: &[u8]) {
     let mut manifests = Manifests::default();
     match manifests.read("input", input).unwrap() {
         Ok(()) => manifests
-            .into_world(None, &[])
+            .describe(None, &[])
             .iter()
-            .for_each(assert_every_risk_has_a_fix),
+            .for_each(|described| assert_every_risk_has_a_fix(&described.world)),
         Err(error) => assert!(
             error.to_string().starts_with("input:") && error.to_string().chars().count() < 500
         ),

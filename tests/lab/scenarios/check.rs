@@ -23,6 +23,9 @@ lab::scenarios! {
         it_has_the_habits_of_kubectl,
         it_reports_state_replicas_and_dates_with_the_right_exit_code,
         drains_go_as_predicted,
+        a_tenant_that_imitates_a_cni_changes_no_advice,
+        kyverno_gets_only_advice_that_it_would_heed,
+        a_backend_may_need_only_what_its_account_may_write,
         it_counts_thousands_of_kyverno_policies;
     Alone:
         cold_starts_go_as_predicted;
@@ -252,9 +255,21 @@ fn drains_go_as_predicted(lab: &mut Lab) {
     }
 }
 
+fn define(lab: &Lab, group: &str, plural: &str, kind: &str, scope: &str) {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
+    let spec = json!({"spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": versions}});
+    let name = format!("{plural}.{group}");
+    lab.admin.ensure(&object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &name,
+        spec,
+    ));
+}
+
 fn it_counts_thousands_of_kyverno_policies(lab: &mut Lab) {
     assert_eq!(report(lab, &[])["kyverno"], Value::Null);
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     for (group, plural, kind, scope) in [
         ("kyverno.io", "policies", "Policy", "Namespaced"),
         ("kyverno.io", "clusterpolicies", "ClusterPolicy", "Cluster"),
@@ -271,14 +286,7 @@ fn it_counts_thousands_of_kyverno_policies(lab: &mut Lab) {
             "Cluster",
         ),
     ] {
-        let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
-        let spec = json!({"spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": versions}});
-        lab.admin.ensure(&object(
-            "apiextensions.k8s.io/v1",
-            "CustomResourceDefinition",
-            &format!("{plural}.{group}"),
-            spec,
-        ));
+        define(lab, group, plural, kind, scope);
     }
     let ready =
         |status: &str| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
@@ -405,4 +413,80 @@ fn it_has_the_habits_of_kubectl(lab: &mut Lab) {
         let flag = format!("--kubeconfig={}", config.display());
         assert_eq!(words(&[&flag]).exits(0).stdout, page);
     }
+}
+
+fn a_tenant_that_imitates_a_cni_changes_no_advice(lab: &mut Lab) {
+    lab.install_kyverno(&["pods"]);
+    let advice = || {
+        let report = report(lab, &[]);
+        [&report["webhooks"][0]["coldStart"], &report["fixes"]].map(Value::to_string)
+    };
+    let before = advice();
+    let mut imitation = objects::cni("tenant");
+    imitation["spec"]["template"]["spec"]["nodeSelector"] = json!({"no": "node"});
+    lab.tenant().ensure(&imitation);
+    assert_eq!(advice(), before);
+
+    lab.install_cni("network");
+    assert!(
+        advice()
+            .iter()
+            .all(|text| text.contains(r#""network""#) && !text.contains("tenant"))
+    );
+}
+
+fn kyverno_gets_only_advice_that_it_would_heed(lab: &mut Lab) {
+    let engine = lab.deploy_kyverno();
+    let monitor = Hook::new("monitor-webhooks.kyverno.svc", &engine, &["leases"])
+        .with("failurePolicy", json!("Ignore"))
+        .with(
+            "objectSelector",
+            json!({"matchLabels": {"app.kubernetes.io/name": "kyverno"}}),
+        );
+    lab.register(&kyverno_configuration(monitor));
+    let page = lab.unwedge(&["check", "--strict"]).exits(0).stdout;
+    assert!(!page.contains("Fix"), "{page}");
+
+    define(
+        lab,
+        "policies.kyverno.io",
+        "validatingpolicies",
+        "ValidatingPolicy",
+        "Cluster",
+    );
+    for resource in ["endpointslices", "ingresses"] {
+        let rules = json!({"spec": {"matchConstraints": {"resourceRules": [rule(&["CREATE"], &[resource])]}}});
+        lab.admin.ensure(&object(
+            "policies.kyverno.io/v1",
+            "ValidatingPolicy",
+            resource,
+            rules,
+        ));
+    }
+    let shared = Hook::new(
+        "vpol.validate.kyverno.svc-fail",
+        &engine,
+        &["endpointslices", "ingresses"],
+    );
+    let mut cel = kyverno_configuration(shared.except_in(&["kube-system", "kyverno"]));
+    cel["metadata"]["name"] = json!("cel");
+    lab.register(&cel);
+    let ran = lab
+        .unwedge(&["check", "--strict"])
+        .exits(1)
+        .says("Merge this into ValidatingPolicy endpointslices");
+    assert!(
+        !ran.stdout.contains("ingresses") && !ran.stdout.contains("Helm values"),
+        "{ran:?}"
+    );
+}
+
+fn a_backend_may_need_only_what_its_account_may_write(lab: &mut Lab) {
+    let engine = lab.deploy_kyverno();
+    let hook = Hook::new(WEBHOOK, &engine, &["configmaps"]).only_in(&["kyverno"]);
+    lab.register(&kyverno_configuration(hook));
+    let doubt = || report(lab, &[])["webhooks"][0]["coldStartUnknown"].clone();
+    assert_eq!(doubt(), Value::Null);
+    lab.bind_account("kyverno", "default", "cluster-admin");
+    assert!(doubt().to_string().contains("configmaps in kyverno"));
 }

@@ -145,7 +145,26 @@ impl Admission<'_> {
             ("namespace", namespace),
             ("labels", labels),
         ];
-        Value::partial([("metadata", Value::partial(metadata))])
+        let Request {
+            group,
+            version,
+            resource,
+            ..
+        } = self.request;
+        let version = version.filter(|_| matches!(split(resource).1, "" | "status"));
+        let api_version = version.map(|version| format!("{group}/{version}"));
+        Value::partial([
+            (
+                "apiVersion",
+                text(
+                    api_version
+                        .as_deref()
+                        .map(|both| both.trim_start_matches('/')),
+                ),
+            ),
+            ("kind", text(writes::kind_of(resource))),
+            ("metadata", Value::partial(metadata)),
+        ])
     }
 
     fn namespace_value(&self) -> Value {

@@ -49,6 +49,7 @@ pub struct Configuration {
 pub enum Owner {
     Unknown,
     Kyverno,
+    /// Its chart. Gatekeeper itself keeps an edit.
     Gatekeeper,
     Rancher,
     /// With the name of its release, if it has been installed.

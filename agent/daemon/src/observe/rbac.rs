@@ -61,17 +61,17 @@ struct Role {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Binding {
-    role_ref: Reference,
-    subjects: Option<Vec<Reference>>,
+pub struct Binding {
+    pub role_ref: Reference,
+    pub subjects: Option<Vec<Reference>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reference {
-    kind: String,
-    name: String,
-    namespace: String,
+pub struct Reference {
+    pub kind: String,
+    pub name: String,
+    pub namespace: String,
 }
 
 /// Without a namespace, of the resource's cluster-wide kind.
@@ -114,23 +114,34 @@ async fn bindings(
     listing::visit(api, list, PAGE, keep).await
 }
 
-pub async fn grants(api: &impl Api) -> Result<Listing<Grants>, ApiError> {
-    let mut powers = vec![(PROXY_ROLE.to_owned(), ProxiesServices)];
-    let mut is_complete = roles(api, None, &mut |name, rules| {
-        for (power, verbs, group, resource) in PROOFS {
-            if rules
-                .iter()
-                .any(|rule| allows_for_all(rule, verbs, group, resource))
-            {
-                powers.push((name.clone(), power));
-            }
+/// What a ClusterRole gives.
+pub fn powers(role: &str, rules: &[RoleRule]) -> Vec<Power> {
+    let mut powers = Vec::from_iter((role == PROXY_ROLE).then_some(ProxiesServices));
+    for (power, verbs, group, resource) in PROOFS {
+        if rules
+            .iter()
+            .any(|rule| allows_for_all(rule, verbs, group, resource))
+        {
+            powers.push(power);
         }
+    }
+    powers
+}
+
+pub async fn grants(api: &impl Api) -> Result<Listing<Grants>, ApiError> {
+    let mut proofs = vec![(PROXY_ROLE.to_owned(), ProxiesServices)];
+    let mut is_complete = roles(api, None, &mut |name, rules| {
+        proofs.extend(
+            powers(&name, &rules)
+                .into_iter()
+                .map(|power| (name.clone(), power)),
+        );
     })
     .await?;
     let mut grants = Grants::new();
     is_complete &= bindings(api, None, &mut |role, subject| {
         if let Some((namespace, name)) = account(&subject) {
-            let given = powers.iter().filter(|(own, _)| *own == role.name);
+            let given = proofs.iter().filter(|(own, _)| *own == role.name);
             grants.extend(given.map(|(_, power)| (*power, namespace.clone(), name.clone())));
         }
     })
@@ -145,16 +156,12 @@ pub async fn rules(
     name: &str,
 ) -> Result<Listing<Vec<RoleRule>>, ApiError> {
     let own = Some((namespace.clone(), name.to_owned()));
-    let groups = [
-        "system:authenticated",
-        "system:serviceaccounts",
-        &format!("system:serviceaccounts:{namespace}"),
-    ];
+    let groups = groups_in(namespace);
     let (mut cluster_roles, mut own_roles) = (BTreeSet::new(), BTreeSet::new());
     let mut is_complete = true;
     for place in [Some(namespace), None] {
         is_complete &= bindings(api, place, &mut |role, subject| {
-            let is_its_group = subject.kind == "Group" && groups.contains(&subject.name.as_str());
+            let is_its_group = subject.kind == "Group" && groups.contains(&subject.name);
             if is_its_group || account(&subject) == own {
                 let bound = match role.kind.as_str() {
                     "Role" => &mut own_roles,
@@ -178,8 +185,17 @@ pub async fn rules(
     Ok(Listing::of(all, is_complete))
 }
 
+/// The groups of a ServiceAccount there.
+pub fn groups_in(namespace: &Namespace) -> [String; 3] {
+    [
+        "system:authenticated".into(),
+        "system:serviceaccounts".into(),
+        format!("system:serviceaccounts:{namespace}"),
+    ]
+}
+
 /// A binding to a group names no account.
-fn account(subject: &Reference) -> Option<(Namespace, String)> {
+pub fn account(subject: &Reference) -> Option<(Namespace, String)> {
     let (namespace, name) = match subject.kind.as_str() {
         "ServiceAccount" => (subject.namespace.as_str(), subject.name.as_str()),
         "User" => subject

@@ -34,8 +34,8 @@ pub fn path(id: &ConfigurationId) -> String {
 
 #[derive(Deserialize)]
 pub struct Wire {
-    metadata: Meta,
-    webhooks: Option<Vec<Webhook>>,
+    pub metadata: Meta,
+    pub webhooks: Option<Vec<Webhook>>,
 }
 
 pub enum Listed {
@@ -72,7 +72,9 @@ impl Wire {
         } = self.metadata;
         let owner = if labels.contains_key("webhook.kyverno.io/managed-by") {
             Owner::Kyverno
-        } else if labels.contains_key("gatekeeper.sh/system") {
+        } else if labels.contains_key("gatekeeper.sh/system")
+            && labels.values().any(|value| value == "Helm")
+        {
             Owner::Gatekeeper
         } else if name == "rancher.cattle.io" {
             Owner::Rancher

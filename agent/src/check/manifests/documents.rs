@@ -1,20 +1,23 @@
-//! From the text of manifests to the objects that bear on a webhook.
+//! From the text of manifests to their objects. Only one object at a time is held as a tree.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use unwedge_core::model::{Address, Configuration, Kind, Rule, Webhook, WorkloadKind};
-use unwedge_daemon::resources::configurations::{API_VERSION, Listed, Wire};
-use unwedge_daemon::resources::objects::{Meta, Object, Service, Workload};
-use unwedge_kube::file::yaml_within;
+use serde_json::value::RawValue;
 use unwedge_kube::text::clip;
+use unwedge_kube::yaml;
 
+use super::super::json::without_nulls;
+use super::objects::Manifests;
 use crate::inputs::{self, InputError};
 
 /// Of one document, which may be a list of a whole cluster. A file may hold any number.
 const SIZE_LIMIT: usize = 128 << 20;
+/// Of an object that is read. The API server takes less than half of this.
+const OBJECT_LIMIT: usize = 8 << 20;
+const DEEPEST_LIST: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
@@ -28,16 +31,8 @@ pub enum ManifestError {
     },
     #[error("there is no Kubernetes object in the input; if a program wrote it, did that fail?")]
     Empty,
-}
-
-#[derive(Default)]
-pub struct Manifests {
-    pub(super) configurations: Vec<Configuration>,
-    pub(super) namespaces: Vec<Meta>,
-    pub(super) services: Vec<Service>,
-    pub(super) workloads: Vec<(WorkloadKind, Workload)>,
-    /// Of any kind.
-    pub(super) objects: usize,
+    #[error("the input has more than {0} {1}; check it in parts")]
+    TooMany(usize, &'static str),
 }
 
 impl Manifests {
@@ -96,145 +91,67 @@ impl Manifests {
     }
 
     fn add_document(&mut self, text: &str, start: usize) -> Result<(), String> {
+        // As kubectl does, it takes JSON objects that follow one another, which are no YAML.
+        let as_json =
+            serde_json::Deserializer::from_slice(text.as_bytes()).into_iter::<&RawValue>();
+        if let Ok(values) = as_json.collect::<Result<Vec<_>, _>>() {
+            return values
+                .iter()
+                .try_for_each(|json| self.add_json(json.get(), "", 0));
+        }
         // Aliases may expand it, but not without bound.
-        let parse = |text: &str| yaml_within(text, 50_000 + text.len(), (1 << 20) + text.len() * 4);
+        let parse =
+            |text: &str| yaml::to_json(text, 1_000_000 + text.len(), (32 << 20) + text.len() * 2);
         // Parsed again in its place, so that the error counts lines as the file does.
         let placed = |_| parse(&("\n".repeat(start - 1) + text));
-        for mut value in parse(text)
-            .or_else(placed)
-            .map_err(|error| error.to_string())?
-        {
-            without_nulls(&mut value);
-            self.add(&value, "")?;
-        }
-        Ok(())
+        let documents = parse(text).or_else(placed)?;
+        documents
+            .iter()
+            .try_for_each(|json| self.add_json(json, "", 0))
     }
 
     /// The items of a typed list have no kind of their own.
-    fn add(&mut self, value: &Value, inherited: &str) -> Result<(), String> {
-        let kind = value["kind"].as_str().unwrap_or(inherited);
-        let items = value
-            .as_array()
-            .or(value["items"].as_array().filter(|_| kind.ends_with("List")));
-        if let Some(items) = items {
+    fn add_json(&mut self, json: &str, inherited: &str, depth: usize) -> Result<(), String> {
+        let fields: BTreeMap<String, &RawValue> =
+            serde_json::from_slice(json.as_bytes()).unwrap_or_default();
+        let field = |name: &str| fields.get(name).map_or("", |value| value.get());
+        let text = |name: &str| serde_json::from_slice::<String>(field(name).as_bytes()).ok();
+        let kind = text("kind").unwrap_or_else(|| inherited.to_owned());
+        let list = if kind.ends_with("List") {
+            field("items")
+        } else {
+            json
+        };
+        if let Ok(items) = serde_json::from_slice::<Vec<&RawValue>>(list.as_bytes()) {
+            if depth == DEEPEST_LIST {
+                return Err(format!("lists are nested more than {DEEPEST_LIST} deep"));
+            }
+            let kind = kind.trim_end_matches("List");
             return items
                 .iter()
-                .try_for_each(|item| self.add(item, kind.trim_end_matches("List")));
+                .try_for_each(|item| self.add_json(item.get(), kind, depth + 1));
         }
-        if kind.is_empty() && value["webhooks"].is_array() && !value["metadata"].is_null() {
+        if kind.is_empty() && field("webhooks").starts_with('[') && fields.contains_key("metadata")
+        {
             return Err("this document has webhooks, but no kind".into());
         }
         self.objects += usize::from(!kind.is_empty());
+        if !Self::is_read(&kind, text("apiVersion").as_deref()) {
+            return Ok(());
+        }
+        if json.len() > OBJECT_LIMIT {
+            return Err(format!(
+                "a {kind} is larger than {} MiB",
+                OBJECT_LIMIT >> 20
+            ));
+        }
+        let value: Value = serde_json::from_slice(json.as_bytes())
+            .map_err(|error| format!("a {kind}: {error}"))?;
         let name = value["metadata"]["name"]
             .as_str()
-            .unwrap_or("without a name");
-        self.add_object(kind, value)
+            .unwrap_or("without a name")
+            .to_owned();
+        self.add(&kind, without_nulls(value))
             .map_err(|cause| clip(&format!("{kind} {name}: {cause}"), 400))
-    }
-
-    fn add_object(&mut self, kind: &str, value: &Value) -> Result<(), String> {
-        // Other groups have kinds of the same names.
-        let is_in = |version: &str| {
-            value["apiVersion"]
-                .as_str()
-                .is_none_or(|own| own == version)
-        };
-        match kind {
-            "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration"
-                if !is_in(API_VERSION) =>
-            {
-                return Err(format!("its apiVersion is not {API_VERSION}"));
-            }
-            "MutatingWebhookConfiguration" => self.add_configuration(Kind::Mutating, value)?,
-            "ValidatingWebhookConfiguration" => self.add_configuration(Kind::Validating, value)?,
-            "Namespace" if is_in("v1") => self.namespaces.push(typed::<Object>(value)?.metadata),
-            "Service" if is_in("v1") => self.services.push(typed(value)?),
-            "Deployment" if is_in("apps/v1") => self
-                .workloads
-                .push((WorkloadKind::ReplicaSet, typed(value)?)),
-            "DaemonSet" if is_in("apps/v1") => self
-                .workloads
-                .push((WorkloadKind::DaemonSet, typed(value)?)),
-            "StatefulSet" if is_in("apps/v1") => self
-                .workloads
-                .push((WorkloadKind::StatefulSet, typed(value)?)),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn add_configuration(&mut self, kind: Kind, value: &Value) -> Result<(), String> {
-        let Listed::Configuration(config) = typed::<Wire>(value)?.classify(kind) else {
-            return Ok(());
-        };
-        let mut config = Configuration::clone(&config);
-        for webhook in &mut config.webhooks {
-            if webhook.failure_policy.is_empty() {
-                webhook.failure_policy = "Fail".into();
-            }
-            if let Some(flaw) = flaw(webhook) {
-                return Err(format!("the webhook {:?} {flaw}", webhook.name));
-            }
-        }
-        // As an apply would, a later one replaces an earlier.
-        self.configurations
-            .retain(|earlier| earlier.id != config.id);
-        self.configurations.push(config);
-        Ok(())
-    }
-}
-
-/// What the API server would refuse, and we would misread.
-fn flaw(webhook: &Webhook) -> Option<&'static str> {
-    let selectors = [&webhook.namespace_selector, &webhook.object_selector];
-    let mut requirements = selectors
-        .into_iter()
-        .flat_map(|selector| &selector.match_expressions);
-    let is_incomplete = |rule: &Rule| {
-        [
-            &rule.operations,
-            &rule.api_groups,
-            &rule.api_versions,
-            &rule.resources,
-        ]
-        .iter()
-        .any(|list| list.is_empty())
-    };
-    if webhook.name.is_empty() {
-        Some("has no name")
-    } else if *webhook.address() == Address::default() {
-        Some("has neither a service nor a url")
-    } else if !["Fail", "Ignore"].contains(&&*webhook.failure_policy) {
-        Some("has a failurePolicy that is neither Fail nor Ignore")
-    } else if webhook.rules.iter().any(is_incomplete) {
-        Some("has a rule that lacks operations, apiGroups, apiVersions or resources")
-    } else if requirements
-        .any(|one| !["In", "NotIn", "Exists", "DoesNotExist"].contains(&&*one.operator))
-    {
-        Some("has a selector with an unknown operator")
-    } else {
-        None
-    }
-}
-
-/// It goes through text, so that it is read by the very code that reads the server's replies.
-fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
-    serde_json::from_slice(value.to_string().as_bytes()).map_err(|error| {
-        let text = error.to_string();
-        text.rsplit_once(" at line ")
-            .map_or(&*text, |(cause, _)| cause)
-            .to_owned()
-    })
-}
-
-/// A template leaves an empty key where it has nothing to say.
-fn without_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(without_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(without_nulls),
-        _ => {}
     }
 }

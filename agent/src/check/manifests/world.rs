@@ -5,15 +5,30 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use unwedge_core::admission::namespaces;
+use unwedge_core::admission::{components, namespaces};
 use unwedge_core::model::{
-    Address, Backend, Cluster, Endpoint, Gather, Grants, Labels, Listing, NAME_LABEL, Namespace,
-    Observed, Power, Tick, Wiring, WorkloadKind, World,
+    Address, Backend, Cluster, Endpoint, Gather, Labels, Listing, NAME_LABEL, Namespace, Observed,
+    Tick, Wiring, WorkloadKind, World,
 };
 use unwedge_daemon::observe::{backend, workloads};
-use unwedge_daemon::resources::objects::{Meta, Service, Workload};
+use unwedge_daemon::resources::objects::{Service, Workload};
 
-use super::documents::{ManifestError, Manifests};
+use super::super::kyverno::Policy;
+use super::super::risk;
+use super::documents::ManifestError;
+use super::engines::NotJudged;
+use super::objects::Manifests;
+
+const MOST_WEBHOOKS: usize = 10_000;
+/// These are compared in pairs.
+const MOST_HOLDING_UP: usize = 2000;
+
+pub struct Described {
+    pub world: World,
+    pub policies: Vec<Policy>,
+    pub not_judged: Vec<NotJudged>,
+    pub warnings: Vec<String>,
+}
 
 fn observed<T>(value: T) -> Observed<T> {
     Observed {
@@ -24,102 +39,86 @@ fn observed<T>(value: T) -> Observed<T> {
 
 impl Manifests {
     /// An object without a namespace is in `fallback`, or else in that of each backend whose Service has none.
-    pub fn into_world(
+    pub fn describe(
         mut self,
         fallback: Option<&Namespace>,
         flagged: &[Namespace],
-    ) -> Result<World, ManifestError> {
+    ) -> Result<Described, ManifestError> {
         if self.objects == 0 {
             return Err(ManifestError::Empty);
         }
+        let policies = Vec::from_iter(std::mem::take(&mut self.policies).into_values().flatten());
+        let given = Vec::from_iter(std::mem::take(&mut self.configurations).into_values());
+        let engines = self.engines.resolve(&given, &policies, fallback);
         let mut world = World {
-            configurations: std::mem::take(&mut self.configurations)
+            configurations: given
                 .into_iter()
+                .chain(engines.configurations)
                 .map(Rc::new)
                 .collect(),
+            cluster: Some(observed(self.usual_cluster())),
+            grants: Some(observed(Listing::Complete(self.rbac.grants()))),
             ..World::default()
         };
-        world.cluster = Some(observed(self.usual_cluster()));
+        refuse_too_many(&world)?;
+
         let addresses: BTreeSet<Address> = world
             .webhooks()
             .map(|placed| placed.webhook.address().clone())
             .gather();
-        let mut backend_namespaces: Vec<Namespace> = fallback.into_iter().cloned().collect();
-        for address in addresses.iter().filter(|_| fallback.is_none()) {
-            let lacks_namespace = |service: &Service| {
-                service.metadata.namespace.is_empty() && is_named(service, address)
-            };
-            backend_namespaces.extend(
-                address
-                    .namespace()
-                    .filter(|_| self.services.iter().any(lacks_namespace)),
-            );
-        }
-        let is_in = |meta: &Meta, namespace: &Namespace| {
-            meta.namespace == namespace.as_str()
-                || meta.namespace.is_empty() && backend_namespaces.contains(namespace)
+        let unnamed: BTreeSet<Namespace> = match fallback {
+            Some(fallback) => [fallback.clone()].into_iter().gather(),
+            None => {
+                let is_unnamed = |address: &&Address| self.service("", address).is_some();
+                addresses
+                    .iter()
+                    .filter(is_unnamed)
+                    .filter_map(Address::namespace)
+                    .gather()
+            }
         };
-
-        let mut names: BTreeSet<Namespace> = BTreeSet::new();
+        let mut names: BTreeSet<Namespace> =
+            components::network_namespaces(&BTreeSet::new(), &world);
         for address in &addresses {
-            self.add_backend(&mut world, address, is_in);
+            self.add_backend(&mut world, address, &unnamed);
             // A url may lead to a Service.
             let service = world.service_of(address);
-            self.add_backend(&mut world, &service, is_in);
+            self.add_backend(&mut world, &service, &unnamed);
             names.extend(namespaces::to_read(flagged, &world, address));
         }
-        names.extend(
-            self.workloads
-                .iter()
-                .filter_map(|(_, one)| one.metadata.namespace.parse().ok()),
-        );
-        let mut grants = Grants::default();
         for name in names {
-            let defined = self
-                .namespaces
-                .iter()
-                .rfind(|meta| meta.name == name.as_str());
-            let mut labels = defined.map(|meta| meta.labels.clone()).unwrap_or_default();
-            labels.insert(NAME_LABEL.into(), name.to_string());
-            world
-                .namespaces
-                .insert(name.clone(), observed(Some(labels)));
-            for kind in WorkloadKind::ALL {
-                let here = self
-                    .workloads
-                    .iter()
-                    .filter(|(own, one)| *own == kind && is_in(&one.metadata, &name));
-                let found: Vec<_> = here
-                    .map(|(_, one)| workloads::workload(one.clone(), kind))
-                    .collect();
-                // They are the author's own, so nobody poses as a CNI.
-                let cnis = found.iter().filter(|one| one.looks_like_cni);
-                grants.extend(
-                    cnis.map(|cni| (Power::ConfiguresNetwork, name.clone(), cni.account.clone())),
-                );
-                world
-                    .workloads
-                    .insert((name.clone(), kind), observed(Listing::Complete(found)));
-            }
+            self.add_namespace(&mut world, name, &unnamed);
         }
-        world.grants = Some(observed(Listing::Complete(grants)));
+        self.add_rules(&mut world);
         place_replicas(&mut world);
-        Ok(world)
+        Ok(Described {
+            world,
+            policies,
+            not_judged: engines.not_judged,
+            warnings: engines.warnings,
+        })
     }
 
-    fn add_backend(
-        &self,
-        world: &mut World,
-        address: &Address,
-        is_in: impl Fn(&Meta, &Namespace) -> bool,
-    ) {
+    fn service(&self, namespace: &str, address: &Address) -> Option<&Service> {
+        let Address::Service { name, .. } = address else {
+            return None;
+        };
+        self.services.get(&(namespace.to_owned(), name.clone()))
+    }
+
+    /// `unnamed` are the namespaces of the objects that name none.
+    fn add_backend(&self, world: &mut World, address: &Address, unnamed: &BTreeSet<Namespace>) {
         let backend = match (address, address.namespace()) {
             (Address::Url(authority), _) => backend::of_url(authority),
             (Address::Service { port, .. }, Some(namespace)) => {
-                let is_it = |service: &&Service| {
-                    is_named(service, address) && is_in(&service.metadata, &namespace)
-                };
-                let Some(mut service) = self.services.iter().rfind(is_it).cloned() else {
+                let without = self
+                    .service("", address)
+                    .filter(|_| unnamed.contains(&namespace));
+                let Some(mut service) = self
+                    .service(namespace.as_str(), address)
+                    .or(without)
+                    .cloned()
+                else {
                     return;
                 };
                 service.metadata.namespace = namespace.to_string();
@@ -133,6 +132,41 @@ impl Manifests {
             (_, None) => return,
         };
         world.backends.insert(address.clone(), observed(backend));
+    }
+
+    fn add_namespace(&self, world: &mut World, name: Namespace, unnamed: &BTreeSet<Namespace>) {
+        let mut labels = self
+            .namespaces
+            .get(name.as_str())
+            .cloned()
+            .unwrap_or_default();
+        labels.insert(NAME_LABEL.into(), name.to_string());
+        let without = self.workloads.get("").filter(|_| unnamed.contains(&name));
+        let here = self
+            .workloads
+            .get(name.as_str())
+            .into_iter()
+            .chain(without)
+            .flatten();
+        for kind in WorkloadKind::ALL {
+            let found = here.clone().filter(|(own, _)| *own == kind);
+            let found = found.map(|(_, one)| workloads::workload(one.clone(), kind));
+            let listed = observed(Listing::Complete(found.collect()));
+            world.workloads.insert((name.clone(), kind), listed);
+        }
+        world.namespaces.insert(name, observed(Some(labels)));
+    }
+
+    fn add_rules(&self, world: &mut World) {
+        let known = world.backends.values().filter_map(|backend| {
+            let (namespace, account) = risk::account_of(&backend.value, world)?;
+            let rules = self.rbac.rules_of(namespace, account)?;
+            Some((
+                (namespace.clone(), account.to_owned()),
+                observed(Listing::Complete(rules)),
+            ))
+        });
+        world.rules = known.gather();
     }
 
     fn usual_cluster(&mut self) -> Cluster {
@@ -150,9 +184,9 @@ impl Manifests {
         };
         let dns = labels("k8s-app", "kube-dns");
         let mut coredns = Workload::default();
-        coredns.metadata.namespace = "kube-system".into();
         coredns.spec.template.metadata.labels = dns.clone();
-        self.workloads.push((WorkloadKind::ReplicaSet, coredns));
+        let system = self.workloads.entry("kube-system".into()).or_default();
+        system.push((WorkloadKind::ReplicaSet, coredns));
         Cluster {
             api_ready: true,
             keeps_conditions: true,
@@ -164,8 +198,21 @@ impl Manifests {
     }
 }
 
-fn is_named(service: &Service, address: &Address) -> bool {
-    matches!(address, Address::Service { name, .. } if *name == service.metadata.name)
+fn refuse_too_many(world: &World) -> Result<(), ManifestError> {
+    let holding_up = world
+        .webhooks()
+        .filter(|placed| risk::may_hold_up_backends(placed.webhook));
+    let backends: BTreeSet<&Address> = holding_up.map(|placed| placed.webhook.address()).gather();
+    if world.webhooks().count() > MOST_WEBHOOKS {
+        Err(ManifestError::TooMany(MOST_WEBHOOKS, "webhooks"))
+    } else if backends.len() > MOST_HOLDING_UP {
+        Err(ManifestError::TooMany(
+            MOST_HOLDING_UP,
+            "backends whose webhooks can block another's start",
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 /// Single replicas may all land on one node. More are taken to be spread.

@@ -8,10 +8,11 @@ mod evaluate;
 mod parse;
 
 pub use evaluate::Value;
+pub use parse::{Expression, parse};
 
 /// `variables` holds `request`, `object` and `oldObject`.
 pub fn holds(expression: &str, variables: &[(&str, &Value)]) -> Option<bool> {
-    evaluate::evaluate(&parse::parse(expression)?, variables).truth()
+    evaluate::evaluate(&parse(expression)?, variables).truth()
 }
 
 #[cfg(test)]

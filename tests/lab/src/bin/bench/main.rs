@@ -1,9 +1,10 @@
 //! The benchmark. Each trial is a cluster of its own; docs/measurements.md has the method.
 //!
-//! Arguments choose the parts to run: `restore`, `recovery`, `idle`, `load`, `dead`, `stuck` and `report`. With none, all run.
+//! Arguments choose the parts to run: `restore`, `recovery`, `idle`, `load`, `dead`, `stuck`, `report` and `manifests`. With none, all run.
 //! `dead` and `stuck` run at a usual size and at ten times that, or at the one size that follows, as in `dead 5`.
 
 mod crowd;
+mod manifests;
 mod plot;
 mod report;
 mod trials;
@@ -97,6 +98,25 @@ fn main() {
             heading,
             ["size", "answering", "resync", "cpu", "memory"],
         );
+    }
+    if wanted("manifests") {
+        let row = |shape: &str, size: usize| {
+            let result = start(&["manifests", shape, &size.to_string()], Duration::ZERO)
+                .join()
+                .unwrap();
+            let [seconds, memory] =
+                ["seconds", "memory"].map(|field| result[field].as_f64().unwrap());
+            [
+                format!("{size} {shape}"),
+                format!("{seconds:.2}"),
+                format!("{memory:.1}"),
+            ]
+        };
+        let rows = manifests::SHAPES
+            .iter()
+            .flat_map(|(shape, usual)| [row(shape, *usual), row(shape, usual * 10)]);
+        println!();
+        table(["CHECK -F ON", "SECONDS", "PEAK MiB"], rows);
     }
     if wanted("report") {
         let result = start(&["report"], Duration::ZERO).join().unwrap();

@@ -24,6 +24,11 @@ use crate::RUNS;
 pub const LIMIT: Duration = Duration::from_secs(1100);
 
 pub fn run(sandbox: &Sandbox, arguments: &[String]) -> Value {
+    if let [part, shape, size] = arguments
+        && part == "manifests"
+    {
+        return crate::manifests::run(shape, size.parse().unwrap());
+    }
     let mut lab = Lab::inside(
         sandbox,
         &Setup {

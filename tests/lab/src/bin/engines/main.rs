@@ -1,6 +1,8 @@
-//! The restore, a cold start, the runbooks and a drain, against a real Gatekeeper or Kyverno. docs/testing.md
+//! The restore, a cold start, the runbooks, a drain and the printed fix, against a real Gatekeeper or Kyverno. docs/testing.md
 //! says how to name their binaries and manifests.
 
+mod agreement;
+mod prevention;
 mod products;
 mod runbooks;
 mod scenarios;
@@ -18,6 +20,8 @@ const PRODUCTS: [Product; 2] = [GATEKEEPER, KYVERNO];
 pub struct Files {
     pub binary: PathBuf,
     pub manifests: PathBuf,
+    /// Without it, the printed fix is not tried.
+    pub chart: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -71,7 +75,17 @@ fn named() -> Result<Vec<(&'static Product, Files)>, String> {
             path(&format!("{prefix}_BIN"))?,
             path(&format!("{prefix}_MANIFESTS"))?,
         ) {
-            (Some(binary), Some(manifests)) => named.push((product, Files { binary, manifests })),
+            (Some(binary), Some(manifests)) => {
+                let chart = path(&format!("{prefix}_CHART"))?;
+                named.push((
+                    product,
+                    Files {
+                        binary,
+                        manifests,
+                        chart,
+                    },
+                ))
+            }
             (None, None) => {}
             _ => return Err(format!("set both {prefix}_BIN and {prefix}_MANIFESTS")),
         }

@@ -14,11 +14,11 @@ use serde_json::json;
 
 use crate::products::Product;
 use crate::trial::Trial;
-use crate::{Files, runbooks};
+use crate::{Files, agreement, prevention, runbooks};
 
 type Scenario = fn(&mut Trial) -> Duration;
 
-const SCENARIOS: [(&str, Scenario); 12] = [
+const SCENARIOS: [(&str, Scenario); 14] = [
     ("its own start-up", start_up),
     ("a restart of its pod", restart),
     ("an untouched snapshot, on the same address", same_address),
@@ -37,6 +37,8 @@ const SCENARIOS: [(&str, Scenario); 12] = [
     ("the runbook for a bounce", runbooks::bounce),
     ("the runbook for an upgrade", runbooks::upgrade),
     ("the drain of the only node", drain),
+    (agreement::NAME, agreement::run),
+    (prevention::NAME, prevention::run),
 ];
 
 /// `SCENARIO` picks those whose names hold its value.
@@ -48,9 +50,20 @@ pub fn run(sandbox: &Sandbox, product: &Product, files: &Files) {
     };
     let lab = Lab::inside(sandbox, &setup);
     install(&lab, product, files);
-    let mut trial = Trial { lab, product };
+    let mut trial = Trial {
+        lab,
+        product,
+        files,
+    };
     let filter = std::env::var("SCENARIO").unwrap_or_default();
     for (name, scenario) in SCENARIOS.iter().filter(|(name, _)| name.contains(&filter)) {
+        if *name == agreement::NAME && product.name != "kyverno" {
+            continue;
+        }
+        if *name == prevention::NAME && files.chart.is_none() {
+            println!("{}: {name}: left out, without its chart", product.name);
+            continue;
+        }
         let took = scenario(&mut trial);
         println!(
             "{}: {name}: ok, in {:.1} s",

@@ -10,11 +10,13 @@ use lab::objects::{self, VALIDATING};
 use lab::{Lab, wait};
 use serde_json::Value;
 
+use crate::Files;
 use crate::products::Product;
 
 pub struct Trial<'a> {
     pub lab: Lab,
     pub product: &'a Product,
+    pub files: &'a Files,
 }
 
 impl Trial<'_> {

@@ -5,6 +5,11 @@
     reason = "a test writes the files that the agent reads"
 )]
 
+mod engines;
+mod kyverno;
+mod rbac;
+mod size;
+
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -67,6 +72,12 @@ fn first_row(input: &str, code: i32) -> Value {
     parsed(&check(&["-f", "-", "-o", "json"], input, code))[0]["webhooks"][0].clone()
 }
 
+#[track_caller]
+fn strict_report(objects: &[Value], code: i32) -> Value {
+    let list = json!({"kind": "List", "items": objects}).to_string();
+    parsed(&check(&["-f", "-", "--strict", "-o", "json"], list, code)).remove(0)
+}
+
 fn parsed(text: &str) -> Vec<Value> {
     unwedge_kube::file::yaml_documents(text.as_bytes()).unwrap()
 }
@@ -95,6 +106,10 @@ fn every_way_to_write_them_gives_the_same_report() {
         format!("\u{feff}{plain}"),
         format!("---\n---\n# nothing\n---\n{plain}...\n---\n{other}"),
         format!("{list:#}"),
+        parsed(&plain)
+            .iter()
+            .map(|one| format!("{one:#}\n"))
+            .collect(),
         format!("apiVersion: v1\nkind: List\nitems: {}", list["items"]),
     ];
     for form in forms.map(String::into_bytes).into_iter().chain([utf16]) {
