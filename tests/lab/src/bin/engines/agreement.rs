@@ -70,7 +70,7 @@ pub fn on(group: &str, resource: &str) -> Value {
 pub fn cel(kind: &str, name: &str, constraints: Value, spec: Value) -> Value {
     let work = match kind {
         "MutatingPolicy" => {
-            json!({"mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": "[]"}}]})
+            json!({"mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": "[JSONPatch{op: 'add', path: '/metadata/labels', value: {'a': 'b'}}]"}}]})
         }
         "GeneratingPolicy" => json!({"generate": [{"expression": "true"}]}),
         _ => json!({"validationActions": ["Deny"], "validations": [{"expression": "true"}]}),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use lab::api::items;
 use lab::cluster::API;
 use lab::disaster::Address;
 use lab::incident::{ALL_RUNTIME_STATE, OUTAGES};
@@ -77,7 +78,9 @@ pub fn run(trial: &mut Trial) -> Duration {
             .lab
             .unwedge(&["check", "--probe=never", "-o=json"])
             .json();
-        report["fixes"] == json!([])
+        items(&report, "/webhooks")
+            .iter()
+            .all(|row| row["coldStart"].is_null())
     });
     trial.lab.settle(VALIDATING);
     assert!(trial.configuration().to_string().contains("monitoring"));
