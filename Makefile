@@ -2,7 +2,7 @@ ARCHES ?= amd64 arm64
 NATIVE := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 export UNWEDGE_BIN := $(CURDIR)/dist/bin/$(NATIVE)/unwedge
 
-.PHONY: build demo check test test-programs test-engines bench lint tools image push dist manifests fuzz binary-amd64 binary-arm64
+.PHONY: build demo check test test-programs test-engines bench lint check-macos tools image push dist manifests fuzz binary-amd64 binary-arm64
 
 build: binary-$(NATIVE)
 
@@ -38,7 +38,13 @@ bench: build
 	scripts/tools lab
 	@cargo run --quiet --locked --package lab --bin bench -- $(BENCH)
 
-lint:
+# Nothing is linked, so ring's C need not be compiled, which would take Apple's SDK.
+check-macos:
+	scripts/tools macos
+	RUSTC=$(CURDIR)/target/tools/rust-macos/bin/rustc CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true SDKROOT=/ \
+		cargo check --quiet --locked --package unwedge --target aarch64-apple-darwin --target-dir target/macos
+
+lint: check-macos
 	scripts/tools lint
 	cargo fmt --all --check
 	cargo clippy --quiet --locked --workspace --all-targets --all-features -- -D warnings

@@ -3,7 +3,7 @@ groups:
 - name: unwedge
   rules:
   - alert: UnwedgeWebhookWasOpened
-    # The time outlasts a restart and a gap in scraping. The first release has only the counter.
+    # The time outlasts a restart and a gap in scraping. An early 0.1.0 has only the counter.
     expr: |
       time() - max(unwedge_last_opening_timestamp_seconds > 0) < 3600
         or sum(increase(unwedge_openings_total[1h]) unless unwedge_last_opening_timestamp_seconds) > 0
@@ -11,12 +11,14 @@ groups:
       severity: warning
     annotations:
       summary: "A webhook was open within the last hour. Run unwedge history and unwedge report."
+      runbook_url: docs/operating.md#after-an-opening
   - alert: UnwedgeWebhookOpenTooLong
     expr: time() - min by (kind, configuration, name, remedy) (unwedge_webhook_opened_timestamp_seconds{configuration!="unwedge-drill"}) > 15 * 60
     labels:
       severity: warning
     annotations:
       summary: "{{ $labels.name }} has been open ({{ $labels.remedy }}) for over 15 minutes. Run unwedge check."
+      runbook_url: docs/operating.md#a-backend-stays-down
   - alert: UnwedgeWebhookFailing
     expr: max by (kind, configuration, name) (unwedge_webhook_state{state=~"failing|orphaned|cannot-open",configuration!="unwedge-drill"})
     for: 5m
@@ -24,6 +26,7 @@ groups:
       severity: critical
     annotations:
       summary: "{{ $labels.name }} is failing, and unwedge cannot mend it. Run unwedge check."
+      runbook_url: docs/operating.md#a-backend-stays-down
   - alert: UnwedgeWebhookContested
     expr: max by (kind, configuration, name) (unwedge_webhook_state{state="contested"})
     for: 2m
@@ -31,6 +34,7 @@ groups:
       severity: critical
     annotations:
       summary: "The owner of {{ $labels.configuration }} keeps reverting unwedge. Pause it, or stop its backend."
+      runbook_url: docs/operating.md#an-owner-reverts-the-opening
   - alert: UnwedgeAgentAbsent
     expr: absent(unwedge_build_info) or up{job="unwedge"} == 0
     for: 10m
@@ -38,6 +42,7 @@ groups:
       severity: warning
     annotations:
       summary: "An unwedge agent is not running. Look at its static pod."
+      runbook_url: docs/operating.md#an-agent-is-not-armed
   - alert: UnwedgeAgentCannotAct
     expr: unwedge_api_up == 0 or unwedge_permissions_ok == 0
     for: 10m
@@ -45,6 +50,7 @@ groups:
       severity: warning
     annotations:
       summary: "An unwedge agent lacks its API server, credential or permissions. Read its log."
+      runbook_url: docs/operating.md#an-agent-is-not-armed
   - alert: UnwedgeAgentInShadowMode
     expr: unwedge_shadow == 1
     for: 24h
@@ -52,6 +58,7 @@ groups:
       severity: warning
     annotations:
       summary: "An unwedge agent has run under --remedy none for a day, and would open nothing."
+      runbook_url: docs/operating.md#an-agent-is-not-armed
   - alert: UnwedgePaused
     expr: max(unwedge_paused_until_timestamp_seconds) > 0
     for: 15m
@@ -59,8 +66,9 @@ groups:
       severity: warning
     annotations:
       summary: "unwedge is paused until {{ $value | humanizeTimestamp }}, and would open nothing. Undo: unwedge resume."
+      runbook_url: docs/operating.md#an-agent-is-not-armed
   - alert: UnwedgeCredentialExpiring
-    # An issued credential lasts a day. The first release has only the date.
+    # An issued credential lasts a day. An early 0.1.0 has only the date.
     expr: |
       unwedge_credential_renewal_overdue == 1
         or (unwedge_credential_expiry_timestamp_seconds - time() < 30 * 86400 unless unwedge_credential_renewal_overdue)
@@ -68,6 +76,7 @@ groups:
       severity: warning
     annotations:
       summary: "An unwedge credential is near its end. Read the issuer's log, or mint a new one."
+      runbook_url: docs/operating.md#an-agent-is-not-armed
 # These are silent in a cluster without Kyverno's metrics.
 - name: unwedge-kyverno
   rules:
@@ -94,6 +103,7 @@ groups:
       severity: critical
     annotations:
       summary: "Kyverno reports no policies, so it enforces nothing. Run unwedge check."
+      runbook_url: docs/operating.md#kyverno-has-lost-policies
   - alert: KyvernoHasFewPolicies
     expr: 0 < unwedge:kyverno_policies:count < 0.5 * max_over_time(unwedge:kyverno_policies:count[1d])
     for: 10m
@@ -101,6 +111,7 @@ groups:
       severity: warning
     annotations:
       summary: "Kyverno has under half the policies that it had within the last day. Run unwedge check."
+      runbook_url: docs/operating.md#kyverno-has-lost-policies
   - alert: KyvernoPoliciesNotReady
     expr: count(count by (policy_namespace, policy_name) (kyverno_policy_rule_info_total{status_ready="false"} == 1))
     for: 10m
@@ -108,3 +119,4 @@ groups:
       severity: warning
     annotations:
       summary: "Kyverno policies that are not Ready: {{ $value }}. Run unwedge check."
+      runbook_url: docs/operating.md#kyverno-has-lost-policies

@@ -13,14 +13,14 @@ use unwedge_kube::kubeconfig::Overrides;
 
 use crate::args::{ConnectionArgs, NodeArgs};
 use crate::check::command as check;
-use crate::exit::{Exit, SUCCESS, print_document};
+use crate::exit::{CommandError, Exit, SUCCESS, print_document};
 use crate::install::{issue, talos_patch};
 use crate::manual::{bounce, close, open, pause};
 use crate::report::{command as report, history};
-use crate::run;
 use crate::status::command as status;
 use crate::status::drill::command as drill;
 use crate::status::services::command as services;
+use crate::{run, uninstall};
 
 /// Breaks admission-webhook deadlocks, and puts the webhook back
 #[derive(Parser)]
@@ -50,7 +50,7 @@ pub enum Command {
     Check(check::CheckArgs),
     /// Show whether each control-plane node has an agent that would act. Read-only
     #[command(
-        after_help = "Exits 0 if each has, 1 if not, 2 on wrong usage, 3 if it cannot tell.\n\nExample:\n  unwedge status -o json"
+        after_help = "Exits 0 if each has, 1 if not, 2 on wrong usage, 3 if it cannot tell.\n\nExamples:\n  unwedge status -o json\n  unwedge status --wait 2m"
     )]
     Status(status::StatusArgs),
     /// Make a harmless deadlock, and wait for a running agent to break it
@@ -90,12 +90,18 @@ pub enum Command {
 Examples:\n  unwedge report\n  talosctl read /var/log/audit/kube/kube-apiserver.log | unwedge report --audit-log -"
     )]
     Report(report::ReportArgs),
-    /// Print a Talos machine-config patch that installs the agent
+    /// Print a Talos machine-config patch that installs, upgrades or removes the agent
     #[command(
         after_help = "Examples:\n  unwedge talos-patch --image IMAGE\n  unwedge talos-patch --image IMAGE -- --remedy none\n  \
-        unwedge talos-patch --image IMAGE --rescue"
+        unwedge talos-patch --image IMAGE --rescue\n  \
+        talosctl -n NODE get machineconfig v1alpha1 -o jsonpath='{.spec}' | unwedge talos-patch --current - --image IMAGE"
     )]
     TalosPatch(talos_patch::TalosPatchArgs),
+    /// Close what is open, and delete all that unwedge has made in the cluster but its history
+    #[command(
+        after_help = "Exits 1, and changes nothing, while an agent is alive.\n\nExample:\n  unwedge uninstall --dry-run"
+    )]
+    Uninstall(uninstall::UninstallArgs),
     /// Keep the agent's kubeconfig fresh, from the node's CA. The static pod runs this
     #[command(
         after_help = "Example:\n  unwedge issue --authority /etc/kubernetes/pki --out /run/unwedge"
@@ -104,6 +110,9 @@ Examples:\n  unwedge report\n  talosctl read /var/log/audit/kube/kube-apiserver.
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Print the version
+    #[command(after_help = "Example:\n  unwedge version")]
+    Version,
 }
 
 impl Command {
@@ -122,10 +131,12 @@ impl Command {
             Self::Resume(args) => (&args.connection, nowhere.1),
             Self::History(args) => (&args.connection, nowhere.1),
             Self::Report(args) => (&args.connection, nowhere.1),
-
-            Self::Services(_) | Self::Issue(_) | Self::TalosPatch(_) | Self::Completions { .. } => {
-                nowhere
-            }
+            Self::Uninstall(args) => (&args.connection, nowhere.1),
+            Self::Version
+            | Self::Services(_)
+            | Self::Issue(_)
+            | Self::TalosPatch(_)
+            | Self::Completions { .. } => nowhere,
         };
         let agent = match self {
             Self::Run(args) => Some(args),
@@ -147,6 +158,11 @@ impl Command {
     /// Returns the exit code. It must run inside a `LocalSet`.
     pub async fn execute<E: Environment>(self, env: Rc<E>) -> u8 {
         let result = match self {
+            Self::Run(_) | Self::Services(_) | Self::Issue(_) if cfg!(not(target_os = "linux")) => {
+                Err(CommandError::Usage(
+                    "this command runs on a node, and needs Linux".into(),
+                ))
+            }
             Self::Run(args) => run::run(env.clone(), args).await,
             Self::Check(args) => check::run(env.clone(), args).await,
             Self::Services(args) => services::run(&*env, args).await,
@@ -162,6 +178,8 @@ impl Command {
             Self::Issue(args) => issue::run(&*env, args).await,
             Self::TalosPatch(args) => talos_patch::run(&*env, &args),
             Self::Completions { shell } => completions(&*env, shell),
+            Self::Uninstall(args) => uninstall::run(env.clone(), args).await,
+            Self::Version => print_document(&*env, &Cli::command().render_version()).and(SUCCESS),
         };
         result.unwrap_or_else(|error| {
             env.write_error(&format!("error: {}\n", escape(&error.to_string())));

@@ -29,3 +29,4 @@ pub mod review;
 pub mod run;
 pub mod session;
 pub mod status;
+pub mod uninstall;

@@ -24,7 +24,7 @@ fn unwedge(arguments: &[&str], code: i32) -> String {
     printed(Command::new(UNWEDGE).args(arguments), code)
 }
 
-const COMMANDS: [&str; 15] = [
+const COMMANDS: [&str; 17] = [
     "pause",
     "resume",
     "history",
@@ -40,6 +40,8 @@ const COMMANDS: [&str; 15] = [
     "bounce",
     "talos-patch",
     "completions",
+    "uninstall",
+    "version",
 ];
 
 #[test]
@@ -48,6 +50,7 @@ fn help_version_and_completions() {
         unwedge(&["--version"], 0),
         format!("unwedge {}\n", env!("CARGO_PKG_VERSION"))
     );
+    assert_eq!(unwedge(&["version"], 0), unwedge(&["--version"], 0));
     let reference = include_str!("../../docs/reference.md");
     for command in COMMANDS {
         let help = unwedge(&[command, "--help"], 0);

@@ -11,6 +11,7 @@ spec:
     rules:
     - alert: UnwedgeWebhookWasOpened
       annotations:
+        runbook_url: docs/operating.md#after-an-opening
         summary: A webhook was open within the last hour. Run unwedge history and unwedge report.
       expr: |
         time() - max(unwedge_last_opening_timestamp_seconds > 0) < 3600
@@ -19,12 +20,14 @@ spec:
         severity: warning
     - alert: UnwedgeWebhookOpenTooLong
       annotations:
+        runbook_url: docs/operating.md#a-backend-stays-down
         summary: "{{ $labels.name }} has been open ({{ $labels.remedy }}) for over 15 minutes. Run unwedge check."
       expr: time() - min by (kind, configuration, name, remedy) (unwedge_webhook_opened_timestamp_seconds{configuration!="unwedge-drill"}) > 15 * 60
       labels:
         severity: warning
     - alert: UnwedgeWebhookFailing
       annotations:
+        runbook_url: docs/operating.md#a-backend-stays-down
         summary: "{{ $labels.name }} is failing, and unwedge cannot mend it. Run unwedge check."
       expr: max by (kind, configuration, name) (unwedge_webhook_state{state=~"failing|orphaned|cannot-open",configuration!="unwedge-drill"})
       for: 5m
@@ -32,6 +35,7 @@ spec:
         severity: critical
     - alert: UnwedgeWebhookContested
       annotations:
+        runbook_url: docs/operating.md#an-owner-reverts-the-opening
         summary: The owner of {{ $labels.configuration }} keeps reverting unwedge. Pause it, or stop its backend.
       expr: max by (kind, configuration, name) (unwedge_webhook_state{state="contested"})
       for: 2m
@@ -39,6 +43,7 @@ spec:
         severity: critical
     - alert: UnwedgeAgentAbsent
       annotations:
+        runbook_url: docs/operating.md#an-agent-is-not-armed
         summary: An unwedge agent is not running. Look at its static pod.
       expr: absent(unwedge_build_info) or up{job="unwedge"} == 0
       for: 10m
@@ -46,6 +51,7 @@ spec:
         severity: warning
     - alert: UnwedgeAgentCannotAct
       annotations:
+        runbook_url: docs/operating.md#an-agent-is-not-armed
         summary: An unwedge agent lacks its API server, credential or permissions. Read its log.
       expr: unwedge_api_up == 0 or unwedge_permissions_ok == 0
       for: 10m
@@ -53,6 +59,7 @@ spec:
         severity: warning
     - alert: UnwedgeAgentInShadowMode
       annotations:
+        runbook_url: docs/operating.md#an-agent-is-not-armed
         summary: An unwedge agent has run under --remedy none for a day, and would open nothing.
       expr: unwedge_shadow == 1
       for: 24h
@@ -60,6 +67,7 @@ spec:
         severity: warning
     - alert: UnwedgePaused
       annotations:
+        runbook_url: docs/operating.md#an-agent-is-not-armed
         summary: "unwedge is paused until {{ $value | humanizeTimestamp }}, and would open nothing. Undo: unwedge resume."
       expr: max(unwedge_paused_until_timestamp_seconds) > 0
       for: 15m
@@ -67,6 +75,7 @@ spec:
         severity: warning
     - alert: UnwedgeCredentialExpiring
       annotations:
+        runbook_url: docs/operating.md#an-agent-is-not-armed
         summary: An unwedge credential is near its end. Read the issuer's log, or mint a new one.
       expr: |
         unwedge_credential_renewal_overdue == 1
@@ -90,6 +99,7 @@ spec:
       record: unwedge:kyverno_policies:count
     - alert: KyvernoHasNoPolicies
       annotations:
+        runbook_url: docs/operating.md#kyverno-has-lost-policies
         summary: Kyverno reports no policies, so it enforces nothing. Run unwedge check.
       expr: unwedge:kyverno_policies:count == 0
       for: 5m
@@ -97,6 +107,7 @@ spec:
         severity: critical
     - alert: KyvernoHasFewPolicies
       annotations:
+        runbook_url: docs/operating.md#kyverno-has-lost-policies
         summary: Kyverno has under half the policies that it had within the last day. Run unwedge check.
       expr: 0 < unwedge:kyverno_policies:count < 0.5 * max_over_time(unwedge:kyverno_policies:count[1d])
       for: 10m
@@ -104,6 +115,7 @@ spec:
         severity: warning
     - alert: KyvernoPoliciesNotReady
       annotations:
+        runbook_url: docs/operating.md#kyverno-has-lost-policies
         summary: "Kyverno policies that are not Ready: {{ $value }}. Run unwedge check."
       expr: count(count by (policy_namespace, policy_name) (kyverno_policy_rule_info_total{status_ready="false"} == 1))
       for: 10m

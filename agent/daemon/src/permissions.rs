@@ -104,11 +104,11 @@ pub const UNCORDON: &[Grant] = &[
     grant("", &["pods"], &["list"]),
 ];
 
-/// What the agent can do beyond opening and closing. The first release's role has none of it, and heals all
+/// What the agent can do beyond opening and closing. Commit f9d99e9's role has none of it, and heals all
 /// the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ability {
-    /// To prove a CNI, and a scale-down by the first release.
+    /// To prove a CNI, and a scale-down by commit f9d99e9.
     ReadRbac,
     ReadPods,
     /// To see what a backend may write, and whether the controllers run.

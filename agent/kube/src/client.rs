@@ -13,7 +13,7 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE, HOST, RETRY_AFTER, USER_AGENT};
 use hyper::{Method, Response};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -25,7 +25,7 @@ use crate::kubeconfig::{Access, Overrides};
 use crate::pages::Skipped;
 use crate::proxy::Proxy;
 use crate::request::{Request, TIME_LIMIT};
-use crate::tls;
+use crate::{dns, tls};
 
 const LONGEST_RETRY_AFTER: u64 = 30;
 const IDLE_CONNECTIONS: usize = 3;
@@ -35,7 +35,8 @@ pub struct Client {
     idle: RefCell<Vec<Channel>>,
     /// A plugin may prompt or be slow, so its answer is kept until it expires or is rejected.
     issued: RefCell<Option<Issued>>,
-
+    /// Requests that start together wait for one run of it.
+    running_plugin: Mutex<()>,
     skipped: Skipped,
     clock_offset: ClockOffset,
 }
@@ -108,7 +109,7 @@ impl Client {
             overrides,
             idle: RefCell::default(),
             issued: RefCell::default(),
-
+            running_plugin: Mutex::default(),
             skipped: Skipped::default(),
             clock_offset: ClockOffset::default(),
         }
@@ -182,14 +183,13 @@ impl Client {
                 tls::credential_expiry(&access.credential),
             ));
         };
+        let _turn = self.running_plugin.lock().await;
         if let Some(issued) = &*self.issued.borrow()
             && !has_passed(issued.expiry)
         {
             return Ok((issued.credential.clone(), issued.expiry));
         }
-        let issued = plugin
-            .run(&access.server, access.authority.as_deref())
-            .await?;
+        let issued = plugin.run().await?;
         let answer = (issued.credential.clone(), issued.expiry);
         self.issued.replace(Some(issued));
         Ok(answer)
@@ -262,7 +262,7 @@ async fn dial(
     };
     let tcp = match proxy {
         Some(proxy) => proxy.tunnel(server).await,
-        None => TcpStream::connect((server.host.as_str(), server.port)).await,
+        None => dns::connect(&server.host, server.port).await,
     };
     let tcp = tcp.map_err(failed)?;
     tcp.set_nodelay(true).map_err(failed)?;

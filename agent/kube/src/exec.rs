@@ -8,8 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::access::{Credential, Identity, Secret, Server};
-use crate::file::to_base64;
+use crate::access::{Credential, Identity, Secret};
 use crate::subprocess::{self, Limits, SubprocessError};
 use crate::text::parse_rfc3339;
 use crate::tls;
@@ -43,6 +42,8 @@ pub struct Plugin {
     install_hint: Option<String>,
     interactive_mode: Option<String>,
     provide_cluster_info: Option<bool>,
+    #[serde(skip)]
+    cluster: Value,
 }
 
 #[derive(Clone, Deserialize)]
@@ -60,26 +61,20 @@ pub struct Issued {
 
 impl Plugin {
     /// A bare name is looked up in PATH; any other path starts at the kubeconfig.
-    pub fn relative_to(mut self, directory: &Path) -> Self {
+    pub fn prepared(mut self, directory: &Path, cluster: Value) -> Self {
+        self.cluster = cluster;
         if self.command.components().count() > 1 {
             self.command = directory.join(&self.command);
         }
         self
     }
 
-    pub async fn run(
-        &self,
-        server: &Server,
-        authority: Option<&[u8]>,
-    ) -> Result<Issued, PluginError> {
+    pub async fn run(&self) -> Result<Issued, PluginError> {
         let interactive =
             self.interactive_mode.as_deref() != Some("Never") && std::io::stdin().is_terminal();
         let mut spec = json!({"interactive": interactive});
         if self.provide_cluster_info == Some(true) {
-            spec["cluster"] = json!({
-                "server": format!("https://{}{}", server.authority, server.prefix),
-                "certificate-authority-data": authority.map(to_base64),
-            });
+            spec["cluster"] = self.cluster.clone();
         }
         let info = json!({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec});
         let variables = self.env.iter().flatten();

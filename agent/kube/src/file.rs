@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::yaml;
+use crate::yaml::{self, Booleans};
 
 /// Kubeconfigs with hundreds of clusters, and machine configs with inline manifests, stay below this.
 const SIZE_LIMIT: u64 = 8 << 20;
@@ -54,7 +54,8 @@ pub fn yaml_documents(bytes: &[u8]) -> Result<Vec<Value>, YamlError> {
         return Err(YamlError::NotText);
     }
     // A kubeconfig has about 30 nodes for each cluster.
-    let documents = yaml::to_json(&text, 50_000, 16 << 20).map_err(YamlError::Syntax)?;
+    let documents = yaml::to_json(&text, 50_000, 16 << 20, Booleans::AlsoYesAndOn)
+        .map_err(YamlError::Syntax)?;
     let values = documents.iter().map(|json| {
         serde_json::from_slice(json.as_bytes())
             .map_err(|error| YamlError::Syntax(error.to_string()))

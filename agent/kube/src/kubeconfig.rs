@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::access::{Credential, Identity, Secret, Server, ServerError};
 use crate::exec::Plugin;
@@ -130,6 +131,8 @@ struct Cluster {
     certificate_authority_data: Option<String>,
     insecure_skip_tls_verify: Option<bool>,
     proxy_url: Option<String>,
+    disable_compression: Option<bool>,
+    extensions: Option<Vec<Value>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -209,8 +212,9 @@ impl Overrides {
             return Ok(vec![path.clone()]);
         }
         let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
-            let home = std::env::home_dir().ok_or(KubeconfigError::NoHome)?;
-            return Ok(vec![home.join(".kube/config")]);
+            // Not the password database, which a static binary cannot read safely.
+            let home = std::env::var_os("HOME").ok_or(KubeconfigError::NoHome)?;
+            return Ok(vec![Path::new(&home).join(".kube/config")]);
         };
         let present: Vec<PathBuf> = std::env::split_paths(&list)
             .filter(|path| path.exists())
@@ -266,7 +270,10 @@ impl Overrides {
         };
         let plugin = match user.exec {
             _ if !credential.is_empty() => None,
-            Some(plugin) => Some(plugin.relative_to(&directory)),
+            Some(plugin) => {
+                let told = cluster.for_plugin(url, tls_name, authority.as_deref());
+                Some(plugin.prepared(&directory, told))
+            }
             None if user.auth_provider.is_some() => return Err(ResolveError::AuthProvider),
             None if user.username.is_some() => return Err(ResolveError::Password),
             None => return Err(ResolveError::NoCredential),
@@ -329,6 +336,26 @@ impl Overrides {
             entry,
             directory: PathBuf::new(),
         })
+    }
+}
+
+impl Cluster {
+    /// What kubectl tells a plugin of it.
+    fn for_plugin(&self, url: &str, tls_name: Option<&str>, authority: Option<&[u8]>) -> Value {
+        let is_for_plugins = |one: &&Value| one["name"] == "client.authentication.k8s.io/exec";
+        let config = self.extensions.iter().flatten().find(is_for_plugins);
+        let mut told = json!({
+            "server": url,
+            "tls-server-name": tls_name,
+            "certificate-authority-data": authority.map(file::to_base64),
+            "proxy-url": set(&self.proxy_url),
+            "disable-compression": self.disable_compression.filter(|is_set| *is_set),
+        });
+        if let Some(fields) = told.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        told["config"] = json!(config.map(|one| &one["extension"]));
+        told
     }
 }
 

@@ -18,6 +18,7 @@ pub mod access;
 mod api;
 mod client;
 mod clock;
+pub mod dns;
 mod error;
 mod exec;
 pub mod file;

@@ -8,12 +8,15 @@ use tokio::net::TcpStream;
 use tokio_socks::tcp::Socks5Stream;
 
 use crate::access::Server;
+use crate::dns;
 
 #[derive(Clone)]
 pub struct Proxy {
     is_socks: bool,
     /// With its port.
     pub address: String,
+    host: String,
+    port: u16,
     login: Option<(String, String)>,
 }
 
@@ -31,20 +34,18 @@ impl Proxy {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
             (decoded(user), decoded(password))
         });
-        let address = format!(
-            "{}:{}",
-            authority.host(),
-            authority.port_u16().unwrap_or(usual_port)
-        );
+        let (host, port) = (authority.host(), authority.port_u16().unwrap_or(usual_port));
         Some(Self {
             is_socks,
-            address,
+            address: format!("{host}:{port}"),
+            host: host.trim_matches(['[', ']']).into(),
+            port,
             login,
         })
     }
 
     pub(crate) async fn tunnel(&self, server: &Server) -> io::Result<TcpStream> {
-        let mut tcp = TcpStream::connect(&self.address).await?;
+        let mut tcp = dns::connect(&self.host, self.port).await?;
         if self.is_socks {
             let target = (server.host.as_str(), server.port);
             let stream = match &self.login {

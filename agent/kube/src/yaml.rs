@@ -7,11 +7,26 @@ use serde_json::Value;
 
 use crate::text::clip;
 
+#[derive(PartialEq)]
+pub enum Booleans {
+    /// As Talos reads them.
+    TrueAndFalse,
+    /// As kubectl does.
+    AlsoYesAndOn,
+}
+
 /// Each document. The limits count after aliases are expanded. An error gives the place, and quotes no line.
-pub fn to_json(text: &str, nodes: usize, bytes: usize) -> Result<Vec<String>, String> {
+pub fn to_json(
+    text: &str,
+    nodes: usize,
+    bytes: usize,
+    booleans: Booleans,
+) -> Result<Vec<String>, String> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
-    // As kubectl does.
+    options.strict_booleans = booleans == Booleans::TrueAndFalse;
+    // As both do.
+    options.legacy_octal_numbers = true;
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
 

@@ -37,19 +37,22 @@ async fn client_in(directory: &Path, keeps_alive: bool) -> Client {
     let reply = format!("HTTP/1.1 200 OK\r\nconnection: {connection}\r\ncontent-length: 0\r\n\r\n");
     tokio::spawn(async move {
         while let Ok((tcp, _)) = listener.accept().await {
-            let mut stream = acceptor.accept(tcp).await.unwrap();
-            while stream.read(&mut [0; 4096]).await.is_ok_and(|size| size > 0) {
-                stream.write_all(reply.as_bytes()).await.unwrap();
-            }
+            let (mut stream, reply) = (acceptor.accept(tcp).await.unwrap(), reply.clone());
+            tokio::spawn(async move {
+                while stream.read(&mut [0; 4096]).await.is_ok_and(|size| size > 0) {
+                    stream.write_all(reply.as_bytes()).await.unwrap();
+                }
+            });
         }
     });
 
-    let plugin =
-        json!({"command": "sh", "args": ["-c", "cd \"$0\"; echo >> runs; cat answer", directory]});
+    let plugin = json!({"command": "sh", "args": ["-c", "cd \"$0\"; echo >> runs; printenv KUBERNETES_EXEC_INFO > told; cat answer", directory], "provideClusterInfo": true});
+    let extensions =
+        json!([{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "a"}}]);
     let kubeconfig = json!({
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": {"server": server, "certificate-authority": "ca.crt"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server, "certificate-authority": "ca.crt", "tls-server-name": "127.0.0.1", "extensions": extensions}}],
         "users": [{"name": "u", "user": {"exec": plugin}}],
     });
     std::fs::write(directory.join("ca.crt"), pair.cert.pem()).unwrap();
@@ -120,4 +123,32 @@ async fn an_unusable_answer_is_not_kept() {
     assert!(client.call(Request::get("/")).await.is_err());
     answer(json!({"token": "good"}));
     client.call(Request::get("/")).await.unwrap();
+}
+
+#[tokio::test]
+async fn requests_that_start_together_share_one_run_which_is_told_of_the_cluster() {
+    let directory = tempfile::tempdir().unwrap();
+    let client = client_in(directory.path(), true).await;
+    let read = |name| std::fs::read_to_string(directory.path().join(name)).unwrap();
+    std::fs::write(
+        directory.path().join("answer"),
+        r#"{"status": {"token": "t"}}"#,
+    )
+    .unwrap();
+    tokio::try_join!(
+        client.call(Request::get("/")),
+        client.call(Request::get("/"))
+    )
+    .unwrap();
+    assert_eq!(read("runs").len(), 1);
+
+    let cluster = &read("told").parse::<Value>().unwrap()["spec"]["cluster"];
+    assert_eq!(cluster["config"], json!({"audience": "a"}));
+    let fields = [
+        "certificate-authority-data",
+        "config",
+        "server",
+        "tls-server-name",
+    ];
+    assert!(cluster.as_object().unwrap().keys().eq(fields));
 }

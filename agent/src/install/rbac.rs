@@ -13,6 +13,9 @@ pub const GROUP: &str = "rbac.authorization.k8s.io";
 /// No agent opens anything without it, but for the rescue pod.
 pub const MAIN_ROLE: &str = "unwedge";
 
+/// Ends the names of the bindings for the DaemonSet's ServiceAccount.
+pub const DAEMON_SET_SUFFIX: &str = "-daemonset";
+
 /// The subject of the agent's certificate.
 pub fn user() -> Value {
     json!({"apiGroup": GROUP, "kind": "User", "name": AGENT_USER})
@@ -37,7 +40,7 @@ pub fn roles(powers: Powers) -> Vec<Value> {
         roles.push(role(MAIN_ROLE, main_grants()));
         roles.push(role("unwedge-needs", grants_for(Ability::ReadNeeds)));
     } else {
-        roles.push(cluster_role("unwedge-trial", reads()));
+        roles.push(trial_role());
     }
     if powers.includes(Ability::RestartPods) {
         roles.push(role("unwedge-restart", grants_for(Ability::RestartPods)));
@@ -52,6 +55,20 @@ pub fn roles(powers: Powers) -> Vec<Value> {
         roles.push(uncordon_role());
     }
     roles
+}
+
+/// Those of any flags, and the viewers'.
+pub fn every_role() -> Vec<Value> {
+    let mut all = roles(Powers {
+        uncordons: true,
+        ..Powers::USUAL
+    });
+    all.extend([trial_role(), for_viewers()]);
+    all
+}
+
+fn trial_role() -> Value {
+    cluster_role("unwedge-trial", reads())
 }
 
 /// For people who run `check`, `status` and `history`. It is bound to nobody.

@@ -42,14 +42,33 @@ impl Dialect {
             Self::Documents => "/etc/unwedge",
         }
     }
+
+    pub fn credential_file(self) -> String {
+        format!("{}/kubeconfig", self.credential_directory())
+    }
 }
+
+pub const POD: &str = "unwedge";
+pub const RESCUE_POD: &str = "unwedge-rescue";
+/// Talos applies manifests in the order of their names, and stops at one that fails. The RBAC must precede
+/// an inline CNI, and the FlowSchema must hold nothing up on a server that is too old for it.
+pub const MANIFESTS: [&str; 2] = ["00-unwedge-rbac", "zz-unwedge-priority"];
+pub const ETC_FILE: &str = "unwedge/kubeconfig";
 
 #[derive(Default)]
 pub struct Patch {
     pub pod: Option<Value>,
     pub rbac: Vec<Value>,
     pub flow_schema: Option<Value>,
-    pub kubeconfig: Option<String>,
+    /// With the dialect that places it.
+    pub kubeconfig: Option<(String, Dialect)>,
+}
+
+/// What a patch replaces or removes.
+pub struct Parts {
+    pub pods: &'static [&'static str],
+    pub manifests: bool,
+    pub credential: bool,
 }
 
 pub const AUDIT_LOG: &str = "/var/log/audit/kube/kube-apiserver.log";
@@ -76,7 +95,7 @@ pub fn install_minted(settings: &Settings, dialect: Dialect) -> Patch {
 
 fn with_rbac(settings: &Settings, credential: Credential) -> Patch {
     Patch {
-        pod: Some(static_pod("unwedge", settings, credential)),
+        pod: Some(static_pod(POD, settings, credential)),
         rbac: rbac::for_user(settings.powers),
         flow_schema: Some(priority::flow_schema()),
         kubeconfig: None,
@@ -89,14 +108,13 @@ pub fn rescue(settings: &Settings) -> Patch {
         ..ISSUER
     });
     Patch {
-        pod: Some(static_pod("unwedge-rescue", settings, credential)),
+        pod: Some(static_pod(RESCUE_POD, settings, credential)),
         ..Patch::default()
     }
 }
 
 /// The port that a machine config gives the API server, if it is one and does.
-pub fn api_port(file: &[u8]) -> Option<u16> {
-    let documents: Vec<Value> = unwedge_kube::file::yaml_documents(file).ok()?;
+pub fn api_port(documents: &[Value]) -> Option<u16> {
     let port = |document: &Value| match document["kind"].as_str() {
         Some("KubeAPIServerConfig") => document["apiPort"].as_u64(),
         _ => document["cluster"]["controlPlane"]["localAPIServerPort"].as_u64(),
@@ -110,48 +128,78 @@ pub fn api_port(file: &[u8]) -> Option<u16> {
 }
 
 impl Patch {
-    pub fn render(&self, dialect: Dialect) -> Result<String, YamlError> {
+    /// What it sets of the v1alpha1 document, which may be null, and its other documents.
+    pub fn contents(&self, dialect: Dialect) -> Result<(Value, Vec<Value>), YamlError> {
         const OWNER_READS: u32 = 0o400;
-        // Talos applies manifests in the order of their names, and stops at one that fails. The RBAC must precede
-        // an inline CNI, and the FlowSchema must hold nothing up on a server that is too old for it.
+        let (mut fields, mut documents) = (Value::Null, Vec::new());
+        match &self.kubeconfig {
+            Some((text, own @ Dialect::Fields)) => {
+                fields["machine"]["files"] = json!([{"path": own.credential_file(), "op": "create", "permissions": OWNER_READS, "content": text}]);
+            }
+            Some((text, Dialect::Documents)) => {
+                documents.push(json!({"kind": "EtcFileConfig", "name": ETC_FILE, "mode": OWNER_READS, "contents": text}));
+            }
+            None => {}
+        }
         let mut manifests = Vec::new();
-        for (name, objects) in [
-            ("00-unwedge-rbac", &self.rbac[..]),
-            ("zz-unwedge-priority", self.flow_schema.as_slice()),
-        ] {
+        for (name, objects) in MANIFESTS
+            .into_iter()
+            .zip([&self.rbac[..], self.flow_schema.as_slice()])
+        {
             if !objects.is_empty() {
                 manifests.push((name, yaml(objects)?));
             }
         }
         if dialect == Dialect::Documents {
-            let documents = [
-                self.kubeconfig.as_ref().map(|text| json!({"kind": "EtcFileConfig", "name": "unwedge/kubeconfig", "mode": OWNER_READS, "contents": text})),
-                self.pod.as_ref().map(|pod| json!({"kind": "KubeStaticPodConfig", "name": pod["metadata"]["name"], "pod": pod})),
-            ];
-            let inline = manifests.iter().map(|(name, text)| json!({"kind": "KubeInlineManifestConfig", "name": name, "manifest": text}));
-            let mut documents: Vec<Value> = documents.into_iter().flatten().chain(inline).collect();
-            documents
-                .iter_mut()
-                .for_each(|document| document["apiVersion"] = json!("v1alpha1"));
-            return Ok(format!(
-                "# Talos 1.14 documents: checked against Talos's source only, never run.\n{}",
-                yaml(&documents)?
-            ));
+            let pod = |pod: &Value| json!({"kind": "KubeStaticPodConfig", "name": pod["metadata"]["name"], "pod": pod});
+            let inline = |(name, text)| json!({"kind": "KubeInlineManifestConfig", "name": name, "manifest": text});
+            documents.extend(
+                self.pod
+                    .iter()
+                    .map(pod)
+                    .chain(manifests.into_iter().map(inline)),
+            );
+        } else {
+            if let Some(pod) = &self.pod {
+                fields["machine"]["pods"] = json!([pod]);
+            }
+            if !manifests.is_empty() {
+                let inline = |(name, text)| json!({"name": name, "contents": text});
+                fields["cluster"]["inlineManifests"] = manifests.into_iter().map(inline).collect();
+            }
         }
-        let mut patch = json!({});
-        if let Some(text) = &self.kubeconfig {
-            let path = format!("{}/kubeconfig", dialect.credential_directory());
-            patch["machine"]["files"] = json!([{"path": path, "op": "create", "permissions": OWNER_READS, "content": text}]);
+        for document in &mut documents {
+            document["apiVersion"] = json!("v1alpha1");
         }
-        if let Some(pod) = &self.pod {
-            patch["machine"]["pods"] = json!([pod]);
-        }
-        if !manifests.is_empty() {
-            let inline = manifests
-                .iter()
-                .map(|(name, text)| json!({"name": name, "contents": text}));
-            patch["cluster"]["inlineManifests"] = inline.collect();
-        }
-        yaml(&[patch])
+        Ok((fields, documents))
     }
+
+    pub fn render(&self, dialect: Dialect) -> Result<String, YamlError> {
+        let (fields, documents) = self.contents(dialect)?;
+        render([vec![fields], documents].concat())
+    }
+}
+
+/// With what must be known before it is applied. Nulls are left out.
+pub fn render(mut documents: Vec<Value>) -> Result<String, YamlError> {
+    documents.retain(|document| !document.is_null());
+    let mut heading = String::new();
+    if documents
+        .iter()
+        .any(|document| document["kind"].is_string())
+    {
+        heading += "# For Talos 1.14 and later.\n";
+    }
+    if documents
+        .iter()
+        .any(|document| !document["machine"]["files"].is_null())
+    {
+        heading += "# It changes machine.files, which reboots a node. Apply it with --mode staged, and reboot one node at a time.\n";
+    }
+    if documents.is_empty() {
+        // Talos refuses an empty file.
+        heading += "# There is nothing to change.\n";
+        documents.push(json!({"machine": {}}));
+    }
+    Ok(heading + &yaml(&documents)?)
 }

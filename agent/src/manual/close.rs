@@ -45,6 +45,22 @@ pub struct CloseArgs {
     pub connection: ConnectionArgs,
 }
 
+impl CloseArgs {
+    /// As `close --all`.
+    pub fn everything(dry_run: bool) -> Self {
+        Self {
+            names: Vec::new(),
+            all: true,
+            patience: Patience {
+                timeout: Duration::from_secs(300),
+            },
+            force: false,
+            dry_run,
+            connection: ConnectionArgs::default(),
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Patience {
     /// How long to wait for the backend to be ready

@@ -50,7 +50,7 @@ pub async fn pause<E: Environment>(env: Rc<E>, args: PauseArgs) -> Exit {
     env.line(&words::paused(&pause, &question::cluster(&*env)));
 
     // It only warns, so the pause stands if it cannot be read.
-    let mut posts = posts::read(env.api())
+    let mut posts = posts::read(env.api(), now.unix)
         .await
         .inspect_err(|error| env.line(&words::agents_unread(error)))
         .unwrap_or_default();

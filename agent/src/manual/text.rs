@@ -251,7 +251,7 @@ pub fn paused(pause: &Pause, cluster: &str) -> String {
 
 pub fn may_ignore_pause(nodes: &[String]) -> String {
     format!(
-        "warning: an agent of the first release ignores a pause, and the one on {} has never reported",
+        "warning: an early 0.1.0 agent ignores a pause, and the one on {} has never reported",
         some_of(nodes)
     )
 }

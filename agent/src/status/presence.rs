@@ -34,6 +34,19 @@ pub enum Presence {
 }
 
 impl Post {
+    pub fn is_renewing(&self, now: i64) -> bool {
+        // One that is dated far ahead would seem fresh for as long.
+        let is_fresh =
+            |at: i64| seconds_between(at, now).max(seconds_between(now, at)) < HEARTBEAT_LIMIT;
+        let has_stopped = self.heartbeat.valid().is_some_and(|last| last.stopped);
+        !has_stopped && self.renewed.is_some_and(is_fresh)
+    }
+
+    /// An agent can act without a Lease, so its pod counts too.
+    pub fn is_alive(&self, now: i64) -> bool {
+        self.has_pod || self.is_renewing(now)
+    }
+
     pub fn presence(&self, now: i64) -> Presence {
         let heartbeat = match &self.heartbeat {
             Stored::Valid(heartbeat) => heartbeat,
@@ -41,12 +54,9 @@ impl Post {
             Stored::Nothing => return Presence::Absent,
             Stored::Damaged | Stored::Newer => return Presence::Unknown,
         };
-        // One that is dated far ahead would seem fresh for as long.
-        let is_fresh =
-            |at: i64| seconds_between(at, now).max(seconds_between(now, at)) < HEARTBEAT_LIMIT;
         if heartbeat.stopped {
             Presence::Stopped
-        } else if !self.renewed.is_some_and(is_fresh) {
+        } else if !self.is_renewing(now) {
             Presence::Silent
         } else if !heartbeat.missing.is_empty() {
             Presence::Powerless

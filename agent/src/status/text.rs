@@ -116,7 +116,7 @@ fn note(post: &Post, now: i64) -> Option<String> {
         Presence::Powerless => format!("permissions missing: {}. Next: apply the RBAC that came with its patch", some_of(&heartbeat?.missing)),
         Presence::Stopped => "its agent was told to end, and none has started since".into(),
         Presence::Silent => "it has stopped renewing its Lease: it is gone, or lacks its API server or its credential, or a webhook refuses the write, or a clock is wrong. Next: read its log".into(),
-        Presence::Unreported => "its pod has never reported: it lacks its image, its credential or its RBAC, or is of the first release. Next: read its log".into(),
+        Presence::Unreported => "its pod has never reported: it lacks its image, its credential or its RBAC, or is an early 0.1.0. Next: read its log".into(),
         Presence::Absent => "no agent's pod or Lease is there. Next: apply the patch to it".into(),
         Presence::Unknown => "its Lease is of a later release, or damaged. Next: use that release's unwedge status".into(),
     })

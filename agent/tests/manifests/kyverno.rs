@@ -79,6 +79,8 @@ fn a_policy_on_all_kinds_is_named_for_the_deadlock_and_its_harmless_neighbour_is
 fn what_a_policy_would_block() {
     let slices = Some("create endpointslices in default");
     let wide = || classic("p", "*");
+    let mut generating = cel("p", "*");
+    generating["kind"] = json!("GeneratingPolicy");
     for (policy, write) in [
         (classic("p", "discovery.k8s.io/v1/EndpointSlice"), slices),
         (classic("p", "other.test/v1/EndpointSlice"), None),
@@ -100,6 +102,7 @@ fn what_a_policy_would_block() {
         ),
         (with(wide(), "admission", json!(false)), None),
         (cel("p", "endpointslices"), slices),
+        (generating, None),
         (with(cel("p", "*"), "failurePolicy", json!("Ignore")), None),
         (
             with(
@@ -234,15 +237,7 @@ fn what_cannot_be_worked_out_is_not_judged_unless_it_is_harmless_at_worst() {
 
 #[test]
 fn no_condition_is_advised_that_kyverno_would_undo() {
-    let mut synchronizing = with(
-        cel("p", "nodes"),
-        "evaluation",
-        json!({"synchronize": {"enabled": true}}),
-    );
-    synchronizing["kind"] = json!("GeneratingPolicy");
-    for policy in [synchronizing, cel("p", "pods")] {
-        let report = installed(&[policy], 1);
-        assert_eq!(report["fixes"], json!([]));
-        assert!(report.to_string().contains("narrow the resourceRules"));
-    }
+    let report = installed(&[cel("p", "pods")], 1);
+    assert_eq!(report["fixes"], json!([]));
+    assert!(report.to_string().contains("narrow the resourceRules"));
 }

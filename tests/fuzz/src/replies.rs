@@ -114,7 +114,7 @@ async fn read_everything(api: &Parrot<'_>) {
     let _ = api_services::unavailable(api).await;
     let _ = cluster::node(api, "cp1").await;
     let _ = guard::read(api).await;
-    let _ = posts::read(api).await;
+    let _ = posts::read(api, 0).await;
     let _ = stuck::stuck(api).await;
     let _ = stuck::stale_services(api).await;
     let _ = extras::standing_failures(api, |evidence, _| crate::assert_bounded(&evidence)).await;

@@ -3,3 +3,4 @@
 mod installing;
 mod releasing;
 mod shipping;
+mod upgrading;

@@ -32,6 +32,24 @@ fn promtool_passes_the_alert_rules() {
     .says("SUCCESS");
 }
 
+#[test]
+fn each_alert_links_to_a_runbook() {
+    let rules = documents(&read(repository().join("manifests/alerts.yaml"))).remove(0);
+    let rules = items(&rules, "/groups")
+        .iter()
+        .flat_map(|group| items(group, "/rules"));
+    for alert in rules.filter(|rule| rule["alert"].is_string()) {
+        let (page, anchor) = text(alert, "/annotations/runbook_url")
+            .split_once('#')
+            .unwrap();
+        let page = read(repository().join(page)).to_lowercase();
+        assert!(
+            page.contains(&format!("# {}\n", anchor.replace('-', " "))),
+            "{alert}"
+        );
+    }
+}
+
 /// The targets are made by hand, with the labels that Prometheus gives a pod's containers.
 #[test]
 fn the_pod_monitor_selects_the_static_pod_and_leads_to_its_agent() {

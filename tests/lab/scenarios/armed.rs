@@ -15,6 +15,7 @@ use serde_json::json;
 
 lab::scenarios! {
     Pooled:
+        a_rescue_pod_comes_and_goes_beside_an_agent_that_stays_armed,
         a_drill_that_is_interrupted_or_killed_leaves_nothing_after_the_next,
         a_drill_passes_under_each_remedy_and_counts_as_no_opening;
     Alone:
@@ -145,8 +146,15 @@ fn on_one_node_from_nothing_through_watching_to_armed_and_uninstalled() {
         .says("permissions missing: patch mutatingwebhookconfigurations");
     assert_eq!(row(&drill_fails(&lab), "cp1")[1], "powerless");
 
-    apply(&lab, "rbac.yaml");
-    assert_status(&lab, &["armed"], 0);
+    lab.unwedge(&["status", "--wait=1s"])
+        .exits(1)
+        .says("powerless");
+
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| lab.unwedge(&["status", "--wait=3m"]));
+        apply(&lab, "rbac.yaml");
+        waiting.join().unwrap().exits(0).says("armed: 1 of 1");
+    });
     let intruder = lab.intruder();
     let drilled = lab
         .unwedge(&["drill", "--yes"])
@@ -193,7 +201,7 @@ fn a_viewer_can_look_and_no_more(lab: &Lab) {
     run(&["drill", "--yes"]).exits(3).says("forbidden");
 }
 
-fn uninstalling_leaves_no_power(lab: &Lab, agent: Agent) {
+fn uninstalling_leaves_no_power(lab: &Lab, mut agent: Agent) {
     apply(lab, "rbac-uncordon.yaml");
     apply(lab, "daemonset.yaml");
     let users = [
@@ -205,14 +213,25 @@ fn uninstalling_leaves_no_power(lab: &Lab, agent: Agent) {
     ];
     let is_powerless = |(user, nobody): &(&str, &str)| powers(lab, user) == powers(lab, nobody);
     wait::until("both to have power", || !users.iter().any(is_powerless));
-    // The certificate is still valid, and its agent still runs.
-    let script = tools::documented("install.md", "--ignore-not-found");
-    tools::ok(lab.laptop("sh".as_ref()).args(["-ec", &script]));
+    let uninstall = |flag| lab.unwedge(&["uninstall", flag]);
+    uninstall("--yes").exits(1).says("an agent is alive on");
+    agent.terminate();
+    lab.kubectl(&["delete", "--namespace=kube-system", "daemonset", "unwedge"])
+        .exits(0);
+    wait::until("the agents to be gone", || {
+        uninstall("--dry-run").code == Some(0)
+    });
+    uninstall("--dry-run").says("would delete clusterroles/unwedge-trial");
+    lab.unwedge(&["uninstall"]).exits(2);
+    assert!(!users.iter().any(is_powerless));
+
+    // The certificate is still valid.
+    uninstall("--yes").exits(0);
     wait::until("neither to have any", || users.iter().all(is_powerless));
-    drop(agent);
+    uninstall("--yes").exits(0).says("deletes: nothing");
     let left = lab.kubectl(&[
         "get",
-        "clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,secrets,daemonsets",
+        "clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,secrets,daemonsets,leases",
         "--namespace=kube-system",
         "-o=name",
     ]);
@@ -292,4 +311,18 @@ fn a_drill_passes_under_each_remedy_and_counts_as_no_opening(lab: &mut Lab) {
         );
         assert_no_canary(lab);
     }
+}
+
+fn a_rescue_pod_comes_and_goes_beside_an_agent_that_stays_armed(lab: &mut Lab) {
+    let _agent = lab.agent(&[]);
+    assert_status(lab, &["armed"], 0);
+    let admin = lab.kubeconfig("unwedge", Some("system:masters"), &lab.admin.server);
+    let mut rescue = lab.agent(&["--hold=77s", &format!("--kubeconfig={}", admin.display())]);
+    let leases = || {
+        lab.kubectl(&["get", "leases", "--namespace=kube-system", "-o=json"])
+            .stdout
+    };
+    wait::until("it to report", || leases().contains("--hold=1m 17s"));
+    rescue.terminate();
+    lab.unwedge(&["status"]).exits(0).says("--hold=30s");
 }

@@ -6,12 +6,17 @@ use lab::tools::{self, Ran, run_with_input};
 /// Pastes the advised command that holds these words into a terminal, and answers yes if it asks.
 #[track_caller]
 pub fn follow(lab: &Lab, printed: &str, words: &str) -> Ran {
-    let command = sim::advice::command(printed, words);
+    paste(lab, sim::advice::command(printed, words))
+}
+
+/// Programs in the lab's `bin` come first.
+pub fn paste(lab: &Lab, command: &str) -> Ran {
+    let own = lab.directory.join("bin").display().to_string();
     let [unwedge, kubectl] = [tools::unwedge(), &tools::tool("kubectl")]
         .map(|path| path.parent().unwrap().display().to_string());
     let mut terminal = lab.laptop("script".as_ref());
     terminal
-        .env("PATH", format!("{unwedge}:{kubectl}:/usr/bin:/bin"))
+        .env("PATH", format!("{own}:{unwedge}:{kubectl}:/usr/bin:/bin"))
         .env("NO_COLOR", "1");
     run_with_input(
         terminal.args(["--quiet", "--return", "--command", command, "/dev/null"]),

@@ -1,4 +1,4 @@
-//! Scenarios on a real control plane. Each cluster has its own namespaces; see docs/testing.md.
+//! Scenarios on a real control plane. Each cluster has its own namespaces; see docs/contributing.md.
 
 mod accounting;
 mod agents;
@@ -20,6 +20,7 @@ mod following;
 mod guarding;
 mod holding_back;
 mod issuing;
+mod lifecycle;
 mod load;
 mod lookalikes;
 mod matching;
@@ -58,6 +59,7 @@ fn main() -> std::process::ExitCode {
         guarding::SCENARIOS,
         holding_back::SCENARIOS,
         issuing::SCENARIOS,
+        lifecycle::SCENARIOS,
         load::SCENARIOS,
         lookalikes::SCENARIOS,
         matching::SCENARIOS,

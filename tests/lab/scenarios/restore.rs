@@ -91,7 +91,7 @@ fn a_snapshot_without_endpoints_heals_and_no_forbidden_pod_gets_in(lab: &mut Lab
     lab.deadlock();
     let log = heals(lab, &original, &[]);
     let mut story = vec![
-        "INFO  unwedge 0.1.0 on cp1, remedy exempt, credential valid for 365 days; waiting for 127.0.0.1:6443",
+        "INFO  unwedge 0.2.0 on cp1, remedy exempt, credential valid for 365 days; waiting for 127.0.0.1:6443",
         "WARN  failing: validate.kyverno.svc-fail, ",
         "WARN  deadlock: ",
         "WARN  opened validate.kyverno.svc-fail for recovery writes only; tenants are still refused.",

@@ -23,15 +23,15 @@ lab::scenarios! {
         talosctl_and_the_api_server_accept_everything_that_ships;
 }
 
-struct Site {
-    node: RealNode,
-    lab: Lab,
-    talos: Talos,
+pub struct Site {
+    pub node: RealNode,
+    pub lab: Lab,
+    pub talos: Talos,
     _registry: Process,
 }
 
 /// A cluster on Talos's own CA, with none of the agent's RBAC.
-fn site() -> Option<Site> {
+pub fn site() -> Option<Site> {
     let sandbox = sandbox::has_root_for("a container runtime").then(sandbox::enter)??;
     real_node::make_room();
     let (registry, talos) = (
@@ -63,7 +63,7 @@ impl Site {
             )))
     }
 
-    fn restore_and_boot(&mut self, lost: &[&str]) {
+    pub fn restore_and_boot(&mut self, lost: &[&str]) {
         self.node.power_off();
         self.lab.restore_without(&[&ENDPOINT_KEYS, lost].concat());
         self.node.boot(&mut self.lab);
@@ -79,7 +79,7 @@ impl Site {
         intruder.assert_kept_out();
         let log = self.node.agent_log();
         for line in [
-            "stdout F INFO  unwedge 0.1.0 on talos1",
+            "stdout F INFO  unwedge 0.2.0 on talos1",
             "permissions ok",
             "10.109.202.249:443 (kyverno/kyverno-svc",
             "WARN  opened",
@@ -91,7 +91,7 @@ impl Site {
 }
 
 /// As Talos writes it for the controller manager.
-fn place_authority(site: &Site) {
+pub fn place_authority(site: &Site) {
     let directory = "/system/secrets/kubernetes/kube-controller-manager";
     let ca = site.talos.stored_ca();
     write(format!("{directory}/ca.crt"), &ca.certificate);
@@ -163,7 +163,7 @@ fn the_default_pod_issues_its_own_credential_and_heals_at_boot() {
     assert_key_is_out_of_reach(&site);
     let log = site.node.agent_log();
     assert!(
-        log.matches("unwedge 0.1.0").count() == 1 && !log.contains("expires"),
+        log.matches("unwedge 0.2.0").count() == 1 && !log.contains("expires"),
         "{log}"
     );
     wait::until("it to report", || {
@@ -206,7 +206,7 @@ fn the_static_pod_heals_at_boot_with_its_minted_credential() {
         "it did not act as the user unwedge"
     );
     assert_eq!(
-        site.node.agent_log().matches("unwedge 0.1.0").count(),
+        site.node.agent_log().matches("unwedge 0.2.0").count(),
         1,
         "it restarted"
     );
@@ -330,7 +330,7 @@ fn talosctl_and_the_api_server_accept_everything_that_ships() {
         Vec::new(),
     );
     for patch in &patches {
-        if patch.contains("checked against Talos's source only") {
+        if patch.contains("For Talos 1.14") {
             // This talosctl predates these documents, so only what is inside them can be checked.
             pods.extend(
                 documents(patch)

@@ -267,7 +267,24 @@ impl ControlPlane {
     /// Kills everything but etcd.
     pub fn stop(&mut self) {
         self.controllers.clear();
-        self.hosts.iter_mut().for_each(|host| host.running = None);
+        for host in &mut self.hosts {
+            host.running = None;
+            // The kill may have cut a line, for which `report` would rightly give no all-clear.
+            let path = host.directory.join("audit.log");
+            let bytes = std::fs::read(&path).unwrap_or_default();
+            let whole = bytes
+                .iter()
+                .rposition(|byte| *byte == b'\n')
+                .map_or(0, |end| end + 1);
+            if whole < bytes.len() {
+                std::fs::File::options()
+                    .write(true)
+                    .open(path)
+                    .unwrap()
+                    .set_len(whole as u64)
+                    .unwrap();
+            }
+        }
     }
 
     /// Removes keys under `/registry`, as a snapshot taken at a bad moment lacks them.

@@ -67,7 +67,7 @@ pub fn files() -> Vec<(&'static str, String)> {
         ),
         (
             "manifests/daemonset.yaml",
-            "Replace the image. It needs rbac.yaml; docs/install.md says when this form works.",
+            "Replace the image. It needs rbac.yaml; docs/installing.md says when this form works.",
             yaml(&daemon_set(&portable)),
         ),
         (
@@ -159,7 +159,7 @@ fn daemon_set(settings: &Settings) -> Vec<Value> {
     objects.extend(
         rbac::roles(Powers::USUAL)
             .iter()
-            .map(|role| rbac::binding(role, "-daemonset", &account)),
+            .map(|role| rbac::binding(role, rbac::DAEMON_SET_SUFFIX, &account)),
     );
     objects.push(object("apps/v1", "DaemonSet", NAME, set));
     objects

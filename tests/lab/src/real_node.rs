@@ -15,6 +15,8 @@ use crate::{Lab, wait};
 
 pub const NAME: &str = "talos1";
 pub const IMAGE: &str = "127.0.0.1:5000/unwedge:lab";
+/// With `UNWEDGE_RELEASED_BIN`, if that is set, and else the same.
+pub const RELEASED_IMAGE: &str = "127.0.0.1:5000/unwedge:released";
 const BUSYBOX: &str = "127.0.0.1:5000/busybox:lab";
 
 /// Gives the sandbox a root of its own, so that a node's paths can exist without touching the machine's.
@@ -51,6 +53,26 @@ pub fn registry(directory: &Path) -> Process {
         .arg("-C")
         .arg(repository())
         .args(["push", &format!("IMAGE={IMAGE}")]));
+    let released = std::env::var("UNWEDGE_RELEASED_BIN");
+    let own = format!("--platform=linux/{}", crate::tools::architecture());
+    if let Ok(binary) = released {
+        shell(&format!(
+            "cd {}; install -D {binary} layer/usr/bin/unwedge; tar -C layer -cf released.tar usr",
+            directory.display()
+        ));
+        crane(&[
+            "append",
+            &own,
+            "-b",
+            IMAGE,
+            "-f",
+            "released.tar",
+            "-t",
+            RELEASED_IMAGE,
+        ]);
+    } else {
+        crane(&["copy", IMAGE, RELEASED_IMAGE]);
+    }
     shell(&format!(
         "tar -C $(dirname $(command -v busybox)) -cf {}/busybox.tar busybox",
         directory.display()
@@ -174,6 +196,14 @@ impl RealNode {
 
     pub fn add_static_pod(&self, pod: &Value) {
         self.static_pods.lock().unwrap().push(pod.clone());
+    }
+
+    /// All but the API server's.
+    pub fn set_static_pods(&self, pods: &[Value]) {
+        self.static_pods
+            .lock()
+            .unwrap()
+            .splice(1.., pods.iter().cloned());
     }
 
     /// It starts with empty logs, so that all evidence comes from this boot.

@@ -72,14 +72,13 @@ impl Talos {
 
     /// Patches and validates the control plane's config, and returns its main document.
     pub fn apply(&self, patches: &[&str]) -> Value {
+        self.apply_to("controlplane.yaml", patches).remove(0)
+    }
+
+    /// The same for any config, and all its documents. The result is in `patched.yaml`.
+    pub fn apply_to(&self, config: &str, patches: &[&str]) -> Vec<Value> {
         let mut patch = self.talosctl();
-        patch.args([
-            "machineconfig",
-            "patch",
-            "controlplane.yaml",
-            "-o",
-            "patched.yaml",
-        ]);
+        patch.args(["machineconfig", "patch", config, "-o", "patched.yaml"]);
         for (number, contents) in patches.iter().enumerate() {
             patch.arg(format!(
                 "--patch=@{}",
@@ -90,6 +89,6 @@ impl Talos {
         ok(self
             .talosctl()
             .args(["validate", "-c", "patched.yaml", "--mode=metal", "--strict"]));
-        documents(&read(self.0.join("patched.yaml"))).remove(0)
+        documents(&read(self.0.join("patched.yaml")))
     }
 }

@@ -325,7 +325,7 @@ fn scale_down_phase(
     scale_downs: &[ScaleDownStatus],
     situation: Situation,
 ) -> Option<ScaleDownPhase> {
-    // The first release's scale-downs are found only by looking beside its openings.
+    // Commit f9d99e9's scale-downs are found only by looking beside its openings.
     if !is_chosen
         && let Some((namespace, _)) = proof::manual_opening(placed, situation.policy)
         && !situation.world.deployments.contains_key(&namespace)

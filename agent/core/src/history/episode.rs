@@ -1,4 +1,4 @@
-//! One opening in the history, as it is stored; see docs/formats.md. Times are Unix milliseconds.
+//! One opening in the history, as it is stored; see docs/reference.md. Times are Unix milliseconds.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! What we store in a cluster. Every later release must read these formats; see docs/formats.md.
+//! What we store in a cluster. Every later release must read these formats; see docs/reference.md.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

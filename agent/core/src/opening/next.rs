@@ -1,4 +1,4 @@
-//! The next phase of one webhook, and the reason for it. docs/architecture.md has the diagram.
+//! The next phase of one webhook, and the reason for it.
 //!
 //! The agent's rules are in [`super::lifecycle`], and a command brings its own. Whoever asks, a record of a later
 //! release is never touched, a protected webhook is never opened, and nothing closes without a

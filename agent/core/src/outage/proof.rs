@@ -1,7 +1,7 @@
 //! Which Deployments we have scaled down.
 //!
 //! A mark on a Deployment proves nothing, because a tenant can write one on its own. A scale-down is ours if
-//! the ledger lists it. The first release kept no ledger, so a mark of its making is taken into the ledger
+//! the ledger lists it. Commit f9d99e9 kept no ledger, so a mark of its making is taken into the ledger
 //! where something else that no tenant can write vouches for it: the manual opening that was made with
 //! it, or a namespace that only administrators can write to.
 

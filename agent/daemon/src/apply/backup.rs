@@ -1,7 +1,7 @@
 //! The `delete` remedy. At every moment the configuration exists, or its backup does, or both.
 //!
 //! A backup holds the owner's object, so our own marks are taken out as it is made. They are taken out
-//! again as it is restored, because the first release could leave them in.
+//! again as it is restored, because commit f9d99e9 could leave them in.
 
 use std::hash::Hasher;
 use std::time::Duration;

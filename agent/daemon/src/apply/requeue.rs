@@ -112,7 +112,7 @@ pub async fn one(env: &impl Environment, object: &StuckObject) -> Result<(), Api
     };
     match object {
         StuckObject::Workload(path, is_observed) => unobserve(path, *is_observed).await,
-        // The first release's role lacks this permission, which the self-test reports.
+        // Commit f9d99e9's role lacks this permission, which the self-test reports.
         StuckObject::Deployment(path, is_observed) => match unobserve(path, *is_observed).await {
             Err(ApiError::Forbidden(_)) => Ok(()),
             other => other,

@@ -44,6 +44,11 @@ mod tests {
                 "{now}"
             );
         }
+        let month = 30 * 24 * HOUR;
+        assert!(
+            !is_overdue(Some(-HOUR), month, HOUR)
+                && is_overdue(Some(-HOUR), month, month - 239 * HOUR)
+        );
         let year = 365 * 24 * HOUR;
         assert!(
             is_overdue(Some(0), year, year - 719 * HOUR)

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use unwedge_core::model::{Address, Backend, Probe, Target, Wiring};
 use unwedge_kube::file::from_base64;
-use unwedge_kube::tls;
+use unwedge_kube::{dns, tls};
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -40,10 +40,7 @@ pub fn without_dialling(backend: &Backend) -> Probe {
 async fn shake_hands(target: &Target, wiring: &Wiring) -> Result<Option<i64>, Probe> {
     let (connected, host) = match wiring {
         Wiring::ClusterIp(ip) => (TcpStream::connect(ip).await, ""),
-        Wiring::Host { host, port } => (
-            TcpStream::connect((host.as_str(), *port)).await,
-            host.as_str(),
-        ),
+        Wiring::Host { host, port } => (dns::connect(host, *port).await, host.as_str()),
         Wiring::Undialable(why) => return Err(Probe::Undialable(*why)),
     };
     let tcp = connected.map_err(|error| classify(&error))?;

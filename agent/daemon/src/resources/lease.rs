@@ -18,17 +18,19 @@ pub fn list_path() -> String {
     collection("coordination.k8s.io", Some("kube-system"), "leases")
 }
 
-pub fn name(node: &str) -> String {
-    format!("unwedge-{node}")
+/// A rescue pod runs beside the agent, so it has its own. That is listed first, since `status` of 0.1.0 goes by the last.
+pub fn name(node: &str, is_rescue: bool) -> String {
+    let prefix = if is_rescue { "rescue." } else { "" };
+    format!("{prefix}unwedge-{node}")
         .chars()
         .take(LONGEST_NAME)
         .collect()
 }
 
-pub fn of(heartbeat: &Heartbeat, now: i64) -> Value {
+pub fn of(name: &str, heartbeat: &Heartbeat, now: i64) -> Value {
     json!({
         "metadata": {
-            "name": name(&heartbeat.node),
+            "name": name,
             "labels": {LABEL.0: LABEL.1},
             "annotations": {HEARTBEAT_ANNOTATION: json!(heartbeat).to_string()},
         },

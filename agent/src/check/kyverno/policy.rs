@@ -91,6 +91,8 @@ impl Policy {
                 "Kyverno gives the API server none of its match conditions unless all are plain Kubernetes CEL, and one may not be",
             );
         }
+        // A generating policy has no failurePolicy, and always fails open.
+        self.fails_closed &= !self.kind.ends_with("GeneratingPolicy");
         if self.kind.starts_with("Namespaced") {
             own.namespace_selector = Selector::default();
             match object["metadata"]["namespace"].as_str() {

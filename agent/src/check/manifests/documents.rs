@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use unwedge_kube::text::clip;
-use unwedge_kube::yaml;
+use unwedge_kube::yaml::{self, Booleans};
 
 use super::super::json::without_nulls;
 use super::objects::Manifests;
@@ -100,8 +100,14 @@ impl Manifests {
                 .try_for_each(|json| self.add_json(json.get(), "", 0));
         }
         // Aliases may expand it, but not without bound.
-        let parse =
-            |text: &str| yaml::to_json(text, 1_000_000 + text.len(), (32 << 20) + text.len() * 2);
+        let parse = |text: &str| {
+            yaml::to_json(
+                text,
+                1_000_000 + text.len(),
+                (32 << 20) + text.len() * 2,
+                Booleans::AlsoYesAndOn,
+            )
+        };
         // Parsed again in its place, so that the error counts lines as the file does.
         let placed = |_| parse(&("\n".repeat(start - 1) + text));
         let documents = parse(text).or_else(placed)?;

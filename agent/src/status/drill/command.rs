@@ -45,7 +45,7 @@ struct Drill<'a, E> {
 }
 
 pub async fn run(env: &impl Environment, args: DrillArgs) -> Exit {
-    let posts = posts::read(env.api())
+    let posts = posts::read(env.api(), env.now().unix)
         .await
         .map_err(CommandError::cannot_tell)?;
     let destination = drill::observe::destination(env.api())
@@ -181,8 +181,8 @@ impl<E: Environment> Drill<'_, E> {
     async fn print_evidence(&self) {
         let mut latest = Vec::new();
         let all_have_reported = poll(async || {
-            latest = posts::read(self.env.api()).await?;
             let now = self.env.now().unix;
+            latest = posts::read(self.env.api(), now).await?;
             let mut live = latest
                 .iter()
                 .filter(|post| matches!(post.presence(now), Presence::Armed | Presence::Shadow));

@@ -206,7 +206,9 @@ fn only_apply_writes() {
         "src/report/replay.rs",
         "src/review.rs",
     ];
-    let expected = dry_runs_and_reviews.into_iter().chain([drill]);
+    let expected = dry_runs_and_reviews
+        .into_iter()
+        .chain([drill, "src/uninstall.rs"]);
     assert_eq!(others, expected.map(|path| agent.join(path)).collect());
 }
 
@@ -248,31 +250,8 @@ fn the_core_has_no_io_clock_or_prose() {
 }
 
 #[test]
-fn the_architecture_page_has_every_timer() {
-    let page = read("docs/architecture.md");
-    let code = CRATES
-        .map(|source| code(&repository().join(source)))
-        .concat();
-    let timers: BTreeSet<&str> = code
-        .split("const ")
-        .filter_map(|rest| rest.split_once(": "))
-        .filter(|(_, kind)| kind.starts_with("Duration =") || kind.starts_with("Backoff ="))
-        .map(|(name, _)| name)
-        .collect();
-    let (_, table) = page.split_once("## Timers").unwrap();
-    let cells = table
-        .lines()
-        .filter_map(|row| row.strip_prefix("| `")?.split(" | ").next());
-    let listed = cells
-        .flat_map(|cell| cell.split(", "))
-        .map(|name| name.trim_matches('`'));
-    assert!(timers.contains("TAKEOVER"));
-    assert_eq!(timers, listed.collect());
-}
-
-#[test]
-fn the_architecture_page_names_files_that_exist() {
-    let page = read("docs/architecture.md");
+fn the_map_of_the_code_names_files_that_exist() {
+    let page = read("docs/contributing.md");
     let paths = Vec::from_iter(
         page.split("](../")
             .skip(1)
@@ -285,9 +264,9 @@ fn the_architecture_page_names_files_that_exist() {
 }
 
 #[test]
-fn the_safety_page_shows_the_expression_itself() {
+fn the_security_page_shows_the_expression_itself() {
     let squeezed = |text: &str| text.split_whitespace().collect::<String>();
-    let page = read("docs/safety.md");
+    let page = read("docs/security.md");
     let blocks: Vec<String> = page
         .split("```cel")
         .skip(1)
@@ -327,5 +306,36 @@ fn the_safety_page_shows_the_expression_itself() {
             format!("{}{block}))", blocks[0].strip_suffix("))").unwrap()),
             expression
         );
+    }
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let mut pages = entries(&repository().join("docs"));
+    pages.retain(|page| page.extension().is_some_and(|ending| ending == "md"));
+    for page in pages.iter().chain([&repository().join("README.md")]) {
+        for rest in read(page).split("](").skip(1) {
+            let link = rest.split(')').next().unwrap();
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
+            assert!(target.exists(), "{link} in {}", page.display());
+            let is_it = |line: &str| {
+                let words = line.trim_start_matches('#').trim().to_lowercase();
+                line.starts_with('#')
+                    && words
+                        .replace(' ', "-")
+                        .replace(['`', '?', ',', '\'', '.'], "")
+                        == anchor
+            };
+            assert!(
+                anchor.is_empty() || read(&target).lines().any(is_it),
+                "{link} in {}",
+                page.display()
+            );
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! The restore, a cold start, the runbooks, a drain and the printed fix, against a real Gatekeeper or Kyverno. docs/testing.md
-//! says how to name their binaries and manifests.
+//! The restore, a cold start, the runbooks, a drain and the printed fix, against a real Gatekeeper or Kyverno.
+//! docs/contributing.md says how to name their binaries and manifests.
 
 mod agreement;
 mod prevention;

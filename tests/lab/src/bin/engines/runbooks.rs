@@ -12,7 +12,7 @@ use crate::trial::Trial;
 
 /// The lines of the runbook that holds these words, for this engine.
 fn lines(trial: &Trial, words: &str) -> Vec<String> {
-    let block = documented("runbooks.md", words);
+    let block = documented("operating.md", words);
     block
         .lines()
         .map(|line| line.replace("kyverno-", &format!("{}-", trial.product.name)))
