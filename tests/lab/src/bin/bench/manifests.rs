@@ -48,7 +48,7 @@ pub fn run(shape: &str, size: usize) -> Value {
             .arg(&path)
             .stdout(Stdio::null())
             .status();
-        assert_eq!(status.unwrap().code(), Some(1));
+        assert_eq!(status.unwrap().code(), Some((shape == "webhooks").into()));
         began.elapsed().as_secs_f64()
     });
     seconds.sort_by(f64::total_cmp);

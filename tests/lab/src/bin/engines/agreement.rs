@@ -55,7 +55,7 @@ fn of_rule(name: &str, resources: Value, rule: Value, spec: Value) -> Value {
 }
 
 fn validate() -> Value {
-    json!({"validate": {"failureAction": "Enforce", "pattern": {"=(nothing)": "*"}}})
+    json!({"validate": {"failureAction": "Enforce", "pattern": {"metadata": {"=(nothing)": "*"}}}})
 }
 
 /// It denies nothing.
