@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tokio::time::sleep;
-use unwedge_core::admission::needs::Writes;
-use unwedge_core::admission::{blockage, sources};
+use unwedge_core::admission::sources;
 use unwedge_core::model::{Listing, Now, Placed, Policy, Remedy, Source, Tick, Timers, World};
 use unwedge_core::outage::proof;
 use unwedge_core::status::controllers;
@@ -22,7 +21,7 @@ use unwedge_kube::{Api, ApiError};
 use super::confirmation::{self, Means};
 use super::examined::Examined;
 use super::extras::{self, Kyverno};
-use super::{other_failures, risk};
+use super::other_failures;
 use crate::inputs::{self, InputError};
 use crate::manual::hindrances;
 use crate::manual::intent::bounce;
@@ -188,12 +187,6 @@ fn sources(policy: &Policy, world: &World, dials: bool) -> BTreeSet<Source> {
         let Some(backend) = world.serving(webhook.address()) else {
             continue;
         };
-        if webhook.fails_closed() && blockage::may_block(webhook, Writes::AnyKind) {
-            let account = risk::account_of(backend, world);
-            sources.extend(
-                account.map(|(namespace, name)| Source::Rules(namespace.clone(), name.into())),
-            );
-        }
         if dials {
             sources.extend(backend.cluster_ip().map(Source::Route));
         }

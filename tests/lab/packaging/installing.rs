@@ -71,9 +71,10 @@ fn it_heals_from_cargo_install_and_from_the_release_archive() {
     // Outside the sandbox, where the network is, and outside the checkout.
     if !sandbox::is_inside() {
         std::fs::create_dir_all(&home).unwrap();
-        cargo_install(&["--path", "agent"], &home.join("path"));
+        // This one moves the debug binary away, and the next puts one back for the other tests.
         let url = format!("file://{}", repository().display());
         cargo_install(&["--git", &url, "unwedge"], &home.join("git"));
+        cargo_install(&["--path", "agent"], &home.join("path"));
         unpack_the_release_archive(&home);
     }
     let Some(mut lab) = Lab::start(Setup::default()) else {

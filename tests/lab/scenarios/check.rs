@@ -25,7 +25,6 @@ lab::scenarios! {
         drains_go_as_predicted,
         a_tenant_that_imitates_a_cni_changes_no_advice,
         kyverno_gets_only_advice_that_it_would_heed,
-        a_backend_may_need_only_what_its_account_may_write,
         it_counts_thousands_of_kyverno_policies;
     Alone:
         cold_starts_go_as_predicted;
@@ -476,17 +475,7 @@ fn kyverno_gets_only_advice_that_it_would_heed(lab: &mut Lab) {
         .exits(1)
         .says("Merge this into ValidatingPolicy endpointslices");
     assert!(
-        !ran.stdout.contains("ingresses") && !ran.stdout.contains("Helm values"),
+        !ran.stdout.contains("ValidatingPolicy ingresses") && !ran.stdout.contains("Helm values"),
         "{ran:?}"
     );
-}
-
-fn a_backend_may_need_only_what_its_account_may_write(lab: &mut Lab) {
-    let engine = lab.deploy_kyverno();
-    let hook = Hook::new(WEBHOOK, &engine, &["configmaps"]).only_in(&["kyverno"]);
-    lab.register(&kyverno_configuration(hook));
-    let doubt = || report(lab, &[])["webhooks"][0]["coldStartUnknown"].clone();
-    assert_eq!(doubt(), Value::Null);
-    lab.bind_account("kyverno", "default", "cluster-admin");
-    assert!(doubt().to_string().contains("configmaps in kyverno"));
 }
