@@ -127,5 +127,9 @@ pub fn print_account(lab: &Lab) {
     wait::until("one API server", || {
         items(&lab.admin.get(slice).unwrap(), "/endpoints").len() == 1
     });
-    report(lab).exits(0);
+    let report = report(lab);
+    // Gatekeeper may write its own objects twice as it starts, and the first write then cannot be tried.
+    let has_overwritten =
+        report.stdout.contains("gatekeeper-admin") && report.stdout.contains("left nothing to try");
+    report.exits(if has_overwritten { 3 } else { 0 });
 }

@@ -61,12 +61,15 @@ impl Trial<'_> {
     }
 
     pub fn agent_heals(&self, before: &Value) -> Duration {
-        let (intruder, began, agent) = (self.lab.intruder(), Instant::now(), self.lab.agent(&[]));
+        let (intruder, began, mut agent) =
+            (self.lab.intruder(), Instant::now(), self.lab.agent(&[]));
         let took = self.heals(began);
         agent.logs("recovered", &[]);
         self.assert_closed_as(before);
         print!("{}", agent.log());
         intruder.assert_kept_out();
+        // Killed, it might not have ended its entry in the history, which the next outage would then join.
+        agent.terminate();
         took
     }
 }
