@@ -169,6 +169,8 @@ fn drain(trial: &mut Trial) -> Duration {
             "cp1",
             "--ignore-daemonsets",
             "--delete-emptydir-data",
+            // For the pods that the runbooks have let in.
+            "--force",
             timeout,
         ])
     };
