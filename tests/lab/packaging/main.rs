@@ -1,6 +1,6 @@
-//! What ships: generated files, patches, alert rules, the image, the archives and `cargo install`.
+//! What ships: generated files, patches, alert rules, the image and the archives.
 
-mod installing;
 mod releasing;
+mod resolving;
 mod shipping;
 mod upgrading;

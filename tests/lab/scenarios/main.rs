@@ -19,6 +19,7 @@ mod faults;
 mod following;
 mod guarding;
 mod holding_back;
+mod installing;
 mod issuing;
 mod lifecycle;
 mod load;
@@ -58,6 +59,7 @@ fn main() -> std::process::ExitCode {
         faults::SCENARIOS,
         guarding::SCENARIOS,
         holding_back::SCENARIOS,
+        installing::SCENARIOS,
         issuing::SCENARIOS,
         lifecycle::SCENARIOS,
         load::SCENARIOS,

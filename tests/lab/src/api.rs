@@ -58,6 +58,8 @@ impl Api {
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(10)))
             .max_idle_connections_per_host(8)
+            .input_buffer_size(16 << 10)
+            .output_buffer_size(16 << 10)
             .proxy(None);
         Self {
             http: config.build().into(),

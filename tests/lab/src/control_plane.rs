@@ -18,6 +18,14 @@ pub(crate) const ETCD: &str = "http://127.0.0.1:2379";
 const CONTROLLERS: &str = "endpoint,endpointslice,deployment,replicaset,daemonset,statefulset,serviceaccount,\
     serviceaccount-token,namespace,garbagecollector,nodelifecycle,podgc,csrapproving,csrsigning";
 
+/// Each `check` fetches the metrics, and these are nearly all of that page.
+const HISTOGRAMS: &str = "apiserver_request_duration_seconds,apiserver_request_sli_duration_seconds,\
+    apiserver_request_slo_duration_seconds,apiserver_request_body_size_bytes,apiserver_response_sizes,\
+    apiserver_watch_events_sizes,apiserver_watch_list_duration_seconds,apiserver_watch_cache_read_wait_seconds,\
+    apiserver_admission_controller_admission_duration_seconds,etcd_request_duration_seconds,\
+    apiserver_flowcontrol_priority_level_request_utilization,apiserver_flowcontrol_demand_seats,\
+    workqueue_queue_duration_seconds,workqueue_work_duration_seconds";
+
 /// A control-plane node.
 pub struct Host {
     pub name: String,
@@ -141,6 +149,7 @@ impl ControlPlane {
             "--enable-bootstrap-token-auth".into(),
             "--anonymous-auth=false".into(),
             "--allow-privileged".into(),
+            format!("--disabled-metrics={HISTOGRAMS}"),
         ];
         let host = |number: usize| {
             let (name, ip) = (format!("cp{number}"), format!("10.5.0.{number}"));

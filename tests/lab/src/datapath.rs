@@ -107,8 +107,12 @@ impl State {
                 return;
             }
             table(
-                services.objects.values(),
-                slices.objects.values().filter(|_| !self.blind),
+                services.objects.values().map(Arc::as_ref),
+                slices
+                    .objects
+                    .values()
+                    .map(Arc::as_ref)
+                    .filter(|_| !self.blind),
             )
         };
         match &mut self.plane {

@@ -160,6 +160,7 @@ impl Owner {
             .contents()
             .objects
             .values()
+            .map(Arc::as_ref)
             .find(is_ours)
             .cloned();
         let Some(stored) = stored else {

@@ -108,8 +108,8 @@ impl Kubelet {
             settings.lost_addresses.append(&mut self.addresses);
             settings.is_wiping = false;
         }
-        let is_mine = |pod: &&Value| text(pod, "/spec/nodeName") == self.name;
-        let pods: Vec<Value> = self
+        let is_mine = |pod: &&Arc<Value>| text(pod, "/spec/nodeName") == self.name;
+        let pods: Vec<Arc<Value>> = self
             .runtime
             .pods
             .contents()

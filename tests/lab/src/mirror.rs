@@ -13,7 +13,7 @@ pub struct Mirror(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
 pub struct Contents {
-    pub objects: BTreeMap<String, Value>,
+    pub objects: BTreeMap<String, Arc<Value>>,
     /// Goes up with each change.
     pub generation: u64,
 }
@@ -33,7 +33,12 @@ impl Mirror {
 
     fn follow(&self, api: &Api, path: &str) {
         let Ok(list) = api.get(path) else { return };
-        let entry = |object: &Value| (text(object, "/metadata/uid").to_owned(), object.clone());
+        let entry = |object: &Value| {
+            (
+                text(object, "/metadata/uid").to_owned(),
+                Arc::new(object.clone()),
+            )
+        };
         self.change(|objects| *objects = items(&list, "/items").iter().map(entry).collect());
         for change in api.watch(path, text(&list, "/metadata/resourceVersion")) {
             let (uid, object) = entry(&change["object"]);
@@ -45,7 +50,7 @@ impl Mirror {
         }
     }
 
-    fn change(&self, edit: impl FnOnce(&mut BTreeMap<String, Value>)) {
+    fn change(&self, edit: impl FnOnce(&mut BTreeMap<String, Arc<Value>>)) {
         let mut contents = self.contents();
         edit(&mut contents.objects);
         contents.generation += 1;

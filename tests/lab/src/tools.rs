@@ -125,7 +125,9 @@ pub fn documented(page: &str, text: &str) -> String {
 
 /// Empty if the file does not exist yet.
 pub fn read(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+    // Logs are read many times a second, and the lossy conversion is several times slower.
+    String::from_utf8(std::fs::read(path).unwrap_or_default())
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 /// An empty directory, the same for each run of the current test.
