@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use rustls::client::Resumption;
+use rustls::crypto::ring::kx_group;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -44,7 +45,12 @@ pub enum TlsError {
     reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc"
 )]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    // The first is the one that a handshake offers. The default, P-384, costs both ends several times the CPU.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP384R1, kx_group::SECP256R1];
+    Arc::new(CryptoProvider {
+        kx_groups,
+        ..ring::default_provider()
+    })
 }
 
 pub fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
