@@ -1,7 +1,8 @@
 //! Tables and JSON.
 
-use unwedge_core::model::Attribution;
-use unwedge_daemon::log::text::{escape, json_line};
+use unwedge_core::model::{Attribution, GUARD_NAME, Namespace};
+use unwedge_daemon::log::names;
+use unwedge_daemon::log::text::{escape, json_line, some_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -58,4 +59,14 @@ pub fn shell_word(text: &str) -> String {
     shlex::try_quote(&escape(text))
         .unwrap_or_default()
         .into_owned()
+}
+
+pub fn guarded(owners: &[Namespace]) -> Option<String> {
+    (!owners.is_empty()).then(|| {
+        format!(
+            "Guarded: the admission policy {GUARD_NAME} keeps the ServiceAccounts of {} from reverting an opening or emptying its configuration; their other changes go through. {}",
+            some_of(owners.iter().map(Namespace::as_str)),
+            names::UNDO
+        )
+    })
 }

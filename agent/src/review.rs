@@ -9,7 +9,7 @@ pub async fn user(api: &impl Api, posing_as: Option<&User>) -> Result<Option<Use
     let path = collection("authentication.k8s.io", None, "selfsubjectreviews");
     let mut request = Request::create(&path, &json!({})).with("dryRun", "All");
     if let Some(user) = posing_as {
-        request = request.impersonating(&user.name, &user.groups);
+        request = impersonating(request, user);
     }
     let review: Value = api.send(request).await?;
     let info = &review["status"]["userInfo"];
@@ -29,4 +29,14 @@ pub async fn user(api: &impl Api, posing_as: Option<&User>) -> Result<Option<Use
 pub fn subject(api: &impl Api) -> Option<User> {
     let (name, groups) = api.connection()?.subject?;
     Some(User { name, groups })
+}
+
+pub fn impersonating(mut request: Request, user: &User) -> Request {
+    request
+        .headers
+        .push(("impersonate-user", user.name.clone()));
+    for group in &user.groups {
+        request.headers.push(("impersonate-group", group.clone()));
+    }
+    request
 }

@@ -72,7 +72,7 @@ fn add_causes(sources: &mut BTreeSet<Source>, diagnosis: &Diagnosis, situation: 
         sources.extend(backend.cluster_ip().map(Source::Route));
     }
     if is_down || diagnosis.calls_fail || diagnosis.is_open() || diagnosis.outage.was_opened() {
-        sources.extend(sources::needs(diagnosis.placed.webhook, policy, world));
+        sources.extend(diagnosis.sources.iter().cloned());
     }
     // Many programs cannot start while discovery fails.
     let trouble = diagnosis.symptoms.lacks.trouble;

@@ -130,43 +130,11 @@ impl ApiError {
         }
     }
 
-    /// The message of a webhook or an admission policy that said no. Either may choose any status.
-    pub fn denial(&self) -> Option<&str> {
-        match self {
-            Self::Refused {
-                message,
-                by: Refuser::Policy(_),
-                ..
-            } => Some(message),
-            Self::Forbidden(message)
-            | Self::NotFound(message)
-            | Self::Conflict { message, .. }
-            | Self::Refused { message, .. }
-            | Self::Status { message, .. } => {
-                message.starts_with("admission webhook ").then_some(message)
-            }
-            _ => None,
-        }
-    }
-
     pub fn retry_after(&self) -> Duration {
         match self {
             Self::Status { retry_after, .. } => *retry_after,
             _ => Duration::ZERO,
         }
-    }
-
-    /// With the server's own words rewritten.
-    pub fn with_message(mut self, rewrite: impl FnOnce(&str) -> String) -> Self {
-        if let Self::Forbidden(message)
-        | Self::NotFound(message)
-        | Self::Conflict { message, .. }
-        | Self::Refused { message, .. }
-        | Self::Status { message, .. } = &mut self
-        {
-            *message = rewrite(message);
-        }
-        self
     }
 
     /// Whether there is no working connection, as opposed to one request that failed.

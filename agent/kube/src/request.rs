@@ -1,5 +1,6 @@
 //! Requests and their paths, apart from any connection.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use hyper::Method;
@@ -73,16 +74,6 @@ impl Request {
             .with("fieldManager", MANAGER)
     }
 
-    pub fn impersonating(mut self, user: &str, groups: &[String]) -> Self {
-        self.headers.push(("impersonate-user", user.to_owned()));
-        self.headers.extend(
-            groups
-                .iter()
-                .map(|group| ("impersonate-group", group.clone())),
-        );
-        self
-    }
-
     pub fn delete(path: &str, options: &Value) -> Self {
         Self::write(Method::DELETE, path, "application/json", options)
     }
@@ -97,20 +88,21 @@ impl Request {
     /// Adds a query parameter.
     pub fn with(mut self, key: &str, value: &str) -> Self {
         let separator = if self.path.contains('?') { '&' } else { '?' };
-        self.path = format!("{}{separator}{key}={}", self.path, encode(value));
+        self.path.push(separator);
+        self.path.extend([key, "=", &encode(value)]);
         self
     }
 }
 
-pub fn encode(text: &str) -> String {
+pub fn encode(text: &str) -> Cow<'_, str> {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, RESERVED).to_string()
+    utf8_percent_encode(text, RESERVED).into()
 }
 
 pub fn root(group: &str, version: &str) -> String {
     match group {
-        "" => format!("/api/{}", encode(version)),
-        _ => format!("/apis/{}/{}", encode(group), encode(version)),
+        "" => ["/api", &encode(version)].join("/"),
+        _ => ["/apis", &encode(group), &encode(version)].join("/"),
     }
 }
 
@@ -121,7 +113,7 @@ pub fn collection(group: &str, namespace: Option<&str>, resource: &str) -> Strin
 
 pub fn collection_under(root: &str, namespace: Option<&str>, resource: &str) -> String {
     match namespace {
-        Some(namespace) => format!("{root}/namespaces/{}/{resource}", encode(namespace)),
-        None => format!("{root}/{resource}"),
+        Some(namespace) => [root, "namespaces", &encode(namespace), resource].join("/"),
+        None => [root, resource].join("/"),
     }
 }

@@ -289,8 +289,7 @@ impl Row {
         if let Some(backend) = world.serving(&finding.backend) {
             self.ready_replicas =
                 (!matches!(backend.wiring, Wiring::Host { .. })).then_some(backend.ready.len());
-            self.shared_node = backend
-                .shared_node()
+            self.shared_node = risk::shared_node(backend)
                 .filter(|node| !node.is_empty())
                 .cloned();
         }

@@ -14,7 +14,7 @@ use unwedge_kube::{Api, ApiError};
 use super::dry_run::send::IMAGE_HOST;
 use super::dry_run::tries::{self, Answer, Trial, Unproved};
 use super::examined::{Examined, Tried};
-use super::extras::Counts;
+use super::metrics::Counts;
 use super::service_proxy;
 use crate::report::traces;
 

@@ -21,7 +21,7 @@ use unwedge_kube::{Api, ApiError};
 use super::confirmation::{self, Means};
 use super::examined::Examined;
 use super::extras::{self, Kyverno};
-use super::other_failures;
+use super::{metrics, other_failures};
 use crate::inputs::{self, InputError};
 use crate::manual::hindrances;
 use crate::manual::intent::bounce;
@@ -76,7 +76,7 @@ impl Examination {
             _ = note(world, seen, origin, now.tick, now)
         });
         self.optional("Deployments", standing.await);
-        examined.counts = self.optional("the API server's metrics", extras::counts(api).await);
+        examined.counts = self.optional("the API server's metrics", metrics::counts(api).await);
         let mut kyverno = self.optional("Kyverno's policies", extras::kyverno(api).await);
         if let Some(kyverno) = &mut kyverno {
             examined.policies = std::mem::take(&mut kyverno.admitting);

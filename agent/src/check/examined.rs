@@ -8,8 +8,8 @@ use unwedge_core::status::finding::{Finding, WebhookState};
 use unwedge_core::timing::RECENT;
 
 use super::dry_run::tries::Unproved;
-use super::extras::Counts;
 use super::kyverno;
+use super::metrics::Counts;
 use super::other_failures::OtherFailure;
 use crate::manual::intent::bounce::Hindrance;
 use crate::predict::predict;

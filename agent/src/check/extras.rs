@@ -1,14 +1,11 @@
 //! What `check` reads beyond the agent's own sources.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
-use unwedge_daemon::lines::Lines;
 use unwedge_daemon::observe::events::refused_by_controller;
-use unwedge_daemon::observe::evidence::{Counted, Evidence, in_client_error, in_metric};
+use unwedge_daemon::observe::evidence::{Evidence, in_client_error};
 use unwedge_daemon::observe::observations::Origin;
 use unwedge_daemon::resources::objects::{Object, Workload};
-use unwedge_kube::{Api, ApiError, Request, Stream, collection};
+use unwedge_kube::{Api, ApiError, Request, collection};
 
 use super::kyverno::{self, Policy};
 use crate::discovery::{self, Creatable, list_of};
@@ -24,48 +21,6 @@ pub async fn lacks_rbac(api: &impl Api) -> Result<bool, ApiError> {
     api.each(list.metadata_only(), 1, |Object { .. }| is_absent = false)
         .await?;
     Ok(is_absent)
-}
-
-/// Since the API server started.
-#[derive(Clone, Copy, Default)]
-pub struct Counts {
-    pub denials: usize,
-    pub failed_calls: usize,
-}
-
-/// By webhook name. A person's refused request leaves no Event, but the API server counts it.
-pub async fn counts(api: &impl Api) -> Result<BTreeMap<String, Counts>, ApiError> {
-    let read = async {
-        let mut counts = BTreeMap::<String, Counts>::new();
-        let mut lines = Lines::new(4096);
-        let mut stream = api
-            .stream(Request {
-                accept: "text/plain",
-                ..Request::get("/metrics")
-            })
-            .await?;
-        while let Some(chunk) = stream.next().await? {
-            lines.feed(&chunk, |line| {
-                if let Some((name, counted, count)) = str::from_utf8(line).ok().and_then(in_metric)
-                {
-                    let Counts {
-                        denials,
-                        failed_calls,
-                    } = counts.entry(name.to_owned()).or_default();
-                    let total = if counted == Counted::Denials {
-                        denials
-                    } else {
-                        failed_calls
-                    };
-                    *total = total.saturating_add(count);
-                }
-            });
-        }
-        Ok(counts)
-    };
-    tokio::time::timeout(std::time::Duration::from_secs(20), read)
-        .await
-        .unwrap_or(Err(ApiError::Timeout))
 }
 
 /// Unlike an Event, a Deployment's condition lasts until its controller has succeeded.

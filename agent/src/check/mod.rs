@@ -13,6 +13,7 @@ pub mod fixes;
 mod json;
 pub mod kyverno;
 pub mod manifests;
+pub mod metrics;
 pub mod other_failures;
 pub mod outage_text;
 pub mod paragraph;

@@ -24,7 +24,18 @@ use super::fix::Fix;
 
 const GONE: Symptoms = Symptoms {
     is_failing: true,
-    lacks: Lacks::EVERYTHING,
+    lacks: Lacks {
+        slice: NeedState::Missing,
+        pod: NeedState::Missing,
+        binding: NeedState::Missing,
+        status: NeedState::Missing,
+        token: NeedState::Missing,
+        removal: NeedState::Missing,
+        start_up: NeedState::MayBeMissing,
+        certificate: NeedState::Met,
+        node: NeedState::Missing,
+        trouble: None,
+    },
     is_stopped: false,
     is_leaderless: true,
 };
@@ -75,6 +86,9 @@ pub enum Doubt {
 
 /// One for each of these webhooks, which are the world's, or parts of them.
 pub fn forecast(webhooks: &[&Webhook], flagged: &[Namespace], world: &World) -> Vec<Forecast> {
+    if webhooks.is_empty() {
+        return Vec::new();
+    }
     let trusted = namespaces::trusted(flagged, world);
     let mut shared = needs::of_cluster(GONE, &trusted, world);
     shared.retain(|one| !matches!(one.need, Need::Drain | Need::Server));
@@ -317,7 +331,7 @@ fn sole_node<'a>(backend: &'a Backend, world: &World) -> Option<&'a String> {
     let stays = makers
         .iter()
         .any(|maker| maker.kind == WorkloadKind::DaemonSet);
-    backend.shared_node().filter(|_| !stays)
+    shared_node(backend).filter(|_| !stays)
 }
 
 /// A namespace that a recovery needs, that a webhook blocks, and that the agent would not exempt.
@@ -354,4 +368,11 @@ pub fn suggestions(flagged: &[Namespace], world: &World, findings: &[Finding]) -
         }
     }
     found
+}
+
+/// The node that all its ready endpoints are on.
+pub fn shared_node(backend: &Backend) -> Option<&String> {
+    let first = &backend.ready.first()?.node;
+    let is_shared = backend.ready.iter().all(|endpoint| endpoint.node == *first);
+    is_shared.then_some(first)
 }

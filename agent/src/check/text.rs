@@ -5,8 +5,8 @@ use crate::report::lapses;
 use std::collections::BTreeMap;
 
 use unwedge_core::status::finding::{Finding, WebhookState};
+use unwedge_daemon::log::names;
 use unwedge_daemon::log::text::{plural, some_of};
-use unwedge_daemon::log::{conditions, names};
 use unwedge_daemon::resources::yaml::yaml;
 
 use super::assessment::{Report, Risk, Row};
@@ -16,7 +16,7 @@ use super::paragraph::{BAD, DOUBTFUL, GOOD, PLAIN, Page};
 use super::snippets::{Destination, Snippet};
 use super::triage::{Case, triage};
 use super::{outage_text, table};
-use crate::output::shell_word;
+use crate::output::{guarded, shell_word};
 
 #[derive(Clone, Copy)]
 pub struct View {
@@ -315,7 +315,7 @@ fn risk(page: &mut Page, label: &str, risk: &Risk, row: &Row, view: View) {
 /// `others` are the webhooks that got no paragraph.
 fn notes(report: &Report, others: &[&Row], view: View) -> Vec<String> {
     let mut notes = Vec::from_iter(report.unenforced.iter().map(lapses::line));
-    notes.extend(conditions::guarded(&report.guarded));
+    notes.extend(guarded(&report.guarded));
     for NotJudged { name, reason, .. } in report.not_judged.iter().filter(|one| !one.ignored) {
         notes.push(format!("Not judged: {name}: {reason}."));
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::issuer::keeper::{ISSUER_READ, Issuer, keep_fresh};
 use unwedge_daemon::issuer::mint::Terms;
-use unwedge_daemon::issuer::text as words;
+use unwedge_daemon::log::text::span;
 use unwedge_kube::access::Server;
 
 use crate::args;
@@ -32,8 +32,10 @@ pub struct IssueArgs {
 }
 
 pub async fn run(env: &impl Environment, args: IssueArgs) -> Exit {
-    if args.valid_for < ISSUER_READ * 5 {
-        return Err(CommandError::Usage(words::too_short(ISSUER_READ * 5)));
+    let least = ISSUER_READ * 5;
+    if args.valid_for < least {
+        let message = format!("--valid-for must be at least {}", span(least));
+        return Err(CommandError::Usage(message));
     }
     let mut terms = Terms {
         is_admin: args.admin,

@@ -8,7 +8,7 @@ use unwedge_core::history::Lapse;
 use unwedge_daemon::runtime::history_writer;
 
 use unwedge_core::admission::sources;
-use unwedge_core::model::{Gather, Glob, Phase, Placed, Policy, Source, WebhookId, World};
+use unwedge_core::model::{Gather, Glob, Opening, Placed, Policy, Source, WebhookId, World};
 use unwedge_core::outage::outages::Outages;
 use unwedge_core::outage::proof;
 use unwedge_core::plan::write::Requeue;
@@ -210,7 +210,7 @@ fn open_webhooks(intent: &CloseIntent, world: &World) -> Open {
         .webhooks()
         .filter(|placed| intent.webhooks.contains(&placed.id()));
     chosen
-        .filter_map(|placed| Some((placed.id(), !Phase::of(placed).opening()?.is_manual())))
+        .filter_map(|placed| Some((placed.id(), !Opening::of(placed)?.is_manual())))
         .gather()
 }
 

@@ -21,7 +21,7 @@ use unwedge_daemon::log::events::{self, Recorder};
 use unwedge_daemon::log::{conditions, problems};
 use unwedge_daemon::runtime::history_writer;
 use unwedge_daemon::runtime::retry::{POLL, retry};
-use unwedge_daemon::runtime::shared::{FINAL_WRITES, Task};
+use unwedge_daemon::runtime::shared::{FINAL_WRITES, Shared, Task};
 use unwedge_kube::{Api, ApiError};
 
 use super::progress::Failure;
@@ -61,9 +61,7 @@ impl<E: Environment> Command<E> {
     pub fn new(env: Rc<E>, recovery_namespaces: Vec<Namespace>) -> Self {
         let session = Session::new(env.clone(), Policy::by_hand(recovery_namespaces), false);
         Self {
-            tasks: vec![Task::spawn(history_writer::keep_writing(
-                session.driver.shared.clone(),
-            ))],
+            tasks: vec![Task::spawn(keep_history(session.driver.shared.clone()))],
             session,
             env,
             openings: 0,
@@ -185,7 +183,7 @@ impl<E: Environment> Command<E> {
                 self.env
                     .api()
                     .skipped()
-                    .note(&problems::not_requeued(&error));
+                    .note(&words::requeues_skipped(&error));
             }
         }
         Ok((confirmed.is_none() && !has_new_sources).then_some(pending))
@@ -289,5 +287,14 @@ impl CommandError {
             Unfinished::Failed(failure) => words::failure(&failure),
             Unfinished::TimedOut(pending) => gave_up(&pending),
         })
+    }
+}
+
+/// A command records only if it has changed something.
+async fn keep_history<E: Environment>(shared: Rc<Shared<E>>) {
+    loop {
+        shared.history_changed.notified().await;
+        sleep(history_writer::BATCH).await;
+        let _ = history_writer::flush(&shared).await;
     }
 }

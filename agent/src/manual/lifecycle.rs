@@ -178,7 +178,7 @@ fn is_brought_back(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
 pub fn awaits_new_pod(diagnosis: &Diagnosis, intent: &CloseIntent) -> bool {
     let has_ready_pod = diagnosis.pods.into_iter().flatten().any(|pod| pod.is_ready);
     is_restarted(diagnosis, intent) && !has_ready_pod
-        || is_brought_back(diagnosis, intent) && diagnosis.awaits_endpoints()
+        || is_brought_back(diagnosis, intent) && awaits_endpoints(diagnosis)
 }
 
 /// An automatic opening is simply undone. One made by hand was made to get its backend back.
@@ -192,10 +192,17 @@ fn is_still_needed(
     let awaits_need = diagnosis.missing().is_some()
         && !diagnosis.is_orphaned()
         && now.within(intent.began.tick, PATIENCE);
-    let awaits_backend = diagnosis.awaits_endpoints() || awaits_new_pod(diagnosis, intent);
+    let awaits_backend = awaits_endpoints(diagnosis) || awaits_new_pod(diagnosis, intent);
     match diagnosis.scale_down {
         Some(ScaleDownPhase::Starting) => waits,
         Some(_) => true,
         None => waits && opening.is_manual() && (awaits_backend || awaits_need),
     }
+}
+
+/// Its Service may yet get an endpoint, and has not been seen with one.
+pub fn awaits_endpoints(diagnosis: &Diagnosis) -> bool {
+    diagnosis.backend.is_none()
+        || !diagnosis.is_tied
+        || diagnosis.lacks_endpoints() && !diagnosis.is_orphaned()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use unwedge_core::admission::needs::Need;
 use unwedge_core::admission::sources;
 use unwedge_core::model::{
-    Address, ConfigurationId, DeploymentId, Gather, Holder, Phase, PodPhase, PodSet, Situation,
+    Address, ConfigurationId, DeploymentId, Gather, Holder, Opening, PodPhase, PodSet, Situation,
     Source, Stored, WebhookId, World,
 };
 use unwedge_core::opening::next::{Judged, Next};
@@ -19,6 +19,7 @@ use unwedge_core::plan::write::{Object, Write, WriteError};
 use super::intent::Intent;
 use super::intent::close::CloseIntent;
 use super::intent::open::OpenIntent;
+use super::lifecycle::awaits_endpoints;
 use crate::manual::lifecycle::awaits_new_pod;
 use crate::manual::scale_down::has_no_pods;
 
@@ -224,7 +225,7 @@ fn closing(
             pending.insert(Awaited::Read(Source::Backend(diagnosis.address().clone())));
         } else if close.patience.is_none() {
             continue;
-        } else if diagnosis.awaits_endpoints() || awaits_new_pod(diagnosis, close) {
+        } else if awaits_endpoints(diagnosis) || awaits_new_pod(diagnosis, close) {
             pending.insert(Awaited::Endpoint(diagnosis.address().clone()));
         } else if !diagnosis.is_orphaned() {
             pending.extend(diagnosis.missing().map(Awaited::Need));
@@ -325,7 +326,7 @@ pub fn is_kept_by_an_agent(open: &OpenIntent, world: &World) -> bool {
 /// The node whose agent has signed any part of this opening.
 pub fn acknowledged_by(open: &OpenIntent, world: &World) -> Option<String> {
     for placed in world.webhooks() {
-        if let Phase::Open(opening) = Phase::of(placed)
+        if let Some(opening) = Opening::of(placed)
             && let Holder::Person {
                 until,
                 acknowledged_by: Some(node),

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use unwedge_core::admission::blockage;
-use unwedge_core::model::{Placed, Remedy, User, World};
+use unwedge_core::admission::lacks::NeedState;
+use unwedge_core::admission::{blockage, needs};
+use unwedge_core::model::{Placed, Remedy, User, Webhook, World};
 use unwedge_daemon::log::names;
 use unwedge_daemon::log::text::{some_of, span};
 
@@ -50,9 +51,11 @@ pub fn lines(
     {
         lines.push("Gatekeeper may copy that into the admission policies that it generates, which then enforce nothing either.".into());
     }
-    let blocks_evictions = |one: &Placed| blockage::blocks_evictions(one.webhook, world);
+
     if !remedy.is_full_bypass()
-        && chosen.iter().any(blocks_evictions)
+        && chosen
+            .iter()
+            .any(|one| blocks_evictions(one.webhook, world))
         && !user.is_some_and(|user| user.is_in("system:masters"))
     {
         lines.push("Warning: you are not known to be in system:masters, so while the backend is down a drain under your name will be refused. For that, pass --remedy drop.".into());
@@ -149,4 +152,9 @@ pub fn hindrance(hindrance: &Hindrance) -> String {
         Hindrance::NoApi => "default/kubernetes has no endpoints".into(),
         Hindrance::Refused(answer) => format!("a dry run of one is refused: {answer}"),
     }
+}
+
+fn blocks_evictions(webhook: &Webhook, world: &World) -> bool {
+    let [evictions, _] = needs::of_drain(NeedState::Missing);
+    webhook.fails_closed() && blockage::find(webhook, &evictions, world).is_some()
 }

@@ -248,7 +248,7 @@ fn reads(
         {
             reads.insert(Source::Cluster);
             reads.extend(sources::basics(diagnosis.placed.webhook, policy, world));
-            reads.extend(sources::needs(diagnosis.placed.webhook, policy, world));
+            reads.extend(diagnosis.sources.iter().cloned());
         }
     }
     reads

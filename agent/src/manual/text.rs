@@ -298,3 +298,7 @@ impl Reopening {
         })
     }
 }
+
+pub fn requeues_skipped(error: &ApiError) -> String {
+    format!("some requeues, so their controllers will retry by themselves: {error}")
+}

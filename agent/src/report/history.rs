@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use unwedge_core::history::{History, HistoryBuffer};
-use unwedge_core::model::World;
+use unwedge_core::model::{Now, Opening, World};
+use unwedge_core::plan::event::{Author, Change, Event};
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::observe;
 use unwedge_daemon::resources::history::id;
@@ -67,10 +68,28 @@ fn up_to_date(
     env: &impl Environment,
 ) -> History {
     let now = env.now();
-    let present = HistoryBuffer::of(world, now);
+    let present = open_now(world, now);
     own.merge_into(&mut history, id);
     present.merge_into(&mut history, id);
     present.end_unseen(&mut history, i64::MAX, now);
     history.end_lapses(world, i64::MAX, now.unix_millis());
     history
+}
+
+/// What someone who has only just looked has seen.
+fn open_now(world: &World, now: Now) -> HistoryBuffer {
+    let mut seen = HistoryBuffer::default();
+    seen.is_server_time = true;
+    for placed in world.webhooks() {
+        if let Some(opening) = Opening::of(placed) {
+            let event = Event::Changed {
+                webhook: placed.id(),
+                change: Change::Opened,
+                now: opening,
+                by: Author::Other,
+            };
+            seen.observe(&event, None, world, now);
+        }
+    }
+    seen
 }

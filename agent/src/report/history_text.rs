@@ -7,6 +7,7 @@ use unwedge_daemon::log::names;
 use unwedge_daemon::log::text::some_of;
 use unwedge_kube::text::rfc3339;
 
+use super::history_entry;
 use super::stretches::{self, Stretch};
 use crate::output;
 
@@ -31,21 +32,21 @@ pub fn opening(id: &str, episode: &Episode) -> Value {
     let event = |(at, text): (i64, String)| json!({"time": time(at), "text": text});
     json!({
         "id": id,
-        "start": time(episode.began()),
+        "start": time(history_entry::began(episode)),
         "opened": time(episode.opened()),
-        "end": episode.end().map(time),
+        "end": history_entry::end(episode).map(time),
         "unenforced": stretches::of(episode, true).iter().map(stretch).collect::<Value>(),
         "exempted": stretches::of(episode, false).iter().map(stretch).collect::<Value>(),
-        "webhooks": episode.webhooks(),
-        "remedy": episode.remedy(),
+        "webhooks": history_entry::webhooks(episode),
+        "remedy": history_entry::remedy(episode),
         "manual": episode.is_manual(),
         "drill": episode.is_drill(),
         "by": episode.attribution.by,
         "reason": episode.attribution.reason,
         "evidence": episode.evidence,
-        "namespaces": episode.namespaces(),
+        "namespaces": history_entry::namespaces(episode),
         "restarted": episode.acts.iter().filter_map(|act| act.restarted.as_deref()).collect::<Value>(),
-        "closedBecause": episode.closing().map(|end| names::ending(end.why)),
+        "closedBecause": history_entry::closing(episode).map(|end| names::ending(end.why)),
         "timeline": timeline(episode).into_iter().map(event).collect::<Value>(),
     })
 }
@@ -90,7 +91,7 @@ pub fn heading(id: &str, episode: &Episode) -> String {
         (false, true) => "opened manually",
         (false, false) => "opened automatically",
     };
-    let length = match (episode.end(), episode.closing()) {
+    let length = match (history_entry::end(episode), history_entry::closing(episode)) {
         (Some(end), _) => format!("for {}", length(episode.opened(), end)),
         (None, Some(_)) => "STILL NOT ENFORCED".into(),
         (None, None) => "STILL OPEN".into(),
@@ -98,7 +99,7 @@ pub fn heading(id: &str, episode: &Episode) -> String {
     format!(
         "{id}: {what}{}, remedy {}, {length}",
         output::attribution(&episode.attribution),
-        names::remedy(episode.remedy())
+        names::remedy(history_entry::remedy(episode))
     )
 }
 

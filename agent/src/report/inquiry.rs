@@ -10,7 +10,7 @@ use unwedge_core::timing::SKEW;
 use unwedge_daemon::environment::Environment;
 use unwedge_kube::ApiError;
 
-use super::{stretches, traces, verdicts};
+use super::{history_entry, stretches, traces, verdicts};
 use crate::inputs::InputError;
 use crate::report::account::{Account, Gap};
 use crate::report::admitted_write::AdmittedWrite;
@@ -119,7 +119,11 @@ impl Inquiry {
         let (mut spans, mut gaps) = (Vec::new(), Vec::new());
         for episode in &self.episodes {
             spans.extend(stretches::spans(episode));
-            gaps.extend(episode.end().is_none().then_some(Gap::NotOver));
+            gaps.extend(
+                history_entry::end(episode)
+                    .is_none()
+                    .then_some(Gap::NotOver),
+            );
             for span in &episode.spans {
                 let id = &span.key.webhook;
                 let has_lapse = episode

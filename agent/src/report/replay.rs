@@ -10,6 +10,7 @@ use unwedge_kube::{Api, ApiError, Refuser, Request, collection_under, encode, ro
 
 use super::admitted_write::{AdmittedWrite, ObjectId};
 use super::resubmission::{self, Difference};
+use crate::review::impersonating;
 
 /// Its length is kept, since some kinds have short limits.
 const OTHER_ENDING: &str = "zq7xk";
@@ -40,7 +41,7 @@ impl Replay<'_> {
         };
         let admitted = match self.send(api, request).await {
             Ok(admitted) => Some(admitted),
-            Err(error) => match (error.denial(), &error) {
+            Err(error) => match (denial(&error), &error) {
                 (Some(message), _) => return Ok(Answer::Denied(message.to_owned())),
                 // Quota comes after the webhooks, and has counted the stored object.
                 (
@@ -94,7 +95,7 @@ impl Replay<'_> {
     async fn send(&self, api: &impl Api, request: Request) -> Result<Value, ApiError> {
         let request = request.with("dryRun", "All");
         api.send(match self.posing_as {
-            Some(user) => request.impersonating(&user.name, &user.groups),
+            Some(user) => impersonating(request, user),
             None => request,
         })
         .await
@@ -172,4 +173,23 @@ pub fn collection_of(object: &ObjectId, version: &str) -> String {
         object.namespace.as_deref(),
         &encode(&object.resource),
     )
+}
+
+/// The message of a webhook or an admission policy that said no. Either may choose any status.
+fn denial(error: &ApiError) -> Option<&str> {
+    match error {
+        ApiError::Refused {
+            message,
+            by: Refuser::Policy(_),
+            ..
+        } => Some(message),
+        ApiError::Forbidden(message)
+        | ApiError::NotFound(message)
+        | ApiError::Conflict { message, .. }
+        | ApiError::Refused { message, .. }
+        | ApiError::Status { message, .. } => {
+            message.starts_with("admission webhook ").then_some(message)
+        }
+        _ => None,
+    }
 }

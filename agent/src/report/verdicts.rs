@@ -237,7 +237,7 @@ has_stand_in: finding.has_stand_in,
         if !case.webhooks.is_empty() {
             let hear = async || {
                 let result = case.hear(writes, self.env, &self.senders).await;
-                result.map_err(|error| error.with_message(|text| without_data(text, object)))
+                result.map_err(|error| with_message(error, |text| without_data(text, object)))
             };
             finding = self
                 .patiently(write, hear)
@@ -297,4 +297,17 @@ has_stand_in: finding.has_stand_in,
         })
         .await
     }
+}
+
+/// With the server's own words rewritten.
+fn with_message(mut error: ApiError, rewrite: impl FnOnce(&str) -> String) -> ApiError {
+    if let ApiError::Forbidden(message)
+    | ApiError::NotFound(message)
+    | ApiError::Conflict { message, .. }
+    | ApiError::Refused { message, .. }
+    | ApiError::Status { message, .. } = &mut error
+    {
+        *message = rewrite(message);
+    }
+    error
 }

@@ -11,6 +11,7 @@ use unwedge_core::history::{Coverage, Ending, Span};
 use unwedge_core::model::{Gather, Labels, NAME_LABEL, Namespace, Remedy, WebhookId, millis};
 
 use super::admitted_write::AdmittedWrite;
+use super::exemption::spares;
 
 /// A write this near an opening's start or end may be on either side of it, by another machine's clock.
 pub const EDGE: Duration = Duration::from_secs(1);
@@ -169,7 +170,7 @@ impl Window {
         };
         let is_spared = match (span.key.remedy, &span.key.exemption) {
             (Remedy::Drop | Remedy::Delete, _) => Some(true),
-            (_, Some(exemption)) => exemption.spares(&admission),
+            (_, Some(exemption)) => spares(exemption, &admission),
             (_, None) => None,
         };
         let by_namespace =

@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use unwedge_core::history::Lapse;
-use unwedge_core::model::{DeploymentId, Namespace, Opening, Phase, Placed, Source, WebhookId};
+use unwedge_core::model::{DeploymentId, Namespace, Opening, Placed, Source, WebhookId};
 use unwedge_daemon::environment::Environment;
-use unwedge_daemon::log::{conditions, findings, names};
+use unwedge_daemon::log::{findings, names};
 use unwedge_kube::text::rfc3339;
 
+use crate::output::guarded;
 use crate::report::lapses;
 use crate::session::Session;
 
@@ -33,7 +34,7 @@ impl Bypasses {
             return found;
         }
         let world = session.world().clone();
-        let opening = |placed: Placed| Some((placed.id(), Phase::of(placed).opening()?.clone()));
+        let opening = |placed: Placed| Some((placed.id(), Opening::of(placed)?));
         found.open.extend(world.webhooks().filter_map(opening));
         found.stopped.extend(
             world
@@ -82,7 +83,7 @@ impl Bypasses {
                 .iter()
                 .map(|id| format!("Stopped: deployment {id}. {}", names::UNDO)),
         );
-        lines.extend(conditions::guarded(&self.guarded));
+        lines.extend(guarded(&self.guarded));
         lines.extend(
             self.warnings
                 .iter()

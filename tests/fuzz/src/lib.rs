@@ -9,7 +9,7 @@ use std::time::Duration;
 use unwedge::args;
 use unwedge::check::assessment::Risk;
 use unwedge::check::manifests::Manifests;
-use unwedge::check::risk;
+use unwedge::check::{metrics, risk};
 use unwedge::install::talos::{self, Dialect};
 use unwedge::install::{secrets, talos_patch};
 use unwedge::report::audit_logs;
@@ -118,14 +118,14 @@ fn event(input: &[u8]) {
     );
     let wrapped = serde_json::json!({"type": "ADDED", "object": {"message": message}}).to_string();
     assert_eq!(read(wrapped.as_bytes()), Some(direct));
-    assert!(evidence::in_metric(&message).is_none_or(|(name, ..)| message.contains(name)));
+    assert!(metrics::in_metric(&message).is_none_or(|(name, ..)| message.contains(name)));
 }
 
 fn bpftool(input: &[u8]) {
     // An answer for no key would have the same batch run for ever.
     assert!(!bpf::read_lookups(input).is_ok_and(|found| found.is_empty()));
     let entries = map_dump::read_dump(input, |key, value| {
-        cilium::ServiceKey::decode(key).zip(cilium::ServiceValue::decode(value))
+        table::decode_key(key).zip(cilium::ServiceValue::decode(value))
     });
     let (entries, backends) = (
         entries.unwrap_or_default(),
@@ -134,7 +134,7 @@ fn bpftool(input: &[u8]) {
     assert!(
         entries
             .keys()
-            .all(|key| cilium::ServiceKey::decode(&key.encode()) == Some(*key))
+            .all(|key| table::decode_key(&key.encode()) == Some(*key))
     );
     assert!(
         table::join(&entries, &backends)

@@ -8,6 +8,7 @@ use lab::engine::Engine;
 use lab::objects::{self, Hook, VALIDATING, configuration, object};
 use lab::{Lab, Setup};
 use serde_json::{Value, json};
+use unwedge::report::exemption::spares;
 use unwedge_core::admission::request::Admission;
 use unwedge_core::admission::rules::{Match, Place, Request, by_object, may_match};
 use unwedge_core::model::{Exemption, Labels, MatchCondition, User, Webhook};
@@ -435,7 +436,7 @@ fn the_condition_spares_recovery_writes_and_never_errors(
         let admission = trial.admission(&user_info);
         let ours = exemptions
             .each_ref()
-            .map(|exemption| exemption.spares(&admission));
+            .map(|exemption| spares(exemption, &admission));
         assert_eq!(
             ours,
             [usual, draining, networked].map(Some),
@@ -448,10 +449,13 @@ fn the_condition_spares_recovery_writes_and_never_errors(
                 is_spared.map(|is_spared| !is_spared),
                 "{admission:?}"
             );
-            let for_anyone = exemption.spares(&Admission {
-                user: None,
-                ..admission
-            });
+            let for_anyone = spares(
+                exemption,
+                &Admission {
+                    user: None,
+                    ..admission
+                },
+            );
             assert!(
                 for_anyone.is_none() || for_anyone == is_spared || *role == "always",
                 "{admission:?}"

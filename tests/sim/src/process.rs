@@ -347,11 +347,11 @@ impl Api for Process {
         if call.is_write() && self.cluster.is_up.get() {
             self.writes
                 .borrow_mut()
-                .push((self.cluster.elapsed(), call));
+                .push((self.cluster.elapsed(), call.clone()));
         }
         let serve = || {
             self.cluster
-                .serve(&self.caller(), &request)
+                .serve_call(&self.caller(), call, &request)
                 .map(String::into_bytes)
         };
         let (reply, delay) = match fault {

@@ -22,6 +22,7 @@ pub struct Caller<'a> {
 }
 
 /// A request, taken apart.
+#[derive(Clone)]
 pub struct Call {
     pub verb: &'static str,
     pub key: Key,
@@ -66,9 +67,10 @@ impl Call {
 
     /// With its subresource.
     pub fn resource(&self) -> String {
-        format!("{}/{}", self.key.resource, self.subresource)
-            .trim_end_matches('/')
-            .to_owned()
+        match &*self.subresource {
+            "" => self.key.resource.clone(),
+            subresource => [&self.key.resource, subresource].join("/"),
+        }
     }
 
     pub fn is_write(&self) -> bool {
@@ -129,8 +131,8 @@ impl Cluster {
         let resource = call.resource();
         let lists = |list: &Value, word: &str| items(list).iter().any(|listed| listed == word);
         if rules.iter().any(|rule| {
-            lists(&rule["verbs"], call.verb)
-                && lists(&rule["resources"], &resource)
+            lists(&rule["resources"], &resource)
+                && lists(&rule["verbs"], call.verb)
                 && (rule["resourceNames"].is_null()
                     || lists(&rule["resourceNames"], &call.key.name))
         }) {
@@ -162,7 +164,15 @@ impl Cluster {
     }
 
     pub fn serve(&self, caller: &Caller, request: &Request) -> Result<String, ApiError> {
-        let call = Call::of(request);
+        self.serve_call(caller, Call::of(request), request)
+    }
+
+    pub(crate) fn serve_call(
+        &self,
+        caller: &Caller,
+        call: Call,
+        request: &Request,
+    ) -> Result<String, ApiError> {
         self.authorize(caller, &call)?;
         let (content_type, body) = match &request.body {
             Some((content_type, bytes)) => (*content_type, serde_json::from_slice(bytes).unwrap()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::lacks::NeedState;
-use super::needs::{self, Need, Requirement, Writes};
+use super::needs::{Need, Requirement, Writes};
 use super::request::Admission;
 use super::rules::{self, Match, Place, Request};
 use super::start_up;
@@ -172,11 +172,6 @@ fn admission<'a>(
         name,
         labels,
     }
-}
-
-pub fn blocks_evictions(webhook: &Webhook, world: &World) -> bool {
-    let [evictions, _] = needs::of_drain(NeedState::Missing);
-    webhook.fails_closed() && find(webhook, &evictions, world).is_some()
 }
 
 /// Whether a caller would give up on these fail-open webhooks if they hung. Mutating ones are called in turn,

@@ -78,7 +78,7 @@ fn is_vital(write: &Refused, policy: &Policy, world: &World) -> bool {
         let resource = write.resource.split('/').next().unwrap_or_default();
         return runs_the_network
             || lacks_nodes(world)
-            || writes::infrastructure_resources().contains(resource);
+            || writes::INFRASTRUCTURE_RESOURCES.contains(resource);
     };
     let trusted = namespaces::trusted(&policy.recovery_namespaces, world);
     let network = components::network(&trusted, world)

@@ -1,94 +1,22 @@
 //! The match condition that enforces an exemption. The webhook is called when the condition is true.
 //!
-//! The text may change in any release, since nothing reads it back.
+//! The text may change in any release, since nothing reads it back. `report` has the same logic in Rust.
 
 use std::collections::BTreeSet;
 
-use super::request::Admission;
-use super::rules::split;
-use super::writes::infrastructure_resources;
-use crate::model::{Exemption, Namespace, User};
+use super::writes::INFRASTRUCTURE_RESOURCES;
+use crate::model::{Exemption, Namespace};
 
 pub const API_SERVER_USER: &str = "system:apiserver";
 /// The user name in the agent's minted certificate.
 pub const AGENT_USER: &str = "unwedge";
 
 impl Exemption {
-    /// Whether a request skips the webhook: the negation of [`Self::expression`]. `None` if that depends on
-    /// a user who is unknown. The API server and the pod garbage collector are not among those.
-    pub fn spares(&self, admission: &Admission) -> Option<bool> {
-        if let Some(user) = admission.user {
-            return Some(self.spares_user(user, admission));
-        }
-        if self.spares_user(&User::default(), admission) {
-            return Some(true);
-        }
-        let anyone = User {
-            name: self.node_writers.first().cloned().unwrap_or_default(),
-            groups: vec!["system:masters".into(), "system:nodes".into()],
-        };
-        (!self.spares_user(&anyone, admission)).then_some(false)
-    }
-
-    fn spares_user(&self, user: &User, admission: &Admission) -> bool {
-        let Admission {
-            request, namespace, ..
-        } = admission;
-        let (resource, subresource) = split(request.resource);
-        let is_within = |names: &BTreeSet<Namespace>| {
-            names.iter().any(|name| Some(name.as_str()) == *namespace)
-        };
-        let is_account_of = |names: &BTreeSet<Namespace>| {
-            names
-                .iter()
-                .any(|name| user.is_in(&format!("{ACCOUNTS}{name}")))
-        };
-        let is_agent = user.name == AGENT_USER;
-        let is_admin = user.is_in("system:masters");
-        let is_node = user.is_in("system:nodes");
-        let is_component = is_node
-            || ["system:kube-controller-manager", "system:kube-scheduler"].contains(&&*user.name);
-
-        if request.operation == "CONNECT" {
-            return false;
-        }
-        if [API_SERVER_USER, POD_COLLECTOR].contains(&&*user.name) || is_within(&self.namespaces) {
-            return true;
-        }
-        if is_admin && (namespace.is_none() || resource == "namespaces") {
-            return true;
-        }
-        let builds_the_cluster = is_component
-            || is_agent && self.uncordon
-            || user.is_in("system:bootstrappers")
-            || is_account_of(&self.reached());
-        if builds_the_cluster && infrastructure_resources().contains(resource) {
-            return true;
-        }
-        if (request.group, resource) == ("", "nodes") && self.node_writers.contains(&user.name) {
-            return true;
-        }
-        let ends_a_pod = (is_admin || is_node) && subresource == "eviction"
-            || is_node && (request.operation == "DELETE" || subresource == "status");
-        if self.drain && resource == "pods" && ends_a_pod {
-            return true;
-        }
-        let runs_the_network = is_component
-            || is_agent
-            || user.is_in("system:serviceaccounts:kube-system")
-            || is_account_of(&self.network);
-        if runs_the_network && is_within(&self.network) {
-            return true;
-        }
-        let is_custom = request.group.contains('.') && !request.group.ends_with(".k8s.io");
-        namespace.is_none() && is_custom && is_account_of(&self.operators)
-    }
-
     /// Fields that may be absent are guarded by `has()`: an error would refuse the request, or skip a
     /// fail-open webhook.
     pub fn expression(&self) -> String {
         let namespaces = list(&*self.namespaces);
-        let resources = list(infrastructure_resources());
+        let resources = list(&*INFRASTRUCTURE_RESOURCES);
         let agent = self.uncordon.then_some(AGENT_USER);
         let users = list(
             ["system:kube-controller-manager", "system:kube-scheduler"]
@@ -147,8 +75,8 @@ impl Exemption {
     }
 }
 
-const POD_COLLECTOR: &str = "system:serviceaccount:kube-system:pod-garbage-collector";
-const ACCOUNTS: &str = "system:serviceaccounts:";
+pub const POD_COLLECTOR: &str = "system:serviceaccount:kube-system:pod-garbage-collector";
+pub const ACCOUNTS: &str = "system:serviceaccounts:";
 const CUSTOM_KINDS_BY: &str = " || !has(request.namespace) \
     && request.resource.group.contains('.') && !request.resource.group.endsWith('.k8s.io') \
     && request.userInfo.groups.exists(g, g in ";
@@ -161,11 +89,22 @@ const DRAIN: &str = " || request.resource.resource == 'pods' && (\
 
 /// These groups, and those of the ServiceAccounts of these namespaces.
 fn groups(fixed: &[&str], namespaces: &BTreeSet<Namespace>) -> String {
-    let accounts = namespaces.iter().map(|name| format!("{ACCOUNTS}{name}"));
-    list(fixed.iter().map(ToString::to_string).chain(accounts))
+    let accounts = namespaces
+        .iter()
+        .map(|name| [ACCOUNTS, name.as_str()].concat());
+    list(
+        fixed
+            .iter()
+            .map(|group| (*group).to_owned())
+            .chain(accounts),
+    )
 }
 
-fn list<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    let quoted: Vec<String> = items.into_iter().map(|item| format!("'{item}'")).collect();
-    format!("[{}]", quoted.join(", "))
+fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    let mut list = String::from("[");
+    for item in items {
+        let separator = if list.len() > 1 { ", " } else { "" };
+        list.extend([separator, "'", item.as_ref(), "'"]);
+    }
+    list + "]"
 }

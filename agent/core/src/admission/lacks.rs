@@ -102,20 +102,6 @@ pub struct Lacks {
 }
 
 impl Lacks {
-    /// After a cold start.
-    pub const EVERYTHING: Self = Self {
-        slice: NeedState::Missing,
-        pod: NeedState::Missing,
-        binding: NeedState::Missing,
-        status: NeedState::Missing,
-        token: NeedState::Missing,
-        removal: NeedState::Missing,
-        start_up: NeedState::MayBeMissing,
-        certificate: NeedState::Met,
-        node: NeedState::Missing,
-        trouble: None,
-    };
-
     /// For a Service that is not working.
     pub fn of_service(service: &Backend, world: &World) -> Self {
         let only = |trouble| Self {

@@ -70,7 +70,9 @@ impl Admission<'_> {
         if owners.peek().is_none() {
             return Some(true);
         }
-        let (request, object) = (self.request_value(is_dry_run), self.object_value());
+        let api_version = self.api_version();
+        let request = self.request_value(is_dry_run);
+        let object = self.object_value(api_version.as_deref());
         let (new, old) = match self.request.operation {
             "CREATE" => (&object, &Value::Null),
             "UPDATE" => (&object, &object),
@@ -89,7 +91,7 @@ impl Admission<'_> {
         result
     }
 
-    fn request_value(&self, is_dry_run: bool) -> Value {
+    fn request_value(&self, is_dry_run: bool) -> Value<'_> {
         let (resource, subresource) = split(self.request.resource);
         let resource = Value::partial([
             ("group", self.request.group.into()),
@@ -130,7 +132,16 @@ impl Admission<'_> {
         ])
     }
 
-    fn object_value(&self) -> Value {
+    fn api_version(&self) -> Option<String> {
+        let is_own_kind = matches!(split(self.request.resource).1, "" | "status");
+        let version = self.request.version.filter(|_| is_own_kind)?;
+        Some(match self.request.group {
+            "" => version.to_owned(),
+            group => [group, version].join("/"),
+        })
+    }
+
+    fn object_value<'a>(&'a self, api_version: Option<&'a str>) -> Value<'a> {
         let labels = match self.labels {
             Some(labels) if labels.is_empty() => Value::Absent,
             Some(labels) => Value::whole(labels),
@@ -145,29 +156,14 @@ impl Admission<'_> {
             ("namespace", namespace),
             ("labels", labels),
         ];
-        let Request {
-            group,
-            version,
-            resource,
-            ..
-        } = self.request;
-        let version = version.filter(|_| matches!(split(resource).1, "" | "status"));
-        let api_version = version.map(|version| format!("{group}/{version}"));
         Value::partial([
-            (
-                "apiVersion",
-                text(
-                    api_version
-                        .as_deref()
-                        .map(|both| both.trim_start_matches('/')),
-                ),
-            ),
-            ("kind", text(writes::kind_of(resource))),
+            ("apiVersion", text(api_version)),
+            ("kind", text(writes::kind_of(self.request.resource))),
             ("metadata", Value::partial(metadata)),
         ])
     }
 
-    fn namespace_value(&self) -> Value {
+    fn namespace_value(&self) -> Value<'_> {
         match self.request.place {
             Place::Cluster => Value::Absent,
             Place::In(_) | Place::AnyNamespace => text(self.namespace),
@@ -175,6 +171,6 @@ impl Admission<'_> {
     }
 }
 
-fn text(known: Option<&str>) -> Value {
+fn text(known: Option<&str>) -> Value<'_> {
     known.map_or(Value::Unknown, Value::from)
 }

@@ -46,11 +46,11 @@ pub fn by_object(webhook: &Webhook, labels: Option<&Labels>) -> Match {
 
 /// By the rules and the namespace selector alone.
 pub fn may_match(webhook: &Webhook, request: &Request) -> bool {
-    let selected = match request.place {
+    let is_selected = || match request.place {
         Place::In(labels) => selects(&webhook.namespace_selector, labels),
         Place::Cluster | Place::AnyNamespace => true,
     };
-    selected && webhook.rules.iter().any(|rule| rule_matches(rule, request))
+    webhook.rules.iter().any(|rule| rule_matches(rule, request)) && is_selected()
 }
 
 pub fn rule_matches(rule: &Rule, request: &Request) -> bool {
@@ -61,19 +61,17 @@ pub fn rule_matches(rule: &Rule, request: &Request) -> bool {
         "Namespaced" => !cluster_scoped,
         _ => true,
     };
-    in_scope
+    let names_it = |pattern: &String| {
+        let (main, sub) = split(pattern);
+        (main == "*" || main == resource) && (sub == "*" || sub == subresource)
+    };
+    rule.resources.iter().any(names_it)
+        && in_scope
         && lists(&rule.operations, request.operation)
         && lists(&rule.api_groups, request.group)
         && request
             .version
             .is_none_or(|version| lists(&rule.api_versions, version))
-        && rule
-            .resources
-            .iter()
-            .map(|pattern| split(pattern))
-            .any(|(main, sub)| {
-                (main == "*" || main == resource) && (sub == "*" || sub == subresource)
-            })
 }
 
 /// As the rules of webhooks and of RBAC list things.

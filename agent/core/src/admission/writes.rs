@@ -1,6 +1,7 @@
 //! The writes that serve each need.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use super::rules::{Place, Request, split};
 use crate::model::{Gather, Namespace};
@@ -202,7 +203,7 @@ fn is_among(tables: &[&Table], resource: &str) -> bool {
 }
 
 /// The resources that system components may write anywhere, past an exempted webhook.
-pub fn infrastructure_resources() -> BTreeSet<&'static str> {
+pub static INFRASTRUCTURE_RESOURCES: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
     [NODES, JOINING, INFRASTRUCTURE, NETWORK_KINDS]
         .into_iter()
         .flatten()
@@ -210,7 +211,7 @@ pub fn infrastructure_resources() -> BTreeSet<&'static str> {
         .filter(|resource| !resource.contains('/'))
         .chain(["ciliumendpoints"])
         .gather()
-}
+});
 
 /// A write that a webhook can block.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -21,7 +21,7 @@ use crate::admission::rules::Match;
 use crate::admission::{components, namespaces, sources};
 use crate::model::{
     Address, Compiled, Exemption, Extent, Gather, GuardState, Namespace, Now, Power, Probe,
-    Situation, Timers,
+    Situation, Source, Timers,
 };
 use crate::outage::cluster_services::ORDER;
 use crate::outage::revert_loop::Guarded;
@@ -34,7 +34,9 @@ use crate::timing::{FRESH, GUARD_DELAY, PATIENCE, REVERT_WINDOW, SETTLE};
 
 pub struct Diagnosis<'a> {
     facts: Facts<'a>,
-    /// Whether all that shows its backend's needs has been read.
+    /// What shows its backend's needs.
+    pub sources: BTreeSet<Source>,
+    /// Whether all that has been read.
     pub is_explained: bool,
     /// The exemption that its backend calls for.
     pub needed: Compiled,
@@ -232,6 +234,7 @@ fn examine<'a>(
         _ => None,
     };
     let mut diagnosis = Diagnosis {
+        sources,
         is_explained,
         extended,
         needed,

@@ -71,7 +71,7 @@ impl<'a> Facts<'a> {
     }
 
     pub fn opening(&self) -> Option<&Opening> {
-        self.track.phase.opening()
+        self.track.opening.as_ref()
     }
 
     pub fn is_open(&self) -> bool {
@@ -105,11 +105,6 @@ impl<'a> Facts<'a> {
 
     pub fn lacks_endpoints(&self) -> bool {
         self.serving.is_some_and(Backend::lacks_endpoints)
-    }
-
-    /// Its Service may yet get an endpoint, and has not been seen with one.
-    pub fn awaits_endpoints(&self) -> bool {
-        self.backend.is_none() || !self.is_tied || self.lacks_endpoints() && !self.is_orphaned()
     }
 
     pub fn streak_has_lasted(&self, duration: Duration, now: &Timers) -> bool {

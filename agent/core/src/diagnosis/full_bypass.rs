@@ -1,7 +1,7 @@
 //! The time limits of a drop, a delete and a person's opening.
 
 use super::facts::Facts;
-use crate::model::{Extent, Opening, Phase, Probe, Situation, Timers, seconds_between, unix_after};
+use crate::model::{Extent, Opening, Probe, Situation, Timers, seconds_between, unix_after};
 use crate::outage::scale_down::has_ended;
 use crate::timing::SKEW;
 
@@ -85,7 +85,7 @@ fn has_done_its_work(opening: &Opening, facts: &Facts, situation: Situation) -> 
 
 /// Whether a manual opening or a full bypass is past its time.
 pub fn is_overdue(facts: &Facts, full_bypass: FullBypass, now: &Timers) -> bool {
-    let Phase::Open(opening) = &facts.track.phase else {
+    let Some(opening) = facts.opening() else {
         return false;
     };
     match opening.until() {

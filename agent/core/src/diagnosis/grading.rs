@@ -87,7 +87,7 @@ fn refused_start_up(facts: &Facts, world: &World, now: &Timers) -> Option<Blocke
                 refused.name.as_deref() == Some(backend_namespace.as_str())
             }
             None if writes::is_known(resource) => {
-                writes::infrastructure_resources().contains(resource)
+                writes::INFRASTRUCTURE_RESOURCES.contains(resource)
             }
             None => blockage::may_match_custom_cluster_kinds(facts.placed.webhook),
         }

@@ -2,7 +2,7 @@
 
 use super::episode::{Act, Coverage, End, Ending, Lapse, Span, SpanKey};
 use super::store::{History, Testimony};
-use crate::model::{Attribution, Holder, Now, Opening, Phase, Webhook, WebhookId, World, millis};
+use crate::model::{Attribution, Holder, Now, Opening, Webhook, WebhookId, World, millis};
 use crate::outage::enforcement::Enforcement;
 use crate::plan::event::{Author, Change, Event};
 use crate::plan::write::CloseReason;
@@ -38,26 +38,6 @@ pub struct Grounds {
 }
 
 impl HistoryBuffer {
-    /// For someone who has only just looked.
-    pub fn of(world: &World, now: Now) -> Self {
-        let mut history_buffer = Self {
-            is_server_time: true,
-            ..Self::default()
-        };
-        for placed in world.webhooks() {
-            if let Phase::Open(opening) = Phase::of(placed) {
-                let event = Event::Changed {
-                    webhook: placed.id(),
-                    change: Change::Opened,
-                    now: opening,
-                    by: Author::Other,
-                };
-                history_buffer.observe(&event, None, world, now);
-            }
-        }
-        history_buffer
-    }
-
     pub fn observe(&mut self, event: &Event, grounds: Option<&Grounds>, world: &World, now: Now) {
         let (at, is_ours) = (now.unix_millis(), event.author() == Author::Us);
         match event {

@@ -1,12 +1,10 @@
 //! One opening in the history, as it is stored; see docs/reference.md. Times are Unix milliseconds.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Attribution, ConfigurationId, Exemption, Gather, MatchCondition, Namespace, OPEN, Remedy, Rule,
-    Selector, Webhook, WebhookId,
+    Attribution, ConfigurationId, Exemption, MatchCondition, OPEN, Remedy, Rule, Selector, Webhook,
+    WebhookId,
 };
 use crate::outage::drill;
 use crate::plan::write::CloseReason;
@@ -135,27 +133,12 @@ pub struct Act {
 }
 
 impl Episode {
-    /// Its first failed call, or else its first opening.
-    pub fn began(&self) -> i64 {
-        let failures = self.spans.iter().filter_map(|span| span.down_since);
-        failures
-            .chain(self.lapses.iter().map(|lapse| lapse.start))
-            .fold(self.opened(), i64::min)
-    }
-
     pub fn opened(&self) -> i64 {
         self.spans
             .iter()
             .map(|span| span.start)
             .min()
             .unwrap_or_default()
-    }
-
-    /// When all was enforced again.
-    pub fn end(&self) -> Option<i64> {
-        self.lapses
-            .iter()
-            .try_fold(self.closing()?.at, |last, lapse| Some(last.max(lapse.end?)))
     }
 
     /// Whether this backend's outage was over at some moment between these two.
@@ -167,39 +150,12 @@ impl Episode {
             .any(|act| (from..=to).contains(&act.at))
     }
 
-    /// `None` while any of it is open.
-    pub fn closing(&self) -> Option<End> {
-        let ends: Option<Vec<End>> = self.spans.iter().map(|span| span.end).collect();
-        ends?.into_iter().max_by_key(|end| end.at)
-    }
-
     pub fn is_manual(&self) -> bool {
         self.spans.first().is_some_and(|span| span.key.is_manual)
     }
 
     pub fn is_drill(&self) -> bool {
         self.spans.iter().all(|span| span.key.is_drill())
-    }
-
-    /// The widest that it came to.
-    pub fn remedy(&self) -> Remedy {
-        let was_used = |remedy: &Remedy| self.spans.iter().any(|span| span.key.remedy == *remedy);
-        [Remedy::Delete, Remedy::Drop]
-            .into_iter()
-            .find(was_used)
-            .unwrap_or(Remedy::Exempt)
-    }
-
-    pub fn webhooks(&self) -> BTreeSet<&WebhookId> {
-        self.spans.iter().map(|span| &span.key.webhook).gather()
-    }
-
-    pub fn namespaces(&self) -> BTreeSet<Namespace> {
-        let exemptions = self
-            .spans
-            .iter()
-            .filter_map(|span| span.key.exemption.as_ref());
-        exemptions.flat_map(Exemption::reached).gather()
     }
 }
 

@@ -37,13 +37,6 @@ impl Backend {
         self.ready.is_empty() && !matches!(self.wiring, Wiring::Host { .. })
     }
 
-    /// The node that all its ready endpoints are on.
-    pub fn shared_node(&self) -> Option<&String> {
-        let first = &self.ready.first()?.node;
-        let is_shared = self.ready.iter().all(|endpoint| endpoint.node == *first);
-        is_shared.then_some(first)
-    }
-
     pub fn lists(&self, address: IpAddr) -> bool {
         self.ready.iter().any(|one| one.address == Some(address))
     }

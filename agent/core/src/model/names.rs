@@ -26,8 +26,11 @@ pub fn picks(selector: &Labels, labels: &Labels) -> bool {
 
 /// As the names of namespaces and Services are.
 pub fn is_dns_label(name: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    (1..=63).contains(&name.len())
+        && name.bytes().all(allowed)
+        && !name.starts_with('-')
+        && !name.ends_with('-')
 }
 
 /// A namespace name, checked so that it cannot break out of a CEL string or a URL path.
@@ -49,6 +52,12 @@ impl Namespace {
 
     pub fn runs_pods(&self) -> bool {
         !matches!(self.as_str(), "kube-node-lease" | "kube-public")
+    }
+}
+
+impl AsRef<str> for Namespace {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 

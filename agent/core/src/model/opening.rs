@@ -7,13 +7,6 @@ use std::rc::Rc;
 
 use super::{Attribution, Compiled, DROP, Entry, Exemption, Placed, Record, Remedy, Stored};
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Phase {
-    #[default]
-    Closed,
-    Open(Opening),
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Opening {
     pub extent: Extent,
@@ -54,49 +47,6 @@ pub enum Holder {
     LaterRelease,
 }
 
-impl Phase {
-    pub fn of(placed: Placed) -> Self {
-        let name = &placed.webhook.name;
-        let record = &placed.annotated_object().record;
-        let (extent, entry) = match placed.webhook.condition() {
-            _ if placed.backup.is_some() => {
-                let entry = record
-                    .valid()
-                    .and_then(|record| deletion_entry(record, name));
-                (Extent::Delete, entry)
-            }
-            Some(expression) => {
-                let entry = record.valid().and_then(|record| record.webhooks.get(name));
-                (Extent::of_condition(expression, entry), entry)
-            }
-            None => return Self::Closed,
-        };
-        Self::Open(match entry {
-            Some(entry) => Opening::explained(extent, entry),
-            None => Opening {
-                extent,
-                holder: if *record == Stored::Newer {
-                    Holder::LaterRelease
-                } else {
-                    Holder::Nobody
-                },
-                renewals: 0,
-                since: None,
-                asked: None,
-                full_bypass_since: None,
-                attribution: Attribution::default(),
-            },
-        })
-    }
-
-    pub fn opening(&self) -> Option<&Opening> {
-        match self {
-            Self::Closed => None,
-            Self::Open(opening) => Some(opening),
-        }
-    }
-}
-
 /// A webhook that was deleted along with a neighbour has no entry, and shares the neighbour's.
 pub fn deletion_entry<'a>(record: &'a Record, webhook: &str) -> Option<&'a Entry> {
     record
@@ -127,6 +77,38 @@ impl Extent {
 }
 
 impl Opening {
+    /// `None` if the webhook is closed.
+    pub fn of(placed: Placed) -> Option<Self> {
+        let name = &placed.webhook.name;
+        let record = &placed.annotated_object().record;
+        let (extent, entry) = if placed.backup.is_some() {
+            let entry = record
+                .valid()
+                .and_then(|record| deletion_entry(record, name));
+            (Extent::Delete, entry)
+        } else {
+            let expression = placed.webhook.condition()?;
+            let entry = record.valid().and_then(|record| record.webhooks.get(name));
+            (Extent::of_condition(expression, entry), entry)
+        };
+        Some(match entry {
+            Some(entry) => Self::explained(extent, entry),
+            None => Self {
+                extent,
+                holder: if *record == Stored::Newer {
+                    Holder::LaterRelease
+                } else {
+                    Holder::Nobody
+                },
+                renewals: 0,
+                since: None,
+                asked: None,
+                full_bypass_since: None,
+                attribution: Attribution::default(),
+            },
+        })
+    }
+
     pub fn explained(extent: Extent, entry: &Entry) -> Self {
         let node = Some(entry.holder.clone()).filter(|node| !node.is_empty());
         let holder = match (entry.until, node) {

@@ -5,8 +5,7 @@ use crate::admission::lacks;
 use crate::diagnosis::diagnose::Diagnosis;
 use crate::diagnosis::full_bypass::FullBypass;
 use crate::model::{
-    Attribution, Extent, Holder, Opening, Phase, Placed, Remedy, Situation, Source, Stored, Timers,
-    Wiring,
+    Attribution, Extent, Holder, Opening, Placed, Remedy, Situation, Source, Stored, Timers, Wiring,
 };
 use crate::outage::scale_down::ScaleDownPhase;
 use crate::outage::streak::Health;
@@ -19,7 +18,7 @@ pub fn next(diagnosis: &Diagnosis, situation: Situation) -> Next {
         return Next::Respect;
     }
     let Situation { policy, now, .. } = situation;
-    let Phase::Open(opening) = &diagnosis.track.phase else {
+    let Some(opening) = diagnosis.opening() else {
         if let Some(next) = again_for_a_person(diagnosis, situation) {
             return next;
         }
@@ -349,20 +348,12 @@ fn full_bypass_extent(diagnosis: &Diagnosis, situation: Situation) -> Option<Ext
 /// Deleting would take along a protected neighbour, or an opening that is not ours to widen.
 fn is_entangled(placed: Placed, situation: Situation) -> bool {
     let policy = situation.policy;
-    placed
-        .neighbours()
-        .any(|neighbour| match Phase::of(neighbour) {
-            _ if policy.protects(neighbour) => true,
-            Phase::Closed => false,
-            Phase::Open(Opening {
-                extent: Extent::Delete,
-                ..
-            }) => false,
-            Phase::Open(opening) => {
-                !opening.is_held_by(&policy.node)
-                    || !opening.is_full_bypass() && opening.full_bypass_since.is_some()
-            }
-        })
+    let must_stay = |opening: Opening| {
+        let is_spent = !opening.is_full_bypass() && opening.full_bypass_since.is_some();
+        opening.extent != Extent::Delete && (!opening.is_held_by(&policy.node) || is_spent)
+    };
+    let mut neighbours = placed.neighbours();
+    neighbours.any(|one| policy.protects(one) || Opening::of(one).is_some_and(must_stay))
 }
 
 /// A drop cannot help a backend that has no replicas or no node.

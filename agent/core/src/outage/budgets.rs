@@ -23,7 +23,7 @@ pub struct LastError {
     pub pacer: Pacer,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Budgets {
     /// When an object that has not been written yet gets its first token.
     first_token: Tick,
@@ -37,7 +37,7 @@ impl Budgets {
     pub fn starting_empty(now: Now) -> Self {
         Self {
             first_token: now.tick.plus(WRITE_INTERVAL),
-            ..Self::starting_full()
+            ..Self::default()
         }
     }
 
@@ -45,9 +45,7 @@ impl Budgets {
     pub fn starting_full() -> Self {
         Self {
             first_token: Tick::MIN,
-            next_tokens: BTreeMap::new(),
-            in_flight: BTreeSet::new(),
-            last_errors: BTreeMap::new(),
+            ..Self::default()
         }
     }
 

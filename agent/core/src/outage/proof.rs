@@ -8,8 +8,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    Deployment, DeploymentId, Gather, Mark, Namespace, Opening, Phase, Placed, Policy, Power,
-    ScaleDown, Source, World,
+    Deployment, DeploymentId, Gather, Mark, Namespace, Opening, Placed, Policy, Power, ScaleDown,
+    Source, World,
 };
 
 /// What a Deployment's mark says, true or not.
@@ -66,7 +66,7 @@ fn is_vouched_for(deployment: &Deployment, policy: &Policy, world: &World) -> bo
 
 /// The namespace in which a person's opening can vouch for a scale-down, and its end time.
 pub fn manual_opening(placed: Placed, policy: &Policy) -> Option<(Namespace, i64)> {
-    let until = Phase::of(placed).opening().and_then(Opening::until)?;
+    let until = Opening::of(placed)?.until()?;
     let namespace = placed.webhook.address().namespace()?;
     let is_shared = namespace.is_default() && !policy.recovery_namespaces.contains(&namespace);
     (!is_shared).then_some((namespace, until))

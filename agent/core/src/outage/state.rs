@@ -21,7 +21,7 @@ use crate::model::{Configuration, Gather, Now, Situation, Tick};
 use crate::plan::event::Event;
 use crate::plan::write::{Edit, Write, WriteError};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct State {
     pub outages: Outages,
     pub budgets: Budgets,
@@ -40,7 +40,7 @@ pub struct State {
     /// Since when the ledger and each backup have had their present version.
     versions: BTreeMap<Version, Tick>,
     ledger: Option<Version>,
-    is_newly_connected: bool,
+    is_connected: bool,
 }
 
 type Version = (String, String);
@@ -53,28 +53,13 @@ impl State {
     pub fn new(budgets: Budgets) -> Self {
         Self {
             budgets,
-            streaks: Streaks::new(),
-            tracks: Tracks::default(),
-            cluster_services: ClusterServices::default(),
-            guard: GuardTrack::default(),
-            pause: PauseTrack::default(),
-            deletions: Deletions::default(),
-            enforcement: Enforcement::default(),
-            outages: Outages::default(),
-            requeues: RequeueQueue::default(),
-            unlisted: Unlisted::default(),
-            unproven_since: None,
-            leaderless_since: None,
-            scale_downs: ScaleDowns::default(),
-            versions: BTreeMap::new(),
-            ledger: None,
-            is_newly_connected: true,
+            ..Self::default()
         }
     }
 
     /// The cluster may have been restored meanwhile, and then holds our own earlier writes again.
     pub fn note_disconnection(&mut self) {
-        self.is_newly_connected = true;
+        self.is_connected = false;
         self.guard.last_read = None;
     }
 
@@ -83,7 +68,7 @@ impl State {
         let Situation { world, now, .. } = situation;
         self.budgets.prune(**now);
         self.streaks = streak::extend(&self.streaks, world, &self.outages, now);
-        let inherits = std::mem::take(&mut self.is_newly_connected);
+        let inherits = !std::mem::replace(&mut self.is_connected, true);
         self.tracks
             .observe(situation, &self.streaks, inherits, events);
         self.cluster_services.observe(situation);
@@ -147,7 +132,7 @@ impl State {
             {
                 moves
                     .iter()
-                    .for_each(|moved| self.tracks.likely_cause(moved));
+                    .for_each(|moved| self.tracks.note_unconfirmed(moved));
             }
             Write::Ledger { adds, .. } if result.is_ok() => {
                 for id in adds {

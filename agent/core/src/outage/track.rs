@@ -1,14 +1,14 @@
-//! Follows each webhook from phase to phase, and says who moved it.
+//! Follows each webhook as it opens and closes, and says who did that.
 //!
-//! A phase is learnt from a listing or from a write's reply, and both go through [`Track::enter`], so each
-//! change is one event. A write whose reply was lost is remembered, and recognised if it shows up.
+//! A change is learnt from a listing or from a write's reply, and both go through [`Track::enter`], so each
+//! is one event. A write whose reply was lost is remembered, and recognised if it shows up.
 
 use std::collections::BTreeMap;
 
 use super::revert_loop::RevertLoop;
 use super::streak::{Health, Streaks};
 use crate::model::{
-    Extent, Now, Opening, Phase, Placed, Situation, Tick, Timers, WebhookId, seconds_between,
+    Extent, Now, Opening, Placed, Situation, Tick, Timers, WebhookId, seconds_between,
 };
 use crate::plan::event::{Author, Change, Event};
 use crate::plan::write::{CloseReason, Goal, Move};
@@ -19,7 +19,7 @@ const MOST_UNCONFIRMED: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Track {
-    pub phase: Phase,
+    pub opening: Option<Opening>,
     /// When the present opening was first seen.
     pub opened: Tick,
     /// When it last changed at all, if only by a renewal.
@@ -78,7 +78,7 @@ impl Tracks {
         } = situation;
         let mut open = BTreeMap::new();
         for placed in world.webhooks() {
-            if let Phase::Open(opening) = Phase::of(placed) {
+            if let Some(opening) = Opening::of(placed) {
                 self.0.entry(placed.id()).or_default();
                 open.insert(placed.id(), opening);
             }
@@ -93,7 +93,7 @@ impl Tracks {
         };
         for (id, track) in &mut self.0 {
             let opening = open.remove(id);
-            if track.phase.opening() == opening.as_ref() {
+            if track.opening == opening {
                 continue;
             }
             let attempt = track
@@ -128,14 +128,14 @@ impl Tracks {
     pub fn confirm(&mut self, moved: &Move, now: Now, events: &mut Vec<Event>) {
         let track = self.0.entry(moved.webhook.clone()).or_default();
         // Renewing a backup's record repeats the entries of other holders too.
-        if matches!(&moved.to, Goal::Open(opening) if track.phase.opening() == Some(opening)) {
+        if matches!(&moved.to, Goal::Open(opening) if track.opening.as_ref() == Some(opening)) {
             return;
         }
         track.enter(&moved.webhook, moved.to.clone(), Author::Us, now, events);
     }
 
     /// A write may have gone through.
-    pub fn likely_cause(&mut self, moved: &Move) {
+    pub fn note_unconfirmed(&mut self, moved: &Move) {
         let track = self.0.entry(moved.webhook.clone()).or_default();
         track.unconfirmed.insert(0, moved.to.clone());
         track.unconfirmed.truncate(MOST_UNCONFIRMED);
@@ -161,7 +161,7 @@ impl Track {
         self.unconfirmed.clear();
         self.changed = now.tick;
         let is_deleted = |opening: &Opening| opening.extent == Extent::Delete;
-        let is_back = self.phase.opening().is_some_and(is_deleted)
+        let is_back = self.opening.as_ref().is_some_and(is_deleted)
             && !matches!(&goal, Goal::Open(opening) if is_deleted(opening));
         let recreated = Event::Recreated(id.parent());
         if is_back && by == Author::Us && !events.contains(&recreated) {
@@ -180,11 +180,11 @@ impl Track {
     }
 
     fn is_open_by_hand(&self) -> bool {
-        self.phase.opening().is_some_and(Opening::is_manual)
+        self.opening.as_ref().is_some_and(Opening::is_manual)
     }
 
     fn is_another(&self, opening: &Opening) -> bool {
-        let before = self.phase.opening().and_then(|before| before.since);
+        let before = self.opening.as_ref().and_then(|before| before.since);
         before
             .zip(opening.since)
             .is_some_and(|(before, since)| before != since)
@@ -198,7 +198,7 @@ impl Track {
         now: Now,
         events: &mut Vec<Event>,
     ) {
-        let Phase::Open(opening) = std::mem::take(&mut self.phase) else {
+        let Some(opening) = self.opening.take() else {
             return;
         };
         let after = match self.opened_by_us {
@@ -232,7 +232,7 @@ impl Track {
         now: Now,
         events: &mut Vec<Event>,
     ) {
-        let before = self.phase.opening();
+        let before = self.opening.as_ref();
         if before.is_some_and(Opening::is_manual) {
             self.by_hand_until = Some(now.tick);
         }
@@ -257,7 +257,7 @@ impl Track {
                 by,
             });
         }
-        self.phase = Phase::Open(opening);
+        self.opening = Some(opening);
     }
 }
 

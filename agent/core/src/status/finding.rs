@@ -32,7 +32,7 @@ pub struct Finding {
     /// The configuration, or its backup.
     pub annotated_object: ConfigurationId,
     pub backend: Address,
-    /// The namespace of the Service behind it.
+    /// The namespace of the Service behind it. `None` if no Service is known to be.
     pub namespace: Option<Namespace>,
     pub health: Option<Health>,
     /// For how long it has had that health.
@@ -64,7 +64,8 @@ pub struct Finding {
     pub fault: Option<Fault>,
     pub refusal: Option<WriteError>,
     pub is_protected_by_annotation: bool,
-    pub likely_cause: LikelyCause,
+    /// Its Service does not exist.
+    pub is_orphaned: bool,
     pub obstacle: Option<Obstacle>,
 }
 
@@ -98,15 +99,6 @@ impl WebhookState {
     }
 }
 
-/// The likeliest reason why its backend stays down.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LikelyCause {
-    Uninstalled,
-    /// No Service is known to be behind its host.
-    Outside,
-    Backend,
-}
-
 pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
     let Situation { world, now, .. } = situation;
     let diagnosis = &judged.diagnosis;
@@ -120,13 +112,7 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
         }
         next => next.clone(),
     };
-    let likely_cause = if diagnosis.is_orphaned() {
-        LikelyCause::Uninstalled
-    } else if world.backend_namespace_of(diagnosis.address()).is_none() {
-        LikelyCause::Outside
-    } else {
-        LikelyCause::Backend
-    };
+
     let own = diagnosis.own_failure.as_deref();
     let is_current = |calls| diagnosis.is_current(calls, now);
     let proved = own.and_then(|own| own.proved.as_ref());
@@ -176,7 +162,7 @@ pub fn of(judged: &Judged, outages: &Outages, situation: Situation) -> Finding {
         fault,
         refusal,
         is_protected_by_annotation: diagnosis.placed.config.forbids_opening,
-        likely_cause,
+        is_orphaned: diagnosis.is_orphaned(),
         obstacle: obstacle::find(judged, situation),
     }
 }

@@ -1,12 +1,10 @@
 //! The issuer's log.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use unwedge_kube::text::rfc3339;
 
 use crate::log::line::Line;
-use crate::log::text::span;
 
 pub fn issued(expiry: i64, has_new_authority: bool) -> Line {
     let by = if has_new_authority {
@@ -34,8 +32,4 @@ pub fn unconfined(cause: &dyn Display) -> Line {
             "cannot forbid itself sockets, and so will not read the CA: {cause}. Next: use talos-patch --secrets instead"
         ),
     )
-}
-
-pub fn too_short(least: Duration) -> String {
-    format!("--valid-for must be at least {}", span(least))
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use unwedge_core::admission::denials::{self, Concern};
 use unwedge_core::admission::lacks::Trouble;
 use unwedge_core::model::{
-    DeploymentId, GUARD_NAME, GuardState, Lookalike, Namespace, Policy, Route, WebhookId, World,
+    DeploymentId, GuardState, Lookalike, Namespace, Policy, Route, WebhookId, World,
 };
 use unwedge_core::opening::next::Next;
 use unwedge_core::outage::streak::Health;
@@ -260,16 +260,6 @@ pub fn for_a_person(condition: &Condition) -> Option<String> {
         ),
         Condition::AbsentNamespace(namespace) => absent(namespace),
         _ => return None,
-    })
-}
-
-pub fn guarded(owners: &[Namespace]) -> Option<String> {
-    (!owners.is_empty()).then(|| {
-        format!(
-            "Guarded: the admission policy {GUARD_NAME} keeps the ServiceAccounts of {} from reverting an opening or emptying its configuration; their other changes go through. {}",
-            some_of(owners.iter().map(Namespace::as_str)),
-            names::UNDO
-        )
     })
 }
 

@@ -8,7 +8,7 @@ use unwedge_core::opening::next::Next;
 use unwedge_core::outage::streak::Health;
 use unwedge_core::plan::event::{ControllersDown, Obstacle, Sign, SkipReason};
 use unwedge_core::plan::write::WriteError;
-use unwedge_core::status::finding::{Finding, LikelyCause};
+use unwedge_core::status::finding::Finding;
 use unwedge_kube::text::rfc3339;
 
 use super::steps::{self, Steps};
@@ -17,7 +17,7 @@ use super::{advice, names};
 
 pub fn reason(finding: &Finding, policy: &Policy, world: &World) -> String {
     match (&finding.next, &finding.opening) {
-        (_, Some(opening)) if finding.likely_cause == LikelyCause::Uninstalled => {
+        (_, Some(opening)) if finding.is_orphaned => {
             format!(
                 "{}; the Service {} does not exist. Next: {}",
                 extent(opening),
@@ -126,7 +126,7 @@ fn left_closed(finding: &Finding, why: SkipReason, policy: &Policy, world: &Worl
         SkipReason::FailsOpen => format!(
             "{trouble}. It fails open before any caller gives up, so it blocks nothing and checks nothing. Next: {next}"
         ),
-        SkipReason::NothingVital if finding.likely_cause == LikelyCause::Outside => format!(
+        SkipReason::NothingVital if finding.namespace.is_none() && !finding.is_orphaned => format!(
             "{trouble}. No Service has that address, so what it needs is unknown; it blocks no system write{refused}. Next: {next}"
         ),
         SkipReason::NothingVital => {

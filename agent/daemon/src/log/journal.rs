@@ -208,12 +208,9 @@ impl Journal {
         if self.lines_since_status < SCREEN && now.within(last, REMINDER) && !misleads {
             return;
         }
-        let mut worst: Vec<&Line> = notices
-            .iter()
-            .map(|notice| &notice.line)
-            .filter(|line| line.level > Level::Info)
-            .collect();
-        worst.sort_by_key(|line| std::cmp::Reverse(line.level));
+        let lines = || notices.iter().map(|notice| &notice.line);
+        let at = |level| lines().filter(move |line| line.level == level);
+        let mut worst: Vec<&Line> = at(Level::Error).chain(at(Level::Warn)).collect();
         worst.dedup_by_key(|line| &line.text);
         for line in worst.into_iter().take(3) {
             self.pending.push(Line {

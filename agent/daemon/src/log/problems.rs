@@ -114,10 +114,6 @@ pub fn unsearched(namespace: &dyn Display, cause: &dyn Display) -> String {
     format!("requeueing what is stuck in {namespace}, which cannot be listed: {cause}")
 }
 
-pub fn not_requeued(cause: &dyn Display) -> String {
-    format!("some requeues, so their controllers will retry by themselves: {cause}")
-}
-
 pub fn skipped(what: &str) -> Line {
     Line::info("skipped", format!("skipped: {what}"))
 }

@@ -7,7 +7,7 @@ use unwedge_core::admission::lacks::Trouble;
 use unwedge_core::admission::needs::Need;
 use unwedge_core::model::{Address, Fault, Placed, World};
 use unwedge_core::status::bypass::Bypass;
-use unwedge_core::status::finding::{Finding, LikelyCause, Subject};
+use unwedge_core::status::finding::{Finding, Subject};
 
 use super::names;
 use crate::resources::objects::Workload;
@@ -161,7 +161,7 @@ fn mend(finding: &Finding) -> Steps {
         }
         None => Steps::say(words),
     };
-    if finding.likely_cause == LikelyCause::Uninstalled {
+    if finding.is_orphaned {
         return Steps::run_to(
             "if its product was uninstalled",
             format!("kubectl delete {configuration}"),
@@ -191,7 +191,7 @@ fn mend(finding: &Finding) -> Steps {
         Fault::Status(404 | 405) => {
             "bring the backend and its webhook configuration to the same version, or correct the path; a restart will not help".into()
         }
-        _ if finding.likely_cause == LikelyCause::Outside => return mend_pods(finding),
+        _ if finding.namespace.is_none() => return mend_pods(finding),
         Fault::MissingService | Fault::NoEndpoints => return mend_pods(finding),
         Fault::NotListening | Fault::NotTls => {
             return log("compare the Service's targetPort with the port in its log");

@@ -55,6 +55,7 @@ impl Listing {
         if self.kind == LEDGER_KIND {
             world.ledger = None;
         }
+        let others = world.configurations.len();
         for item in self.items {
             match item {
                 Listed::Configuration(config) => world.configurations.push(config),
@@ -62,7 +63,10 @@ impl Listing {
                 Listed::Ledger(ledger) => world.ledger = Some(ledger),
             }
         }
-        world.configurations.sort_by_key(|config| config.id.kind);
+        // Mutating ones come first, as admission calls them.
+        if self.kind == Kind::Mutating {
+            world.configurations.rotate_left(others);
+        }
         world.listed = now;
     }
 }

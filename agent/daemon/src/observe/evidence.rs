@@ -96,34 +96,6 @@ pub fn in_own_endpoints_error(error: &str) -> Option<(Evidence, Refused)> {
     Some((failed_call(rest)?, refused))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Counted {
-    Denials,
-    FailedCalls,
-}
-
-/// Reads a line of the API server's metrics: a webhook's name, and a count.
-pub fn in_metric(line: &str) -> Option<(&str, Counted, usize)> {
-    let (family, rest) = line
-        .strip_prefix("apiserver_admission_webhook_")?
-        .split_once('{')?;
-    let (labels, value) = rest.split_once("} ")?;
-    let label = |key: &str| {
-        labels.split(',').find_map(|pair| {
-            pair.strip_prefix(key)?
-                .strip_prefix("=\"")?
-                .strip_suffix('"')
-        })
-    };
-    let counted = match (family, label("error_type")) {
-        ("rejection_count", Some("no_error")) => Counted::Denials,
-        ("rejection_count", _) | ("fail_open_count", _) => Counted::FailedCalls,
-        _ => return None,
-    };
-    // Large counts are printed with an exponent.
-    Some((label("name")?, counted, value.parse::<f64>().ok()? as usize))
-}
-
 pub const LOOKALIKES: [(&str, Lookalike); 7] = [
     ("conversion webhook for ", Lookalike::ConversionWebhook),
     (

@@ -63,7 +63,7 @@ pub fn discover(root: &Path) -> std::io::Result<Vec<(PathBuf, Metadata)>> {
     let mut files: Vec<_> = with_metadata
         .filter(|(_, metadata)| metadata.is_file())
         .collect();
-    files.sort_by_key(|(_, metadata)| -metadata.mtime());
+    files.sort_unstable_by_key(|(_, metadata)| -metadata.mtime());
     files.truncate(MOST_FILES);
     Ok(files)
 }

@@ -8,7 +8,7 @@ pub const TCP: u8 = 6;
 /// The only protocol in keys up to 1.16.
 pub const ANY: u8 = 0;
 
-const HOST_PORT: u8 = 0x08;
+pub const HOST_PORT: u8 = 0x08;
 const L7_PROXY: u8 = 0x04;
 /// Without [`HOST_PORT`] only.
 const L7_DELEGATE: u8 = 0x08;
@@ -37,19 +37,6 @@ impl ServiceKey {
         ]
         .concat()
     }
-
-    pub fn decode(key: &[u8]) -> Option<Self> {
-        let (address, rest) = split_address(key, key.len() == 24)?;
-        let &[slot_0, slot_1, protocol, scope, _, _] = rest else {
-            return None;
-        };
-        Some(Self {
-            address,
-            protocol,
-            scope,
-            slot: u16::from_ne_bytes([slot_0, slot_1]),
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +44,7 @@ pub struct ServiceValue {
     /// In a slot only. The master keeps other things here.
     pub backend_id: u32,
     pub count: u16,
-    flags: u8,
+    pub flags: u8,
     flags2: u8,
 }
 
@@ -87,30 +74,4 @@ impl ServiceValue {
             Route::Backends(self.count)
         }
     }
-
-    pub fn kind(&self) -> &'static str {
-        let kinds = [
-            (HOST_PORT, "HostPort"),
-            (0x02, "NodePort"),
-            (0x20, "LoadBalancer"),
-            (0x01, "ExternalIP"),
-        ];
-        kinds
-            .iter()
-            .find(|(bit, _)| self.flags & bit != 0)
-            .map_or("ClusterIP", |(_, kind)| kind)
-    }
-}
-
-pub fn split_address(bytes: &[u8], is_v6: bool) -> Option<(SocketAddr, &[u8])> {
-    let (ip, rest) = match is_v6 {
-        true => bytes
-            .split_first_chunk::<16>()
-            .map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
-        false => bytes
-            .split_first_chunk::<4>()
-            .map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
-    };
-    let (port, rest) = rest.split_first_chunk()?;
-    Some((SocketAddr::new(ip, u16::from_be_bytes(*port)), rest))
 }

@@ -23,7 +23,7 @@ use crate::{apply, observe};
 
 pub const TEXT_LIMIT: usize = 400;
 /// Changes within this time share a write.
-const BATCH: Duration = Duration::from_millis(500);
+pub const BATCH: Duration = Duration::from_millis(500);
 
 pub fn record<E: Environment>(
     shared: &Shared<E>,
@@ -102,15 +102,6 @@ pub async fn keep<E: Environment>(shared: Rc<Shared<E>>) {
             }
         })
         .await;
-    }
-}
-
-/// For a command, which records only if it has changed something.
-pub async fn keep_writing<E: Environment>(shared: Rc<Shared<E>>) {
-    loop {
-        shared.history_changed.notified().await;
-        sleep(BATCH).await;
-        let _ = flush(&shared).await;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -56,7 +57,9 @@ pub struct Shared<E> {
 pub struct Task(AbortHandle);
 
 impl Task {
+    /// Boxed, so that the binary holds tokio's code for a task once.
     pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
+        let work: Pin<Box<dyn Future<Output = ()>>> = Box::pin(work);
         Self(spawn_local(work).abort_handle())
     }
 

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
-use unwedge_core::model::{Holder, Phase};
+use unwedge_core::model::Holder;
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::observe::evidence::{Evidence, in_client_error};
 use unwedge_daemon::runtime::retry::POLL;
@@ -150,7 +150,7 @@ impl<E: Environment> Drill<'_, E> {
         };
         say(words::STUCK);
         let opened = poll(async || {
-            let Some(Phase::Open(opening)) = drill::observe::phase(api).await? else {
+            let Some(opening) = drill::observe::opening(api).await?.flatten() else {
                 return Ok(None);
             };
             let Holder::Agent(node) = &opening.holder else {
@@ -167,12 +167,7 @@ impl<E: Environment> Drill<'_, E> {
         })
         .await?;
         say(words::PUBLISHED);
-        poll(async || {
-            Ok(drill::observe::phase(api)
-                .await?
-                .filter(|phase| *phase == Phase::Closed))
-        })
-        .await?;
+        poll(async || Ok(drill::observe::opening(api).await?.filter(Option::is_none))).await?;
         say(words::CLOSED);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The state of the canary.
 
-use unwedge_core::model::{Kind, Phase, World};
+use unwedge_core::model::{Kind, Opening, World};
 use unwedge_daemon::resources::configurations::{Listed, Wire};
 use unwedge_daemon::resources::objects::Object;
 use unwedge_kube::{Api, ApiError, Request, collection};
@@ -18,8 +18,8 @@ pub async fn destination(api: &impl Api) -> Result<Option<Destination>, ApiError
     Ok(found.filter(|found| found.endpoints.iter().flatten().next().is_some()))
 }
 
-/// `None` if it does not exist, or is just being restored.
-pub async fn phase(api: &impl Api) -> Result<Option<Phase>, ApiError> {
+/// The outer `None` if it does not exist, or is just being restored. The inner one if it is closed.
+pub async fn opening(api: &impl Api) -> Result<Option<Option<Opening>>, ApiError> {
     let mut world = World::default();
     for path in canary::configuration_paths() {
         match api
@@ -32,7 +32,7 @@ pub async fn phase(api: &impl Api) -> Result<Option<Phase>, ApiError> {
             Some(Listed::Ledger(_)) | None => {}
         }
     }
-    Ok(world.webhooks().next().map(Phase::of))
+    Ok(world.webhooks().next().map(Opening::of))
 }
 
 /// The names of its slices, the controller's among them.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use unwedge_core::model::Gather;
 use unwedge_daemon::observe::bpf::{BpfError, Entry, Maps, bytes, complaint};
-use unwedge_daemon::resources::cilium::{ServiceKey, ServiceValue};
+use unwedge_daemon::resources::cilium::ServiceValue;
 use unwedge_kube::subprocess::{self, Limits, Output};
 
 use super::table::{self, Service};
@@ -34,7 +34,7 @@ async fn services_once(maps: &Maps) -> Result<Vec<Service>, BpfError> {
             continue;
         };
         let entries = dump(maps, &pin, |key, value| {
-            ServiceKey::decode(key).zip(ServiceValue::decode(value))
+            table::decode_key(key).zip(ServiceValue::decode(value))
         })
         .await?;
         let pin = maps.pin(family, &["backends_v3", "backends_v2"])?;

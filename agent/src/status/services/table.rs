@@ -1,11 +1,11 @@
 //! The service table, joined from Cilium's service and backend maps.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::Serialize;
 use unwedge_core::model::Route;
-use unwedge_daemon::resources::cilium::{ANY, ServiceKey, ServiceValue, TCP, split_address};
+use unwedge_daemon::resources::cilium::{ANY, HOST_PORT, ServiceKey, ServiceValue, TCP};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Backend {
@@ -80,7 +80,7 @@ pub fn join(
                 132 => "SCTP",
                 _ => "unknown",
             },
-            r#type: master.kind(),
+            r#type: kind(master),
             scope: if key.scope == 0 {
                 "external"
             } else {
@@ -92,4 +92,43 @@ pub fn join(
         }
     };
     masters.map(service).collect()
+}
+
+pub fn decode_key(key: &[u8]) -> Option<ServiceKey> {
+    let (address, rest) = split_address(key, key.len() == 24)?;
+    let &[slot_0, slot_1, protocol, scope, _, _] = rest else {
+        return None;
+    };
+    Some(ServiceKey {
+        address,
+        protocol,
+        scope,
+        slot: u16::from_ne_bytes([slot_0, slot_1]),
+    })
+}
+
+fn kind(master: &ServiceValue) -> &'static str {
+    let kinds = [
+        (HOST_PORT, "HostPort"),
+        (0x02, "NodePort"),
+        (0x20, "LoadBalancer"),
+        (0x01, "ExternalIP"),
+    ];
+    kinds
+        .iter()
+        .find(|(bit, _)| master.flags & bit != 0)
+        .map_or("ClusterIP", |(_, kind)| kind)
+}
+
+fn split_address(bytes: &[u8], is_v6: bool) -> Option<(SocketAddr, &[u8])> {
+    let (ip, rest) = match is_v6 {
+        true => bytes
+            .split_first_chunk::<16>()
+            .map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
+        false => bytes
+            .split_first_chunk::<4>()
+            .map(|(ip, rest)| (IpAddr::from(*ip), rest))?,
+    };
+    let (port, rest) = rest.split_first_chunk()?;
+    Some((SocketAddr::new(ip, u16::from_be_bytes(*port)), rest))
 }

@@ -6,54 +6,48 @@ use std::rc::Rc;
 use Value::{Absent, Bool, List, Map, Null, Number, Text, Unknown};
 
 use super::parse::Expression;
-use crate::model::Gather;
 
 /// Each `exists` or `all` inside another multiplies the work.
 const MOST_VARIABLES: usize = 5;
 
 #[derive(Clone, Debug)]
-pub enum Value {
+pub enum Value<'a> {
     Unknown,
     /// A field that is known not to be set.
     Absent,
     Null,
     Bool(bool),
     Number(i64),
-    Text(Rc<str>),
-    List(Rc<[Value]>),
+    Text(&'a str),
+    List(Rc<[Self]>),
     /// The second is what any other key holds.
-    Map(Rc<(BTreeMap<String, Value>, Value)>),
+    Map(Rc<[(&'a str, Self)]>, &'a Self),
 }
 
-impl From<&str> for Value {
-    fn from(text: &str) -> Self {
-        Text(text.into())
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        Text(text)
     }
 }
 
-impl From<Option<bool>> for Value {
+impl From<Option<bool>> for Value<'_> {
     fn from(truth: Option<bool>) -> Self {
         truth.map_or(Unknown, Bool)
     }
 }
 
-impl Value {
+impl<'a> Value<'a> {
     /// An object of which only these fields are known.
-    pub fn partial<const N: usize>(fields: [(&str, Self); N]) -> Self {
-        let fields = fields
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), value));
-        Map(Rc::new((fields.gather(), Unknown)))
+    pub fn partial<const N: usize>(fields: [(&'a str, Self); N]) -> Self {
+        Map(Rc::new(fields), &Unknown)
     }
 
-    pub fn whole(entries: &BTreeMap<String, String>) -> Self {
-        let entries = entries
-            .iter()
-            .map(|(key, value)| (key.clone(), value.as_str().into()));
-        Map(Rc::new((entries.gather(), Absent)))
+    pub fn whole(entries: &'a BTreeMap<String, String>) -> Self {
+        let entries = entries.iter().map(|(key, value)| (&**key, Text(value)));
+        Map(entries.collect(), &Absent)
     }
 
-    pub fn list<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn list(texts: impl IntoIterator<Item = &'a str>) -> Self {
         List(texts.into_iter().map(Self::from).collect())
     }
 
@@ -66,7 +60,10 @@ impl Value {
 
     fn field(&self, key: &str) -> Self {
         match self {
-            Map(map) => map.0.get(key).unwrap_or(&map.1).clone(),
+            Map(fields, other) => {
+                let found = fields.iter().find(|(name, _)| *name == key);
+                found.map_or(*other, |(_, value)| value).clone()
+            }
             _ => Unknown,
         }
     }
@@ -85,13 +82,13 @@ impl Value {
             (Number(one), Number(other)) => Some(one == other),
             (Bool(one), Bool(other)) => Some(one == other),
             (Null, Null) => Some(true),
-            (Null, Map(_)) | (Map(_), Null) => Some(false),
+            (Null, Map(..)) | (Map(..), Null) => Some(false),
             _ => None,
         }
     }
 }
 
-pub fn evaluate(expression: &Expression, variables: &[(&str, &Value)]) -> Value {
+pub fn evaluate<'a>(expression: &Expression<'a>, variables: &[(&str, &Value<'a>)]) -> Value<'a> {
     match expression {
         Expression::Name("true") => Bool(true),
         Expression::Name("false") => Bool(false),
@@ -132,7 +129,7 @@ fn quantify(decisive: bool, operands: &[Expression], variables: &[(&str, &Value)
     combine(decisive, items.iter().map(passes))
 }
 
-fn apply(name: &str, values: &[Value]) -> Value {
+fn apply<'a>(name: &str, values: &[Value<'a>]) -> Value<'a> {
     match (name, values) {
         ("||", _) => combine(true, values.iter().map(Value::truth)).into(),
         ("&&", _) => combine(false, values.iter().map(Value::truth)).into(),
@@ -153,11 +150,11 @@ fn apply(name: &str, values: &[Value]) -> Value {
         ("in", [value, List(items)]) => {
             combine(true, items.iter().map(|item| item.equals(value))).into()
         }
-        ("in", [Text(key), map @ Map(_)]) => map.field(key).is_set().into(),
+        ("in", [Text(key), map @ Map(..)]) => map.field(key).is_set().into(),
         ("size", [List(items)]) => items.len().try_into().map_or(Unknown, Number),
-        ("startsWith", [Text(text), Text(part)]) => Bool(text.starts_with(&**part)),
-        ("endsWith", [Text(text), Text(part)]) => Bool(text.ends_with(&**part)),
-        ("contains", [Text(text), Text(part)]) => Bool(text.contains(&**part)),
+        ("startsWith", [Text(text), Text(part)]) => Bool(text.starts_with(part)),
+        ("endsWith", [Text(text), Text(part)]) => Bool(text.ends_with(part)),
+        ("contains", [Text(text), Text(part)]) => Bool(text.contains(part)),
         _ => Unknown,
     }
 }

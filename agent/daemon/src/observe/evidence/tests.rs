@@ -189,23 +189,6 @@ fn denials_and_lookalikes_are_no_failures() {
 }
 
 #[test]
-fn the_rejection_metric_tells_denials_from_failed_calls() {
-    let line = |kind: &str| {
-        format!(
-            r#"apiserver_admission_webhook_rejection_count{{error_type="{kind}",name="a.b.c",operation="CREATE"}} 1.2e+06"#
-        )
-    };
-    assert_eq!(
-        in_metric(&line("no_error")),
-        Some(("a.b.c", Counted::Denials, 1_200_000))
-    );
-    assert_eq!(
-        in_metric(&line("calling_webhook_error")),
-        Some(("a.b.c", Counted::FailedCalls, 1_200_000))
-    );
-}
-
-#[test]
 fn a_failed_call_tells_where_it_went_and_how_long_it_was_given() {
     let callee = |request: &str| {
         let text = format!(r#"failed calling webhook "{NAME}": {request}"#);
