@@ -188,15 +188,19 @@ impl HistoryBuffer {
             .for_each(|lapse| history.merge_lapse(lapse));
     }
 
-    /// Ends what the history has as open since before `before`, and we see closed. Returns whether it has
-    /// any later ones, which we may be about to see open.
-    pub fn end_unseen(&self, history: &mut History, before: i64, now: Now) -> bool {
-        let is_closed = |span: &Span| !self.open_spans().any(|own| own.key == span.key);
+    /// Ends what the history has as open since before `before`, and we have never seen open.
+    pub fn end_unseen(&self, history: &mut History, before: i64, now: Now) {
+        let is_unseen = |span: &Span| !self.spans().any(|own| own.key == span.key);
         history.end_where(
-            |span| span.start < before && is_closed(span),
+            |span| span.start < before && is_unseen(span),
             now.unix_millis(),
         );
-        history.open_spans().any(is_closed)
+    }
+
+    /// Whether we see open all that the history has as open. We may be about to see a later one.
+    pub fn accounts_for(&self, history: &History) -> bool {
+        let is_open = |span: &Span| self.open_spans().any(|own| own.key == span.key);
+        history.open_spans().all(is_open)
     }
 
     pub fn spans(&self) -> impl Iterator<Item = &Span> {

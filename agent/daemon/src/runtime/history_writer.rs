@@ -124,8 +124,12 @@ async fn store<E: Environment>(shared: &Shared<E>, ends_unseen: bool) -> Result<
     let now = shared.env.now();
     let (revision, is_done) = {
         let mut history_buffer = shared.history_buffer.borrow_mut();
-        history_buffer.merge_into(&mut history, id);
         let before = now.unix_millis() - millis(SETTLE);
+        // First, or a new outage would join an entry that a killed agent has left open.
+        if ends_unseen {
+            history_buffer.end_unseen(&mut history, before, now);
+        }
+        history_buffer.merge_into(&mut history, id);
         if ends_unseen {
             let world = shared.world.borrow();
             history.end_lapses(&world, before, now.unix_millis());
@@ -135,7 +139,7 @@ async fn store<E: Environment>(shared: &Shared<E>, ends_unseen: bool) -> Result<
         }
         (
             history_buffer.revision,
-            ends_unseen && !history_buffer.end_unseen(&mut history, before, now),
+            ends_unseen && history_buffer.accounts_for(&history),
         )
     };
     let spans = history.episodes.values().flat_map(|episode| &episode.spans);

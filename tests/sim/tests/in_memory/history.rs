@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use sim::cluster::Extent::{Closed, Exempt};
-use sim::objects::{items, object, text};
+use sim::objects::{VALIDATING, configuration, hook, items, object, text};
 use sim::process::Fault;
 use sim::{Cluster, pass, within};
 use unwedge_kube::text::parse_rfc3339;
@@ -317,5 +317,28 @@ fn report_gives_no_all_clear_for_a_window_that_it_does_not_know() {
                 "{words}"
             );
         }
+    });
+}
+
+#[test]
+fn an_entry_that_a_killed_agent_left_open_does_not_take_in_the_next_outage() {
+    sim::run(async |cluster| {
+        let backend = cluster.deploy("policy").await;
+        let hooks =
+            ["one.policy.test", "two.policy.test"].map(|name| hook(name, "policy", &["pods"]));
+        let original = cluster
+            .register(configuration(VALIDATING, "policy", &hooks))
+            .await;
+        for _ in 0..2 {
+            pass(300).await;
+            backend.crash(&cluster);
+            pass(5).await;
+            let agent = cluster.agent("");
+            pass(20).await;
+            assert_eq!(cluster.extent(&original), Exempt);
+            backend.is_crashing.set(false);
+            agent.says(30, "recovered").await;
+        }
+        assert_eq!(openings(&cluster).await.len(), 2, "{}", stored(&cluster));
     });
 }
