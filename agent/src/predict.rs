@@ -20,7 +20,7 @@ pub fn predict(policy: &Policy, world: &mut World, outages: Outages, now: Now) -
     state.outages = outages;
     let mut findings = Vec::new();
     for tick in [now.tick, now.tick.plus(SETTLE)] {
-        for probe in world.probes.values_mut() {
+        for (_, probe) in &mut world.probes {
             probe.at = tick;
         }
         let situation = Situation {

@@ -1,13 +1,13 @@
 //! How a command reads the cluster: with the agent's own driver, but on demand.
 
 use std::cell::Ref;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use unwedge_core::history::HistoryBuffer;
-use unwedge_core::model::{Kind, Policy, Source, Tick, World};
+use unwedge_core::model::{Kind, LiteMap, Policy, Source, Tick, World};
 use unwedge_core::outage::budgets::Budgets;
 use unwedge_daemon::environment::Environment;
 use unwedge_daemon::runtime::driver::Driver;
@@ -21,7 +21,7 @@ pub struct Session<E> {
     pub driver: Driver<E>,
     sources: BTreeSet<Source>,
     /// Why the last read of a source failed, and when the server will take the next.
-    errors: BTreeMap<Source, (ReadError, Tick)>,
+    errors: LiteMap<Source, (ReadError, Tick)>,
 }
 
 impl<E: Environment> Session<E> {
@@ -30,7 +30,7 @@ impl<E: Environment> Session<E> {
         Self {
             driver: Driver::new(Shared::new(env, dials), policy, Budgets::starting_full()),
             sources: BTreeSet::new(),
-            errors: BTreeMap::new(),
+            errors: LiteMap::new(),
         }
     }
 

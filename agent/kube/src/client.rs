@@ -3,7 +3,6 @@
 //! Only a read is ever repeated here. A 401, a 403 or the credential's expiry drops all that was
 //! made with the old credential, so that the next request starts afresh.
 
-use crate::clock::ClockOffset;
 use std::cell::RefCell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -19,6 +18,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::access::{Credential, Secret, Server};
 use crate::api::{Api, Connection, Stream};
+use crate::clock::ClockOffset;
 use crate::error::{ApiError, CredentialError};
 use crate::exec::Issued;
 use crate::kubeconfig::{Access, Overrides};
@@ -195,7 +195,12 @@ impl Client {
         Ok(answer)
     }
 
+    /// Boxed, or every task that can make a request would hold room for a handshake.
     async fn connect(&self) -> Result<Channel, ApiError> {
+        Box::pin(self.open_channel()).await
+    }
+
+    async fn open_channel(&self) -> Result<Channel, ApiError> {
         let access = self.overrides.load().map_err(CredentialError::from)?;
         let (credential, expiry) = self.credential(&access).await?;
         let config = tls::client_config(

@@ -21,10 +21,16 @@ pub enum CredentialError {
     Unsendable(String),
 }
 
+impl CredentialError {
+    pub fn is_unreadable_file(&self) -> bool {
+        matches!(self, Self::Kubeconfig(KubeconfigError::File(_)))
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     #[error(transparent)]
-    Credentials(#[from] CredentialError),
+    Credentials(Box<CredentialError>),
     #[error("cannot connect to {server}: {cause}")]
     Connect { server: String, cause: String },
     #[error("TLS with {server} failed: {cause}")]
@@ -95,6 +101,12 @@ fn denying_policy(message: &str) -> Option<&str> {
         .or(message.split_once("policy '"))?;
     let (name, rest) = rest.split_once('\'')?;
     (rest.starts_with(" with binding '") || rest.starts_with(" denied request")).then_some(name)
+}
+
+impl From<CredentialError> for ApiError {
+    fn from(error: CredentialError) -> Self {
+        Self::Credentials(Box::new(error))
+    }
 }
 
 impl From<serde_json::Error> for ApiError {

@@ -33,6 +33,6 @@ pub mod yaml;
 
 pub use api::{Api, Connection, Stream};
 pub use client::{Client, call_anonymously};
-pub use error::{ApiError, CredentialError, Refuser};
+pub use error::{ApiError, Refuser};
 pub use pages::{Page, Skipped};
 pub use request::{MANAGER, Request, collection, collection_under, encode, root};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use unwedge_core::model::{HEARTBEAT_ANNOTATION, LEDGER_NAME, Ledger, Pause, Stored};
+use unwedge_core::model::{Gather, HEARTBEAT_ANNOTATION, LEDGER_NAME, Ledger, Pause, Stored};
 use unwedge_daemon::resources::configurations::{self, LEDGER_KIND, Listed, list_path};
 use unwedge_daemon::resources::lease::{self, LABEL};
 use unwedge_daemon::resources::objects::{Meta, Object};
@@ -62,9 +62,8 @@ pub async fn read(api: &impl Api, now: i64) -> Result<Vec<Post>, ApiError> {
     })
     .await?;
 
-    let mut nodes = &control_plane | &with_pods;
-    nodes.extend(leases.keys().cloned());
-    nodes.remove("");
+    let named = control_plane.iter().chain(&with_pods).chain(leases.keys());
+    let nodes: BTreeSet<String> = named.filter(|node| !node.is_empty()).cloned().gather();
     let post = |node: &String, lease: Option<&Wire>| Post {
         node: node.clone(),
         is_control_plane: control_plane.contains(node),

@@ -5,11 +5,11 @@
 
 mod backend;
 mod cluster;
+mod collections;
 mod configuration;
 mod deployment;
 mod evidence;
 mod exemption;
-mod gather;
 mod grants;
 mod guard;
 mod heartbeat;
@@ -29,11 +29,11 @@ mod world;
 
 pub use backend::*;
 pub use cluster::*;
+pub use collections::*;
 pub use configuration::*;
 pub use deployment::*;
 pub use evidence::*;
 pub use exemption::*;
-pub use gather::*;
 pub use grants::*;
 pub use guard::*;
 pub use heartbeat::*;

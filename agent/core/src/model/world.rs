@@ -1,11 +1,11 @@
 //! Everything that has been observed, and the sources that it comes from.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use super::backend::{Backend, Probe, Route, Wiring};
 use super::cluster::{Cluster, Leader, NodeState};
+use super::collections::LiteMap;
 use super::configuration::{Backup, Configuration, ConfigurationId, LedgerObject, Placed};
 use super::deployment::{Deployment, Labelled};
 use super::evidence::{Callee, Denials, Failure, Lookalike, Observation};
@@ -59,26 +59,26 @@ pub struct World {
     pub labelled: Option<Observed<Labelled>>,
 
     /// Failed calls that no outage has taken yet.
-    pub failures: BTreeMap<Callee, Failure>,
+    pub failures: LiteMap<Callee, Failure>,
     /// Denials, by webhook name.
-    pub denials: BTreeMap<String, Denials>,
-    pub lookalikes: BTreeMap<Lookalike, Observation>,
+    pub denials: LiteMap<String, Denials>,
+    pub lookalikes: LiteMap<Lookalike, Observation>,
 
     pub cluster: Option<Observed<Cluster>>,
-    pub backends: BTreeMap<Address, Observed<Backend>>,
-    pub probes: BTreeMap<Target, Observed<Probe>>,
+    pub backends: LiteMap<Address, Observed<Backend>>,
+    pub probes: LiteMap<Target, Observed<Probe>>,
     /// `None` for a namespace that does not exist.
-    pub namespaces: BTreeMap<Namespace, Observed<Option<Labels>>>,
+    pub namespaces: LiteMap<Namespace, Observed<Option<Labels>>>,
     /// This node's BPF maps. Empty where there are none.
-    pub routes: BTreeMap<SocketAddr, Observed<Route>>,
-    pub deployments: BTreeMap<Namespace, Listed<Deployment>>,
-    pub workloads: BTreeMap<(Namespace, WorkloadKind), Listed<Workload>>,
-    pub pods: BTreeMap<PodSet, Listed<Pod>>,
-    pub hosts: BTreeMap<String, Listed<Claim>>,
+    pub routes: LiteMap<SocketAddr, Observed<Route>>,
+    pub deployments: LiteMap<Namespace, Listed<Deployment>>,
+    pub workloads: LiteMap<(Namespace, WorkloadKind), Listed<Workload>>,
+    pub pods: LiteMap<PodSet, Listed<Pod>>,
+    pub hosts: LiteMap<String, Listed<Claim>>,
     pub grants: Option<Observed<Listing<Grants>>>,
     pub guard: Option<Observed<Listing<Guard>>>,
-    pub nodes: BTreeMap<String, Observed<NodeState>>,
-    pub rules: BTreeMap<(Namespace, String), Listed<RoleRule>>,
+    pub nodes: LiteMap<String, Observed<NodeState>>,
+    pub rules: LiteMap<(Namespace, String), Listed<RoleRule>>,
     /// Those whose Lease exists.
     pub leaders: Option<Listed<Leader>>,
 }

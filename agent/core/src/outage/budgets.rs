@@ -4,9 +4,9 @@
 //! so a crash loop writes no faster than a process that keeps running. Only a first opening may borrow a
 //! token, and only where the ledger shows that no earlier process has done so.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use crate::model::{Now, Pacer, Tick, Timers};
+use crate::model::{LiteMap, Now, Pacer, Tick, Timers};
 use crate::plan::write::{Object, Purpose, Write, WriteError};
 use crate::timing::{Backoff, PATIENCE, RETRY, SLOW_RETRY, WRITE_INTERVAL};
 
@@ -28,9 +28,9 @@ pub struct Budgets {
     /// When an object that has not been written yet gets its first token.
     first_token: Tick,
     /// When each of the others has its next.
-    next_tokens: BTreeMap<Object, Tick>,
+    next_tokens: LiteMap<Object, Tick>,
     pub in_flight: BTreeSet<Object>,
-    last_errors: BTreeMap<(Object, Purpose), LastError>,
+    last_errors: LiteMap<(Object, Purpose), LastError>,
 }
 
 impl Budgets {

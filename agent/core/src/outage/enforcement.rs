@@ -3,17 +3,16 @@
 //! Kyverno empties its own after a long outage, and deletes them when it is scaled to 0. That ends the
 //! deadlock, and must not pass for a recovery.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::drill;
-use crate::model::{Address, Configuration, ConfigurationId, Placed, Tick, Timers, World};
+use crate::model::{Address, Configuration, ConfigurationId, LiteMap, Placed, Tick, Timers, World};
 use crate::plan::event::Condition;
 use crate::timing::LOOKBACK;
 
 /// Each configuration with rules that has been in trouble.
 #[derive(Clone, Debug, Default)]
-pub struct Enforcement(BTreeMap<ConfigurationId, Troubled>);
+pub struct Enforcement(LiteMap<ConfigurationId, Troubled>);
 
 #[derive(Clone, Debug)]
 pub struct Troubled {

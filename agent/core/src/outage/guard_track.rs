@@ -1,15 +1,13 @@
 //! Follows the guard: whose reverts it refuses, since when, and when it was last of use.
 
-use std::collections::BTreeMap;
-
-use crate::model::{Guard, Namespace, Situation, Source, Tick, World};
+use crate::model::{Guard, LiteMap, Namespace, Situation, Source, Tick, World};
 use crate::plan::event::{Author, Event};
 
 #[derive(Debug, Default)]
 pub struct GuardTrack {
-    in_force: BTreeMap<Namespace, Tick>,
+    in_force: LiteMap<Namespace, Tick>,
     /// When each owner that it lists was first seen there, or last had an open webhook.
-    needed: BTreeMap<Namespace, Tick>,
+    needed: LiteMap<Namespace, Tick>,
     pub last_read: Option<Tick>,
     /// When it was last seen to exist, or written by us.
     pub last_active: Option<Tick>,

@@ -4,11 +4,9 @@
 //! The entry comes first and goes last, so a mark never lacks its proof, and the webhooks of a backend
 //! that is starting are not closed on it. Only those that [`proof`] accepts get here.
 
-use std::collections::BTreeMap;
-
 use super::proof::{self, mark_of};
 use crate::model::{
-    Deployment, DeploymentId, Placed, ScaleDown, Situation, Stored, Tick, Timers, World,
+    Deployment, DeploymentId, LiteMap, Placed, ScaleDown, Situation, Stored, Tick, Timers, World,
     seconds_between,
 };
 use crate::plan::event::{Author, Event};
@@ -58,7 +56,7 @@ struct ScaleDownTrack {
 
 #[derive(Debug, Default)]
 pub struct ScaleDowns {
-    tracks: BTreeMap<DeploymentId, ScaleDownTrack>,
+    tracks: LiteMap<DeploymentId, ScaleDownTrack>,
     /// Reads that began before this may show a Deployment as it no longer is.
     fresh_from: Tick,
 }

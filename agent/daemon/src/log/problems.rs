@@ -7,9 +7,9 @@ use unwedge_core::timing::SETTLE;
 
 use unwedge_core::model::{Policy, Source, World, seconds_between};
 use unwedge_core::status::finding::Finding;
-use unwedge_kube::kubeconfig::KubeconfigError;
+
 use unwedge_kube::text::rfc3339;
-use unwedge_kube::{ApiError, Connection, CredentialError};
+use unwedge_kube::{ApiError, Connection};
 
 use super::line::Line;
 use super::text::{plural, span};
@@ -213,9 +213,7 @@ pub enum Unreadable {
 /// `is_starting` means that the issuer may not have written the first credential yet.
 pub fn unreadable(error: &ApiError, is_starting: bool) -> (Unreadable, Line) {
     let cause = match error {
-        ApiError::Credentials(CredentialError::Kubeconfig(KubeconfigError::File(_)))
-            if is_starting =>
-        {
+        ApiError::Credentials(cause) if is_starting && cause.is_unreadable_file() => {
             Unreadable::Unissued
         }
         ApiError::Connect { .. } | ApiError::Broken(_) => Unreadable::Away,

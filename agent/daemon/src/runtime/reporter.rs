@@ -1,13 +1,12 @@
 //! Sends what the agent has to say to its log, its metrics and Kubernetes Events.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use unwedge_core::history::Grounds;
 use unwedge_kube::text::clip;
 
 use serde_json::Value;
 use tokio::sync::mpsc;
-use unwedge_core::model::{Now, Policy, Tick, Timers, WebhookId, World, millis};
+use unwedge_core::model::{LiteMap, Now, Policy, Tick, Timers, WebhookId, World, millis};
 use unwedge_core::opening::next::Next;
 use unwedge_core::outage::drill;
 use unwedge_core::plan::event::{Author, Change, Event};
@@ -37,7 +36,7 @@ pub struct Reporter<E> {
     journal: Journal,
     recorder: Recorder,
     /// What the last step had against each webhook that it is opening.
-    evidence: BTreeMap<WebhookId, Grounds>,
+    evidence: LiteMap<WebhookId, Grounds>,
     outbox: mpsc::Sender<Value>,
     _sender: Task,
 }
@@ -54,7 +53,7 @@ impl<E: Environment> Reporter<E> {
             node: node.to_owned(),
             journal: Journal::default(),
             recorder: Recorder::new(node),
-            evidence: BTreeMap::new(),
+            evidence: LiteMap::new(),
             outbox,
         }
     }
@@ -149,8 +148,9 @@ impl<E: Environment> Reporter<E> {
                 Next::Leave(_) => earlier.remove(&finding.id),
                 _ => None,
             };
-            self.evidence
-                .extend(lines.map(|lines| (finding.id.clone(), lines)));
+            if let Some(lines) = lines {
+                self.evidence.insert(finding.id.clone(), lines);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! What a driver and its background tasks share.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, spawn_local};
 use unwedge_core::history::HistoryBuffer;
-use unwedge_core::model::{Drilled, Kind, Observed, Tick, World};
+use unwedge_core::model::{Drilled, Kind, LiteMap, Observed, Tick, World};
 use unwedge_kube::ApiError;
 
 use crate::environment::Environment;
@@ -33,7 +33,7 @@ pub struct Shared<E> {
     /// The kinds of configuration whose list may have changed.
     pub stale: RefCell<BTreeSet<Kind>>,
     pub metrics: RefCell<Metrics>,
-    pub problems: RefCell<BTreeMap<Job, Line>>,
+    pub problems: RefCell<LiteMap<Job, Line>>,
     /// The result of the last permission test.
     pub missing: RefCell<Option<Missing>>,
     pub drilled: RefCell<Option<Drilled>>,

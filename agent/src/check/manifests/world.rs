@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use unwedge_core::admission::{components, namespaces};
 use unwedge_core::model::{
-    Address, Backend, Cluster, Endpoint, Gather, Labels, Listing, NAME_LABEL, Namespace, Observed,
-    Tick, Wiring, WorkloadKind, World,
+    Address, Backend, Cluster, Endpoint, Gather, Labels, Listing, LiteMap, NAME_LABEL, Namespace,
+    Observed, Tick, Wiring, WorkloadKind, World,
 };
 use unwedge_daemon::observe::{backend, workloads};
 use unwedge_daemon::resources::objects::{Service, Workload};
@@ -158,15 +158,16 @@ impl Manifests {
     }
 
     fn add_rules(&self, world: &mut World) {
-        let known = world.backends.values().filter_map(|backend| {
-            let (namespace, account) = risk::account_of(&backend.value, world)?;
-            let rules = self.rbac.rules_of(namespace, account)?;
-            Some((
-                (namespace.clone(), account.to_owned()),
-                observed(Listing::Complete(rules)),
-            ))
-        });
-        world.rules = known.gather();
+        let mut known = LiteMap::new_vec();
+        for backend in world.backends.values() {
+            if let Some((namespace, account)) = risk::account_of(&backend.value, world)
+                && let Some(rules) = self.rbac.rules_of(namespace, account)
+            {
+                let rules = observed(Listing::Complete(rules));
+                known.insert((namespace.clone(), account.to_owned()), rules);
+            }
+        }
+        world.rules = known;
     }
 
     fn usual_cluster(&mut self) -> Cluster {
@@ -222,7 +223,7 @@ fn place_replicas(world: &mut World) {
         node: node.into(),
         ..Endpoint::default()
     };
-    for backend in world.backends.values_mut() {
+    for (_, backend) in &mut world.backends {
         backend.value.ready = vec![on("one")];
         if known.replicas_of(&backend.value) != Some(1) {
             backend.value.ready.push(on("another"));

@@ -64,8 +64,8 @@ fn suspected(files: &mut LogFiles) -> Vec<String> {
     }) {}
     world
         .failures
-        .into_keys()
-        .map(|callee| callee.webhook)
+        .keys()
+        .map(|callee| callee.webhook.clone())
         .collect()
 }
 

@@ -1,4 +1,7 @@
-//! Collecting into a tree without sorting first.
+//! Sorted collections that keep the binary small, since nearly all of it is resident.
+
+/// A sorted vector, for maps that lose entries. Each kind of `BTreeMap` that does costs 5 KB of binary.
+pub use litemap::LiteMap;
 
 /// `collect` compiles a whole sort for each kind of `BTreeSet` and `BTreeMap`, at 4 KB of binary apiece.
 pub trait Gather: Iterator + Sized {
