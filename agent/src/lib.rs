@@ -20,6 +20,7 @@ pub mod discovery;
 pub mod exit;
 pub mod inputs;
 pub mod install;
+pub mod json;
 pub mod manual;
 pub mod output;
 pub mod predict;

@@ -54,13 +54,7 @@ pub fn yaml_documents(bytes: &[u8]) -> Result<Vec<Value>, YamlError> {
         return Err(YamlError::NotText);
     }
     // A kubeconfig has about 30 nodes for each cluster.
-    let documents = yaml::to_json(&text, 50_000, 16 << 20, Booleans::AlsoYesAndOn)
-        .map_err(YamlError::Syntax)?;
-    let values = documents.iter().map(|json| {
-        serde_json::from_slice(json.as_bytes())
-            .map_err(|error| YamlError::Syntax(error.to_string()))
-    });
-    values.collect()
+    yaml::to_values(&text, 50_000, Booleans::AlsoYesAndOn).map_err(YamlError::Syntax)
 }
 
 /// Standard base64, which may be wrapped.

@@ -42,6 +42,16 @@ pub fn to_json(
     Ok(documents.into_iter().map(|Json(text)| text).collect())
 }
 
+/// The same as trees, for small files.
+pub fn to_values(text: &str, nodes: usize, booleans: Booleans) -> Result<Vec<Value>, String> {
+    let parse =
+        |json: &String| serde_json::from_slice(json.as_bytes()).map_err(|error| error.to_string());
+    to_json(text, nodes, 16 << 20, booleans)?
+        .iter()
+        .map(parse)
+        .collect()
+}
+
 struct Json(String);
 
 impl<'de> Deserialize<'de> for Json {

@@ -10,7 +10,6 @@ pub mod examined;
 pub mod extras;
 pub mod fix;
 pub mod fixes;
-mod json;
 pub mod kyverno;
 pub mod manifests;
 pub mod metrics;

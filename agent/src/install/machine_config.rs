@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use unwedge_kube::yaml::{self, Booleans};
 
 use super::talos::{Dialect, ETC_FILE, MANIFESTS, POD, Parts, RESCUE_POD};
+use crate::json::each;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -26,22 +27,10 @@ pub struct MachineConfig {
     pub documents: Vec<Value>,
 }
 
-fn each<'a>(document: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    let list = document.pointer(pointer).and_then(Value::as_array);
-    list.into_iter().flatten()
-}
-
 impl MachineConfig {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let mut documents: Vec<Value> = Vec::new();
-        for json in yaml::to_json(text, 500_000, 16 << 20, Booleans::TrueAndFalse)
-            .map_err(ConfigError::Syntax)?
-        {
-            documents.push(
-                serde_json::from_slice(json.as_bytes())
-                    .map_err(|error| ConfigError::Syntax(error.to_string()))?,
-            );
-        }
+        let documents =
+            yaml::to_values(text, 500_000, Booleans::TrueAndFalse).map_err(ConfigError::Syntax)?;
         let mut main = documents
             .iter()
             .filter(|one| one["machine"].is_object() && one["version"].is_string());
@@ -54,9 +43,8 @@ impl MachineConfig {
     }
 
     fn list(&self, pointer: &'static str) -> impl Iterator<Item = &Value> {
-        self.documents
-            .iter()
-            .flat_map(move |document| each(document, pointer))
+        let lists = self.documents.iter().filter_map(|one| one.pointer(pointer));
+        lists.flat_map(each)
     }
 
     fn document(&self, kind: &str, name: &str) -> Option<&Value> {
@@ -106,7 +94,7 @@ impl MachineConfig {
             deletions["machine"]["pods"] = json!({"$patch": "delete"});
             let others = self.list("/machine/pods").filter(|pod| !is_ours(pod));
             let pods: Vec<Value> = others
-                .chain(each(fields, "/machine/pods"))
+                .chain(each(&fields["machine"]["pods"]))
                 .cloned()
                 .collect();
             if !pods.is_empty() {

@@ -5,8 +5,8 @@ use unwedge_core::admission::cel::{self, Expression};
 use unwedge_core::model::Kind::{Mutating, Validating};
 use unwedge_core::model::{Kind, Rule};
 
-use super::super::json::{each, optional};
 use super::classic::Parts;
+use crate::json::{each, optional};
 
 pub const KINDS: [&str; 8] = [
     "ValidatingPolicy",

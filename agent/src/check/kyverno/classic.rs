@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use unwedge_core::model::{Kind, Rule};
 
-use super::super::json::{each, optional};
+use crate::json::{each, optional};
 
 pub const MAY_BE_NATIVE: &str =
     "Kyverno may turn it into an admission policy, which needs no webhook";

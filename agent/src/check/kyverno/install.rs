@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use unwedge_core::model::{Address, MatchCondition, NAME_LABEL, Requirement, Selector, Webhook};
 
-use super::super::json::{each, typed, without_nulls};
+use crate::json::{each, typed, without_nulls};
 
 pub struct Install {
     /// What the webhook of a classic policy starts from.

@@ -3,8 +3,8 @@
 use serde_json::Value;
 use unwedge_core::model::{MatchCondition, NAME_LABEL, Requirement, Selector};
 
-use super::super::json::optional;
 use super::{cel, classic};
+use crate::json::optional;
 
 pub struct Policy {
     pub kind: String,

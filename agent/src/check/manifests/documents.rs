@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 use unwedge_kube::text::clip;
 use unwedge_kube::yaml::{self, Booleans};
 
-use super::super::json::without_nulls;
 use super::objects::Manifests;
 use crate::inputs::{self, InputError};
+use crate::json::without_nulls;
 
 /// Of one document, which may be a list of a whole cluster. A file may hold any number.
 const SIZE_LIMIT: usize = 128 << 20;

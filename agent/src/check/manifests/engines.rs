@@ -8,8 +8,8 @@ use serde_json::Value;
 use unwedge_core::model::{Configuration, Namespace};
 use unwedge_daemon::log::text::some_of;
 
-use super::super::json::each;
 use super::super::kyverno::{self, Install, Policy};
+use crate::json::each;
 
 /// A product, the names of its charts and workloads, and how the name of a configuration that it registers begins.
 const AT_RUN_TIME: [(&str, &[&str], &str); 6] = [

@@ -7,10 +7,10 @@ use unwedge_core::model::{Address, Configuration, Kind, Labels, Rule, Webhook, W
 use unwedge_daemon::resources::configurations::{API_VERSION, Listed, Wire};
 use unwedge_daemon::resources::objects::{Object, Service, Workload};
 
-use super::super::json::typed;
 use super::super::kyverno::{self, Policy};
 use super::engines::Engines;
 use super::rbac::Rbac;
+use crate::json::typed;
 
 /// Each kind that is read, after its group. Other groups have kinds of the same names.
 const KINDS: [(&str, &[&str]); 8] = [

@@ -6,7 +6,7 @@ use serde_json::Value;
 use unwedge_core::model::{Grants, Namespace, RoleRule};
 use unwedge_daemon::observe::rbac::{self, Binding, Reference};
 
-use super::super::json::{optional, typed};
+use crate::json::{optional, typed};
 
 /// Every cluster has these roles, and they allow no write that admission stores.
 const READ_ONLY: [&str; 3] = [
