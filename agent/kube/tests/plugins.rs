@@ -90,7 +90,7 @@ async fn runs_again_after_expiry(issue: fn(OffsetDateTime) -> Value, keeps_alive
     client.call(Request::get("/")).await.unwrap();
 
     answer(expiry + Duration::from_secs(3600));
-    while OffsetDateTime::now_utc().unix_timestamp() <= expiry.unix_timestamp() {
+    while OffsetDateTime::now_utc().unix_timestamp() < expiry.unix_timestamp() {
         client.call(Request::get("/")).await.unwrap();
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
