@@ -51,13 +51,9 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code(lab: &mut Lab) {
         .exits(1)
         .says("Cold start: would stop at: create endpointslices in kyverno");
 
-    let connections = engine.behaviour().connections;
     let row = report(lab, &[])["webhooks"][0].clone();
-    assert_eq!(
-        engine.behaviour().connections,
-        connections,
-        "a laptop must not dial a ClusterIP"
-    );
+    let probes = || engine.behaviour().probes;
+    assert_eq!(probes(), 0, "a laptop must not dial a ClusterIP");
     let expected = json!({"kind": VALIDATING, "configuration": CONFIGURATION, "name": WEBHOOK, "state": "healthy", "readyReplicas": 2, "sharedNode": "cp1", "expiresSoon": false});
     expected
         .as_object()
@@ -71,6 +67,7 @@ fn it_reports_state_replicas_and_dates_with_the_right_exit_code(lab: &mut Lab) {
     ];
     let on_node = on_node.each_ref().map(String::as_str);
     assert_eq!(report(lab, &on_node)["webhooks"][0]["expiresSoon"], true);
+    wait::until("its probe to be counted", || probes() > 0);
 
     lab.deadlock();
     let version = lab

@@ -18,10 +18,9 @@ pub fn paste(lab: &Lab, command: &str) -> Ran {
     terminal
         .env("PATH", format!("{own}:{unwedge}:{kubectl}:/usr/bin:/bin"))
         .env("NO_COLOR", "1");
-    run_with_input(
-        terminal.args(["--quiet", "--return", "--command", command, "/dev/null"]),
-        b"y\n",
-    )
+    // An echo of the answer could come anywhere in the command's output.
+    terminal.args(["--quiet", "--return", "--echo=never"]);
+    run_with_input(terminal.args(["--command", command, "/dev/null"]), b"y\n")
 }
 
 /// Waits until `check` says all of this, exits 1, and returns its page.

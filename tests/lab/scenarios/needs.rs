@@ -255,10 +255,10 @@ fn it_stays_open_until_the_dns_that_the_backend_needs_is_published(lab: &mut Lab
     let (intruder, agent) = (lab.intruder(), lab.agent(&[]));
     lab.wait_for_services(&[KYVERNO, API]);
     // Twice the probes that would be enough to close on.
-    let probes = engine.behaviour().connections;
+    let probes = engine.behaviour().probes;
     drop(intruder);
     wait::until("the probe to pass for a while", || {
-        engine.behaviour().connections > probes + 22
+        engine.behaviour().probes > probes + 22
     });
     assert!(lab.is_open(&original) && !lab.is_serving(DNS));
     let intruder = lab.intruder();

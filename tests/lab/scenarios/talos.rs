@@ -231,11 +231,9 @@ fn the_rescue_pod_heals_a_running_outage_without_rbac() {
         sim::advice::command(&page, "--rescue"),
         sim::advice::command(&line, "--rescue")
     );
-    let printed = follow(&site.lab, &page.replace("IMAGE", IMAGE), "--rescue")
+    let patch = follow(&site.lab, &page.replace("IMAGE", IMAGE), "--rescue")
         .exits(0)
         .stdout;
-    // The terminal has echoed what was typed.
-    let patch = printed.replacen("y\r\n", "", 1);
     site.node
         .add_static_pod(&site.talos.apply(&[&patch])["machine"]["pods"][0]);
     site.assert_heals(&original);

@@ -1,6 +1,7 @@
 //! The simulated policy engine: an admission webhook that denies what is labelled as forbidden, and on
 //! the path `/inject` adds a label to what asks for it. On `/status/CODE` it answers as a web server would.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::atomic::AtomicBool;
@@ -56,7 +57,8 @@ pub struct Behaviour {
     /// It answers 500 unless this holds.
     pub works_if: Condition,
     pub on_stop: Arc<dyn Fn() + Send + Sync>,
-    pub connections: usize,
+    /// Connections that ended without a call. The API server may dial at any time, but keeps what it has dialled.
+    pub probes: usize,
     /// The path of each call.
     pub calls: Vec<String>,
 }
@@ -76,7 +78,7 @@ impl Engine {
             starts_if: Arc::new(|| true),
             works_if: Arc::new(|| true),
             on_stop: Arc::new(|| ()),
-            connections: 0,
+            probes: 0,
             calls: Vec::new(),
         };
         Self {
@@ -128,14 +130,18 @@ impl Engine {
 
     fn serve(&self, mut tcp: TcpStream) {
         let (tls, hangs) = {
-            let mut behaviour = self.behaviour();
-            behaviour.connections += 1;
+            let behaviour = self.behaviour();
             (behaviour.tls.clone(), behaviour.hangs)
         };
+        let has_called = Cell::new(false);
         match hangs {
             true => _ = std::io::copy(&mut tcp, &mut std::io::sink()),
-            false => serve_tls(tcp, tls, |request, stream| self.review(request, stream)),
+            false => serve_tls(tcp, tls, |request, stream| {
+                has_called.set(true);
+                self.review(request, stream)
+            }),
         }
+        self.behaviour().probes += usize::from(!has_called.get());
     }
 
     fn review(&self, request: &Request, stream: &mut dyn Write) -> std::io::Result<()> {
