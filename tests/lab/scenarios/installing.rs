@@ -17,13 +17,16 @@ lab::scenarios! {
 }
 
 fn cargo_install(source: &[&str], home: &Path) {
-    // Sharing the build directory saves compiling most crates again, but replaces the debug binary.
+    // Sharing the build directory saves compiling most crates again, but takes the debug binary's place.
     let debug_binary_is_unused = std::env::var_os("UNWEDGE_BIN").is_some();
     let builds = if debug_binary_is_unused {
         "target"
     } else {
         "target/install"
     };
+    let binary = repository().join(builds).join("debug/unwedge");
+    let aside = binary.with_extension("aside");
+    let is_set_aside = std::fs::rename(&binary, &aside).is_ok();
     // Only the in-memory tests need these to be fast, and optimising them again takes a minute.
     let unoptimised = [
         "granit-parser",
@@ -43,6 +46,9 @@ fn cargo_install(source: &[&str], home: &Path) {
         .args(["--target-dir", builds, "--root"])
         .arg(home)
         .current_dir(repository()));
+    if is_set_aside {
+        std::fs::rename(aside, binary).unwrap();
+    }
 }
 
 fn unpack_the_release_archive(home: &Path) {
@@ -73,7 +79,7 @@ fn it_heals_from_cargo_install_and_from_the_release_archive() {
     // Outside the sandbox, where the network is, and outside the checkout.
     if !sandbox::is_inside() {
         std::fs::create_dir_all(&home).unwrap();
-        // This one moves the debug binary away, and the next puts one back for the other tests.
+
         let url = format!("file://{}", repository().display());
         cargo_install(&["--git", &url, "unwedge"], &home.join("git"));
         cargo_install(&["--path", "agent"], &home.join("path"));

@@ -226,7 +226,7 @@ fn the_core_has_no_io_clock_or_prose() {
         .lines()
         .map(|line| line.split(['.', ' ']).next().unwrap())
         .collect();
-    assert_eq!(names, ["serde", "serde_json", "wildmatch"]);
+    assert_eq!(names, ["litemap", "serde", "serde_json", "wildmatch"]);
 
     let core = repository().join("agent/core/src");
     // The exemption is CEL, which has spaces.
