@@ -57,13 +57,11 @@ pub fn main(modules: &[&'static [Scenario]], longest: &str) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     longest.lines().for_each(|name| _ = find(name));
-    // The pool starts last, since its control planes cost CPU while they wait. None of its scenarios is very long.
     all.sort_by_key(|one| {
-        let rank = longest
+        longest
             .lines()
             .take_while(|name| *name != one.name())
-            .count();
-        (matches!(one.body, Body::Pooled(_)), rank)
+            .count()
     });
 
     let (pool, (timer, times)) = (Arc::new(Pool::default()), std::sync::mpsc::channel());
