@@ -2,14 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::process::Command;
 
 use lab::agent::Agent;
 use lab::cluster::API;
 use lab::disaster::Address;
 use lab::hard_engine::Habits;
 use lab::incident::usual_hook;
-use lab::tools::{architecture, ok, repository, shell};
+use lab::tools::{architecture, cargo, ok, repository, shell};
 use lab::{Lab, Setup, sandbox};
 
 lab::scenarios! {
@@ -39,13 +38,12 @@ fn cargo_install(source: &[&str], home: &Path) {
         "unwedge-kube",
     ]
     .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"));
-    ok(Command::new(env!("CARGO"))
+    ok(cargo()
         .args(["install", "--locked", "--debug", "--force"])
         .args(source)
         .args(unoptimised)
         .args(["--target-dir", builds, "--root"])
-        .arg(home)
-        .current_dir(repository()));
+        .arg(home));
     if is_set_aside {
         std::fs::rename(aside, binary).unwrap();
     }

@@ -87,7 +87,7 @@ pub fn main(modules: &[&'static [Scenario]], longest: &str) -> ExitCode {
 /// Scenarios mostly wait, so several share a core.
 fn threads() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    std::env::var("TEST_THREADS").map_or((4 * cores).min(12), |count| count.parse().unwrap())
+    std::env::var("TEST_THREADS").map_or((3 * cores).min(12), |count| count.parse().unwrap())
 }
 
 fn run(name: &'static str, body: Body, pool: &Pool) -> Result<(), Failed> {

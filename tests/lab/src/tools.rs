@@ -25,13 +25,23 @@ pub fn unwedge() -> &'static Path {
         std::env::var_os("UNWEDGE_BIN")
             .map(PathBuf::from)
             .unwrap_or_else(|| {
-                ok(Command::new(env!("CARGO"))
-                    .args(["build", "--quiet", "--workspace", "--bin", "unwedge"])
-                    .current_dir(repository()));
+                ok(cargo().args(["build", "--quiet", "--workspace", "--bin", "unwedge"]));
                 repository().join("target/debug/unwedge")
             })
     });
     &BINARY
+}
+
+/// Without the variables that cargo sets for a test. ring watches those, and would be compiled again at each change.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
+    command.current_dir(repository());
+    command
 }
 
 #[derive(Debug)]
