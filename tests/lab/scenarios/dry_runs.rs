@@ -137,6 +137,7 @@ fn a_viewer_who_may_not_try_goes_by_the_servers_count_and_an_event(lab: &mut Lab
     assert!(!page.stdout.contains("cannot read"), "{page:?}");
 
     engine.behaviour().crashed = true;
+    wait::until("the engine to stop", || !lab.policy_answers());
     lab.tenant()
         .ensure(&objects::workload("Deployment", "tenant/new", "new", 1));
     check_says(
