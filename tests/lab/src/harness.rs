@@ -57,11 +57,13 @@ pub fn main(modules: &[&'static [Scenario]], longest: &str) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     longest.lines().for_each(|name| _ = find(name));
+    // The pool starts last, since its control planes cost CPU while they wait. None of its scenarios is very long.
     all.sort_by_key(|one| {
-        longest
+        let rank = longest
             .lines()
             .take_while(|name| *name != one.name())
-            .count()
+            .count();
+        (matches!(one.body, Body::Pooled(_)), rank)
     });
 
     let (pool, (timer, times)) = (Arc::new(Pool::default()), std::sync::mpsc::channel());
@@ -87,7 +89,7 @@ pub fn main(modules: &[&'static [Scenario]], longest: &str) -> ExitCode {
 /// Scenarios mostly wait, so several share a core.
 fn threads() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    std::env::var("TEST_THREADS").map_or((3 * cores).min(12), |count| count.parse().unwrap())
+    std::env::var("TEST_THREADS").map_or((4 * cores).min(12), |count| count.parse().unwrap())
 }
 
 fn run(name: &'static str, body: Body, pool: &Pool) -> Result<(), Failed> {
