@@ -5,9 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use libtest_mimic::{Arguments, Failed, Trial};
+use nix::sys::prctl;
 
 use crate::pool::{self, Pool};
 use crate::{Lab, sandbox, tools};
+
+/// How late the kernel may fire a timer, to fire it together with others.
+const TIMER_SLACK_NANOSECONDS: u64 = 2_000_000;
 
 pub struct Scenario {
     /// With the crate's name in front.
@@ -42,6 +46,8 @@ impl Scenario {
 
 /// `longest` names scenarios, one on each line. The others follow them.
 pub fn main(modules: &[&'static [Scenario]], longest: &str) -> ExitCode {
+    // Children inherit this. Go's runtime wakes every 20 µs while it is busy, which costs a sixth of the lab's CPU.
+    prctl::set_timerslack(TIMER_SLACK_NANOSECONDS).unwrap();
     let mut all: Vec<&Scenario> = modules.iter().copied().flatten().collect();
     let find = |name: &str| {
         let found = all.iter().find(|one| one.name() == name);
