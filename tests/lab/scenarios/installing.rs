@@ -8,7 +8,7 @@ use lab::cluster::API;
 use lab::disaster::Address;
 use lab::hard_engine::Habits;
 use lab::incident::usual_hook;
-use lab::tools::{architecture, cargo, ok, repository, shell};
+use lab::tools::{architecture, cargo, repository, run, shell};
 use lab::{Lab, Setup, sandbox};
 
 lab::scenarios! {
@@ -38,7 +38,7 @@ fn cargo_install(source: &[&str], home: &Path) {
         "unwedge-kube",
     ]
     .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"));
-    ok(cargo()
+    let installed = run(cargo()
         .args(["install", "--locked", "--debug", "--force"])
         .args(source)
         .args(unoptimised)
@@ -47,6 +47,7 @@ fn cargo_install(source: &[&str], home: &Path) {
     if is_set_aside {
         std::fs::rename(aside, binary).unwrap();
     }
+    installed.exits(0);
 }
 
 fn unpack_the_release_archive(home: &Path) {
