@@ -136,22 +136,16 @@ pub fn step(situation: Situation, state: &mut State) -> Plan {
 
 /// The backends whose outage, if they had one, is over.
 pub fn well_backends<'a>(judged: &[Judged<'a>], now: &Timers) -> BTreeSet<&'a Address> {
-    let is_well = |Judged { diagnosis, next }: &Judged| {
-        *next == Next::Leave(SkipReason::Answers)
-            && diagnosis.answers(now)
-            && !diagnosis.failed_within(SETTLE, now)
-    };
-    let address = |one: &Judged<'a>| one.diagnosis.address();
-    let unwell: BTreeSet<&Address> = judged
-        .iter()
-        .filter(|one| !is_well(one))
-        .map(address)
-        .gather();
-    judged
-        .iter()
-        .map(address)
-        .filter(|backend| !unwell.contains(backend))
-        .gather()
+    let mut well: BTreeSet<&Address> = judged.iter().map(|one| one.diagnosis.address()).gather();
+    for Judged { diagnosis, next } in judged {
+        if *next != Next::Leave(SkipReason::Answers)
+            || !diagnosis.answers(now)
+            || diagnosis.failed_within(SETTLE, now)
+        {
+            well.remove(diagnosis.address());
+        }
+    }
+    well
 }
 
 /// Their Leases lapse at every boot, so without a cause that must have lasted.

@@ -25,18 +25,10 @@ pub async fn counts(api: &impl Api) -> Result<BTreeMap<String, Counts>, ApiError
             .await?;
         while let Some(chunk) = stream.next().await? {
             lines.feed(&chunk, |line| {
-                if let Some((name, counted, count)) = str::from_utf8(line).ok().and_then(in_metric)
-                {
-                    let Counts {
-                        denials,
-                        failed_calls,
-                    } = counts.entry(name.to_owned()).or_default();
-                    let total = if counted == Counted::Denials {
-                        denials
-                    } else {
-                        failed_calls
-                    };
-                    *total = total.saturating_add(count);
+                if let Some((name, more)) = str::from_utf8(line).ok().and_then(in_metric) {
+                    let total = counts.entry(name.to_owned()).or_default();
+                    total.denials = total.denials.saturating_add(more.denials);
+                    total.failed_calls = total.failed_calls.saturating_add(more.failed_calls);
                 }
             });
         }
@@ -47,14 +39,8 @@ pub async fn counts(api: &impl Api) -> Result<BTreeMap<String, Counts>, ApiError
         .unwrap_or(Err(ApiError::Timeout))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Counted {
-    Denials,
-    FailedCalls,
-}
-
-/// Reads a line of the API server's metrics: a webhook's name, and a count.
-pub fn in_metric(line: &str) -> Option<(&str, Counted, usize)> {
+/// Reads a line of the API server's metrics: a webhook's name, and what it counts.
+pub fn in_metric(line: &str) -> Option<(&str, Counts)> {
     let (family, rest) = line
         .strip_prefix("apiserver_admission_webhook_")?
         .split_once('{')?;
@@ -66,13 +52,15 @@ pub fn in_metric(line: &str) -> Option<(&str, Counted, usize)> {
                 .strip_suffix('"')
         })
     };
-    let counted = match (family, label("error_type")) {
-        ("rejection_count", Some("no_error")) => Counted::Denials,
-        ("rejection_count", _) | ("fail_open_count", _) => Counted::FailedCalls,
-        _ => return None,
-    };
     // Large counts are printed with an exponent.
-    Some((label("name")?, counted, value.parse::<f64>().ok()? as usize))
+    let count = value.parse::<f64>().ok()? as usize;
+    let mut counts = Counts::default();
+    match (family, label("error_type")) {
+        ("rejection_count", Some("no_error")) => counts.denials = count,
+        ("rejection_count" | "fail_open_count", _) => counts.failed_calls = count,
+        _ => return None,
+    }
+    Some((label("name")?, counts))
 }
 
 #[cfg(test)]
@@ -86,13 +74,13 @@ mod tests {
                 r#"apiserver_admission_webhook_rejection_count{{error_type="{kind}",name="a.b.c",operation="CREATE"}} 1.2e+06"#
             )
         };
-        assert_eq!(
-            in_metric(&line("no_error")),
-            Some(("a.b.c", Counted::Denials, 1_200_000))
-        );
-        assert_eq!(
-            in_metric(&line("calling_webhook_error")),
-            Some(("a.b.c", Counted::FailedCalls, 1_200_000))
-        );
+        let read = |kind: &str| {
+            let line = line(kind);
+            let (name, counts) = in_metric(&line).unwrap();
+            assert_eq!(name, "a.b.c");
+            (counts.denials, counts.failed_calls)
+        };
+        assert_eq!(read("no_error"), (1_200_000, 0));
+        assert_eq!(read("calling_webhook_error"), (0, 1_200_000));
     }
 }

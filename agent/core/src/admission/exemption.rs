@@ -89,22 +89,11 @@ const DRAIN: &str = " || request.resource.resource == 'pods' && (\
 
 /// These groups, and those of the ServiceAccounts of these namespaces.
 fn groups(fixed: &[&str], namespaces: &BTreeSet<Namespace>) -> String {
-    let accounts = namespaces
-        .iter()
-        .map(|name| [ACCOUNTS, name.as_str()].concat());
-    list(
-        fixed
-            .iter()
-            .map(|group| (*group).to_owned())
-            .chain(accounts),
-    )
+    let accounts = namespaces.iter().map(|name| format!("{ACCOUNTS}{name}"));
+    list(fixed.iter().map(ToString::to_string).chain(accounts))
 }
 
-fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    let mut list = String::from("[");
-    for item in items {
-        let separator = if list.len() > 1 { ", " } else { "" };
-        list.extend([separator, "'", item.as_ref(), "'"]);
-    }
-    list + "]"
+fn list<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    let quoted: Vec<String> = items.into_iter().map(|item| format!("'{item}'")).collect();
+    format!("[{}]", quoted.join(", "))
 }

@@ -1,6 +1,7 @@
 //! Sorted collections that keep the binary small, since nearly all of it is resident.
 
-/// A sorted vector, for maps that lose entries. Each kind of `BTreeMap` that does costs 5 KB of binary.
+/// A sorted vector. It takes 5 KB less of binary than each kind of `BTreeMap` that loses entries, but inserts
+/// in linear time.
 pub use litemap::LiteMap;
 
 /// `collect` compiles a whole sort for each kind of `BTreeSet` and `BTreeMap`, at 4 KB of binary apiece.

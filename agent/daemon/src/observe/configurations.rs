@@ -55,7 +55,6 @@ impl Listing {
         if self.kind == LEDGER_KIND {
             world.ledger = None;
         }
-        let others = world.configurations.len();
         for item in self.items {
             match item {
                 Listed::Configuration(config) => world.configurations.push(config),
@@ -64,9 +63,7 @@ impl Listing {
             }
         }
         // Mutating ones come first, as admission calls them.
-        if self.kind == Kind::Mutating {
-            world.configurations.rotate_left(others);
-        }
+        world.configurations.sort_by_key(|config| config.id.kind);
         world.listed = now;
     }
 }

@@ -15,6 +15,7 @@ use unwedge_daemon::runtime::retry::POLL;
 use unwedge_kube::{Api, ApiError};
 
 use super::canary::{Destination, webhook_name};
+use super::observe::Canary;
 use super::text as words;
 use crate::args::{self, ConnectionArgs};
 use crate::exit::{CommandError, Exit, SUCCESS};
@@ -150,7 +151,7 @@ impl<E: Environment> Drill<'_, E> {
         };
         say(words::STUCK);
         let opened = poll(async || {
-            let Some(opening) = drill::observe::opening(api).await?.flatten() else {
+            let Canary::Open(opening) = drill::observe::canary(api).await? else {
                 return Ok(None);
             };
             let Holder::Agent(node) = &opening.holder else {
@@ -167,7 +168,11 @@ impl<E: Environment> Drill<'_, E> {
         })
         .await?;
         say(words::PUBLISHED);
-        poll(async || Ok(drill::observe::opening(api).await?.filter(Option::is_none))).await?;
+        poll(async || {
+            let canary = drill::observe::canary(api).await?;
+            Ok(matches!(canary, Canary::Closed).then_some(()))
+        })
+        .await?;
         say(words::CLOSED);
         Ok(())
     }

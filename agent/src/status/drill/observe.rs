@@ -18,8 +18,14 @@ pub async fn destination(api: &impl Api) -> Result<Option<Destination>, ApiError
     Ok(found.filter(|found| found.endpoints.iter().flatten().next().is_some()))
 }
 
-/// The outer `None` if it does not exist, or is just being restored. The inner one if it is closed.
-pub async fn opening(api: &impl Api) -> Result<Option<Option<Opening>>, ApiError> {
+pub enum Canary {
+    /// It does not exist, or is just being restored.
+    Absent,
+    Closed,
+    Open(Opening),
+}
+
+pub async fn canary(api: &impl Api) -> Result<Canary, ApiError> {
     let mut world = World::default();
     for path in canary::configuration_paths() {
         match api
@@ -32,7 +38,10 @@ pub async fn opening(api: &impl Api) -> Result<Option<Option<Opening>>, ApiError
             Some(Listed::Ledger(_)) | None => {}
         }
     }
-    Ok(world.webhooks().next().map(Opening::of))
+    let Some(webhook) = world.webhooks().next() else {
+        return Ok(Canary::Absent);
+    };
+    Ok(Opening::of(webhook).map_or(Canary::Closed, Canary::Open))
 }
 
 /// The names of its slices, the controller's among them.
