@@ -14,6 +14,7 @@ use unwedge_kube::text::clip;
 use crate::inputs::{self, InputError};
 use crate::report::account::Gap;
 use crate::report::admitted_write::{AdmittedWrite, ObjectId, Writer};
+use crate::report::tally::TRACE_REACH;
 use crate::report::window::Window;
 
 /// A line at the level RequestResponse holds an object twice.
@@ -98,11 +99,11 @@ impl Logs {
         let (from, to) = line.times()?;
         let (first, last) = self.reach.unwrap_or((to, to));
         self.reach = Some((first.min(to), last.max(to)));
-        let is_near = window.is_near(from, to);
+        let may_explain_a_trace = window.is_near(from - TRACE_REACH, to + TRACE_REACH);
         let margin = LONGEST_SILENCE * 1_000_000;
         let may_name_a_server = line.uri.contains("/kube-system/leases/apiserver-")
             && window.is_near(from - margin, to + margin);
-        if let Some(write) = (is_near || may_name_a_server)
+        if let Some(write) = (may_explain_a_trace || may_name_a_server)
             .then(|| admitted_write(&line))
             .flatten()
         {
@@ -120,8 +121,9 @@ impl Logs {
             {
                 self.servers.entry(name).or_default().insert(to / 1_000_000);
             }
-            if is_near {
-                self.has_the_opening |= write.object.resource.ends_with("webhookconfigurations");
+            if may_explain_a_trace {
+                self.has_the_opening |= window.is_near(from, to)
+                    && write.object.resource.ends_with("webhookconfigurations");
                 visit(write, &seen_by(&line));
             }
         }
@@ -253,4 +255,73 @@ pub fn seen_by(line: &Line) -> Vec<String> {
             )
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use unwedge_core::model::{Kind, Labels, WebhookId};
+
+    use super::*;
+    use crate::report::tally::Tally;
+    use crate::report::window::Skip;
+
+    /// From 10.75 s to 20.5 s, on the first day of 1970.
+    fn opening() -> Window {
+        let webhook = WebhookId {
+            kind: Kind::Validating,
+            configuration: "policy".into(),
+            name: "policy.test".into(),
+        };
+        let rule = json!({"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "scope": "*"});
+        let span = json!({
+            "key": {"webhook": webhook, "since": 10, "isManual": true, "remedy": "drop"},
+            "start": 10_750, "isExact": true, "end": {"at": 20_500, "why": "requested"},
+            "coverage": {"rules": [rule]},
+        });
+        Window {
+            spans: vec![serde_json::from_value(span).unwrap()],
+            namespaces: BTreeMap::new(),
+        }
+    }
+
+    #[test]
+    fn a_line_says_when_an_object_was_made_whose_own_time_is_only_near_the_opening() {
+        let window = opening();
+        for (seconds, expected) in [
+            ("09.100000", Skip::No),
+            ("09.900000", Skip::Doubtful),
+            ("15.000000", Skip::Certain),
+            ("21.100000", Skip::Doubtful),
+            ("21.900000", Skip::No),
+        ] {
+            let time = format!("1970-01-01T00:00:{seconds}Z");
+            let line = json!({
+                "stage": "ResponseComplete", "verb": "create", "requestURI": "/", "user": {"username": "tenant"},
+                "objectRef": {"resource": "pods", "namespace": "shop", "name": "web"}, "responseStatus": {"code": 201},
+                "requestReceivedTimestamp": time, "stageTimestamp": time,
+            })
+            .to_string();
+            let write = admitted_write(&serde_json::from_str(&line).unwrap()).unwrap();
+            let second = write.from / 1_000_000 * 1_000_000;
+            let trace = AdmittedWrite {
+                from: second,
+                to: second + 999_999,
+                writer: Rc::default(),
+                is_tenants: false,
+                ..write
+            };
+            let mut tally = Tally::default();
+            tally.add_trace(trace, &Labels::new(), false, &window);
+            let add = |write, seen_by: &[String]| tally.add_line(write, seen_by, &window);
+            Logs::default()
+                .read("audit.log", line.as_bytes(), &window, add)
+                .unwrap();
+
+            let (writes, _) = tally.finish();
+            let skip = writes.iter().map(|write| window.skip(write, None)).max();
+            assert_eq!(skip.unwrap_or(Skip::No), expected, "{seconds}");
+            assert!(writes.iter().all(|write| write.writer.user.is_some()));
+        }
+    }
 }

@@ -16,6 +16,8 @@ const MOST_WRITES: usize = 20_000;
 const MOST_CHURN: usize = 4_000;
 /// An object's time is rounded down to the second, and taken a moment before it is stored.
 const SLACK: i64 = 100_000;
+/// So a write may be this much further from an opening than its trace is, in microseconds.
+pub const TRACE_REACH: i64 = 1_000_000 + SLACK;
 
 #[derive(Default)]
 pub struct Tally {
