@@ -191,6 +191,8 @@ fn every_shipped_permission_is_used(lab: &mut Lab) {
         ))
     });
     evict_the_engine(lab);
+    // It may have admitted its own replacement as it went, and then the uncordon alone would heal.
+    lab.kill_pods("kyverno");
     for kind in ["DaemonSet", "StatefulSet"] {
         let mut short = objects::workload(kind, "kyverno/helper", &kind.to_lowercase(), 1);
         short["spec"]["template"]["spec"]["schedulerName"] = "nobody".into();
