@@ -89,7 +89,7 @@ fn a_short_restart_is_only_reported(lab: &mut Lab) {
     engine.behaviour().crashed = false;
     agent.logs(
         "recovered",
-        &["answers again, with no change by this agent"],
+        &["answers again, with nothing opened by this agent"],
     );
 
     lab.assert_agent_wrote_nothing();

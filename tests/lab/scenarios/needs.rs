@@ -293,7 +293,7 @@ fn an_injector_of_labelled_pods_is_left_alone_unless_its_own_carry_the_label(lab
     is_over.store(true, Relaxed);
     agent.logs(
         "recovered",
-        &["answers again, with no change by this agent"],
+        &["answers again, with nothing opened by this agent"],
     );
     lab.assert_agent_wrote_nothing();
     assert_eq!(agent.mentions("deadlock"), 0);

@@ -115,7 +115,7 @@ pub fn recovered(summary: &Recovered, world: &World) -> Line {
         Some((api, Some(dns))) => format!("API {}, DNS {dns}, {own}", plural(api, "backend")),
         Some((api, None)) => format!("API {}, {own}", plural(api, "backend")),
         None => format!(
-            "{} answers again, with no change by this agent",
+            "{} answers again, with nothing opened by this agent",
             summary.backend
         ),
     };

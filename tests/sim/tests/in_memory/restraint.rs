@@ -133,7 +133,7 @@ fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
                 outage.set(false, &backend, &cluster);
                 within(320, "its return", || cluster.is_as_before(&[&original])).await;
                 agent
-                    .says(20, "answers again, with no change by this agent")
+                    .says(20, "answers again, with nothing opened by this agent")
                     .await;
                 assert_eq!(agent.writes(""), []);
                 assert_eq!((agent.count("failing: "), agent.count("deadlock")), (1, 0));

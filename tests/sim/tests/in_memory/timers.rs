@@ -102,7 +102,7 @@ fn a_short_restart_is_only_reported() {
         agent.says(8, "it may be a restart").await;
         backend.is_deaf.set(false);
         agent
-            .says(15, "answers again, with no change by this agent")
+            .says(15, "answers again, with nothing opened by this agent")
             .await;
         assert_eq!(agent.writes(""), []);
     });

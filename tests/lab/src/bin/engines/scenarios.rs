@@ -114,7 +114,7 @@ fn restart(trial: &mut Trial) -> Duration {
     let took = start_up(trial);
     agent.logs(
         "recovered",
-        &["answers again, with no change by this agent"],
+        &["answers again, with nothing opened by this agent"],
     );
     print!("{}", agent.log());
     assert_eq!(trial.lab.agent_writes().len(), writes);
