@@ -302,7 +302,7 @@ mod tests {
                 "requestReceivedTimestamp": time, "stageTimestamp": time,
             })
             .to_string();
-            let write = admitted_write(&serde_json::from_str(&line).unwrap()).unwrap();
+            let write = admitted_write(&serde_json::from_slice(line.as_bytes()).unwrap()).unwrap();
             let second = write.from / 1_000_000 * 1_000_000;
             let trace = AdmittedWrite {
                 from: second,
