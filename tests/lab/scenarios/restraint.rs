@@ -157,7 +157,7 @@ fn no_harmless_outage_changes_anything_or_is_called_a_deadlock() {
             .iter()
             .flat_map(|one| engines.iter().map(move |engine| (one, engine)))
         {
-            let words = format!("{} answers again, with no change", engine.name());
+            let words = format!("{} answers again, with nothing opened", engine.name());
             wait::until(&words, || agent.mentions(&words) > round);
         }
     }
